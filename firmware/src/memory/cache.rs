@@ -1,0 +1,154 @@
+//! The atomic unit's lines: which there are, and which goes next. It does no DMA itself.
+//!
+//! Lines are named by host address. Their state is kept for each byte, so a write-back never
+//! destroys a neighbour that the host changed, and a neighbour is never served stale.
+
+use core::ops::Range;
+
+use ferrule_abi::HostAddress;
+
+use super::Span;
+use crate::platform::Sram;
+
+/// The longest line: one bit of a `u64` for each byte.
+pub const MAX_LINE_BYTES: usize = 64;
+
+/// Which line of a full set is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    /// The one unused for longest.
+    LeastRecentlyUsed,
+    /// The one filled first.
+    FirstInFirstOut,
+    /// Any, from a fixed pseudo-random sequence.
+    Random,
+}
+
+/// The geometry of the atomic unit's cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    /// A power of two.
+    pub sets: usize,
+    /// Lines in each set. With none, every atomic reads and writes host memory.
+    pub ways: usize,
+    /// 16, 32 or 64.
+    pub line_bytes: usize,
+    /// Which line of a full set is dropped.
+    pub replacement: Replacement,
+}
+
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub address: HostAddress,
+    /// Bytes that hold the current value. A line with none is free.
+    pub valid: u64,
+    /// Valid bytes that the host has not seen.
+    pub dirty: u64,
+    /// Valid bytes that go when the NIC next acknowledges.
+    pub transient: u64,
+    /// Atomics that were already waiting when it was filled, and have not run yet.
+    pub waiters: u32,
+    age: u64,
+    pub data: [u8; MAX_LINE_BYTES],
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self::empty(HostAddress(0), 0)
+    }
+}
+
+impl Line {
+    fn empty(address: HostAddress, age: u64) -> Self {
+        Self { address, valid: 0, dirty: 0, transient: 0, waiters: 0, age, data: [0; _] }
+    }
+
+    pub fn discard(&mut self, bytes: u64) {
+        self.valid &= !bytes;
+        self.dirty &= !bytes;
+        self.transient &= !bytes;
+    }
+}
+
+/// The mask of these bytes of a line.
+#[inline]
+pub fn mask(bytes: Range<usize>) -> u64 {
+    u64::MAX.unbounded_shr((MAX_LINE_BYTES - bytes.len()) as u32).unbounded_shl(bytes.start as u32)
+}
+
+pub struct Cache<S: Sram> {
+    pub lines: S::Table<Line>,
+    shape: CacheShape,
+    clock: u64,
+}
+
+impl<S: Sram> Cache<S> {
+    pub fn new(sram: &mut S, shape: CacheShape) -> Self {
+        assert!(shape.sets.is_power_of_two() && matches!(shape.line_bytes, 16 | 32 | 64));
+        Self { lines: sram.table(shape.sets * shape.ways), shape, clock: 0 }
+    }
+
+    /// The whole line around `address`.
+    #[inline]
+    pub fn line_span(&self, address: HostAddress) -> Span {
+        let length = self.shape.line_bytes as u64;
+        Span { start: HostAddress(address.0 & !(length - 1)), length }
+    }
+
+    /// The bytes of the line at `line` that lie in `span`.
+    #[inline]
+    pub fn bytes_in(&self, line: HostAddress, span: Span) -> Range<usize> {
+        let shared = self.line_span(line).intersection(span);
+        let first = if shared.length == 0 { 0 } else { (shared.start.0 - line.0) as usize };
+        first..first + shared.length as usize
+    }
+
+    #[inline]
+    fn set(&self, line: HostAddress) -> Range<usize> {
+        let number = (line.0 >> self.shape.line_bytes.trailing_zeros()) as usize;
+        let first = (number & (self.shape.sets - 1)) * self.shape.ways;
+        first..first + self.shape.ways
+    }
+
+    #[inline]
+    pub fn find(&self, line: HostAddress) -> Option<usize> {
+        self.set(line).find(|&way| self.lines[way].address == line && self.lines[way].valid != 0)
+    }
+
+    /// Indices that may hold part of `span`, each once: its sets, or all if it wraps the cache.
+    pub fn candidates(&self, span: Span) -> impl Iterator<Item = usize> + use<S> {
+        let first = self.line_span(span.start).start;
+        let lines = (span.end().0 - first.0).div_ceil(self.shape.line_bytes as u64);
+        let count = lines.min(self.shape.sets as u64) as usize * self.shape.ways;
+        let (start, total) = (self.set(first).start, self.lines.len());
+        (start..start + count).map(move |index| if index < total { index } else { index - total })
+    }
+
+    /// Where a new line at `line` goes, unless the cache has no lines at all.
+    pub fn victim(&self, line: HostAddress) -> Option<usize> {
+        let mut set = self.set(line);
+        set.clone().find(|&way| self.lines[way].valid == 0).or_else(|| {
+            if self.shape.replacement == Replacement::Random {
+                let scrambled = self.clock.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                let draw = (scrambled ^ scrambled >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32;
+                set.nth((draw as usize).checked_rem(self.shape.ways)?)
+            } else {
+                set.min_by_key(|&way| self.lines[way].age)
+            }
+        })
+    }
+
+    /// Makes `index`, which has been written back, an empty line for `line`.
+    pub fn claim(&mut self, index: usize, line: HostAddress) {
+        self.clock += 1;
+        self.lines[index] = Line::empty(line, self.clock);
+    }
+
+    #[inline]
+    pub fn touch(&mut self, index: usize) {
+        if self.shape.replacement == Replacement::LeastRecentlyUsed {
+            self.clock += 1;
+            self.lines[index].age = self.clock;
+        }
+    }
+}

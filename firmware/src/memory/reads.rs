@@ -1,0 +1,151 @@
+//! A fixed number of DMA reads in flight, each owned by a stream.
+//!
+//! A stream *needs* at most one read, for its oldest operation; its others are look-ahead. A needed
+//! read may take a look-ahead's slot and is never displaced itself, so one slot is enough for
+//! every stream to get through.
+
+use ferrule_abi::Status;
+
+use super::{Span, Stream};
+use crate::halt::Halt;
+use crate::platform::{Arrival, Dma, Sram};
+
+#[derive(Clone, Copy)]
+struct Read<T> {
+    stream: Stream,
+    span: Span,
+    ticket: T,
+    needed: bool,
+    /// Later operations that will use what this brings.
+    waiters: u32,
+}
+
+pub struct Reads<D: Dma, S: Sram> {
+    /// The first `count` are in use, oldest first.
+    slots: S::Table<Option<Read<D::Ticket>>>,
+    count: usize,
+    /// Times that a needed read could not start.
+    pub stalls: u64,
+}
+
+impl<D: Dma, S: Sram> Reads<D, S> {
+    pub fn new(sram: &mut S, capacity: usize) -> Self {
+        assert!(capacity > 0);
+        Self { slots: sram.table(capacity), count: 0, stalls: 0 }
+    }
+
+    fn active(&mut self) -> impl Iterator<Item = &mut Read<D::Ticket>> {
+        self.slots[..self.count].iter_mut().flatten()
+    }
+
+    fn position(&mut self, stream: Stream, span: Span) -> Option<usize> {
+        self.active().position(|read| read.stream == stream && read.span.covers(span))
+    }
+
+    fn start(&mut self, dma: &mut D, stream: Stream, span: Span) -> Option<usize> {
+        let slot = self.slots.get_mut(self.count)?;
+        let ticket = dma.request(span.start, span.length as usize)?;
+        *slot = Some(Read { stream, span, ticket, needed: false, waiters: 0 });
+        self.count += 1;
+        Some(self.count - 1)
+    }
+
+    fn remove(&mut self, dma: &mut D, index: usize) {
+        if let Some(read) = self.slots[index].take() {
+            dma.release(read.ticket);
+        }
+        self.slots[index..self.count].rotate_left(1);
+        self.count -= 1;
+    }
+
+    /// Keeps the reads for which `keep` says so. It may replace their tickets.
+    fn retain(&mut self, dma: &mut D, mut keep: impl FnMut(&mut D, &mut Read<D::Ticket>) -> bool) {
+        for index in (0..self.count).rev() {
+            if self.slots[index].as_mut().is_some_and(|read| !keep(dma, read)) {
+                self.remove(dma, index);
+            }
+        }
+    }
+
+    /// Fills `into` from `span`, starting the read if need be, and returns how many waited on it.
+    /// A read ends when its last byte has been taken.
+    pub fn take(
+        &mut self,
+        dma: &mut D,
+        stream: Stream,
+        span: Span,
+        into: &mut [u8],
+    ) -> Result<u32, Halt> {
+        let index = match self.position(stream, span) {
+            Some(index) => index,
+            None => self.start_needed(dma, stream, span)?,
+        };
+        let Some(read) = &mut self.slots[index] else { return Err(Halt::Memory) };
+        let arrival = dma.collect(read.ticket, (span.start.0 - read.span.start.0) as usize, into);
+        read.needed = arrival == Arrival::Later;
+        let waiters = read.waiters;
+        if arrival == Arrival::Fault || (arrival == Arrival::Done && span.end() == read.span.end())
+        {
+            self.remove(dma, index);
+        }
+        match arrival {
+            Arrival::Done => Ok(waiters),
+            Arrival::Later => Err(Halt::Memory),
+            Arrival::Fault => Err(Status::Fault.into()),
+        }
+    }
+
+    fn start_needed(&mut self, dma: &mut D, stream: Stream, span: Span) -> Result<usize, Halt> {
+        // Whatever the stream needed before, it has moved on.
+        self.retain(dma, |_, read| read.stream != stream || !read.needed);
+        if self.count == self.slots.len()
+            && let Some(youngest) =
+                self.slots.iter().rposition(|slot| slot.is_some_and(|read| !read.needed))
+        {
+            self.remove(dma, youngest);
+        }
+        self.start(dma, stream, span).ok_or_else(|| {
+            self.stalls += 1;
+            Halt::Memory
+        })
+    }
+
+    /// Starts a look-ahead read unless the stream has one. Returns false if it cannot start.
+    pub fn expect(&mut self, dma: &mut D, stream: Stream, span: Span) -> bool {
+        self.position(stream, span).or_else(|| self.start(dma, stream, span)).is_some()
+    }
+
+    /// Counts a waiter on the stream's read of `span`, if there is one.
+    pub fn join(&mut self, stream: Stream, span: Span) -> bool {
+        let shared = self.active().find(|read| read.stream == stream && read.span.covers(span));
+        shared.map(|read| read.waiters += 1).is_some()
+    }
+
+    pub fn forget(&mut self, dma: &mut D, stream: Stream) {
+        self.retain(dma, |_, read| read.stream != stream);
+    }
+
+    /// Drops every read of `span`.
+    pub fn cancel(&mut self, dma: &mut D, span: Span) {
+        self.retain(dma, |_, read| !read.span.overlaps(span));
+    }
+
+    /// Drops the look-ahead reads of `span`, which has just been written.
+    pub fn cancel_early(&mut self, dma: &mut D, span: Span) {
+        self.retain(dma, |_, read| read.needed || !read.span.overlaps(span));
+    }
+
+    /// Like `cancel_early`, and starts the needed reads of `span` again. That puts them ahead of
+    /// the writer's next read, so that a busy stream cannot starve the others.
+    pub fn refresh(&mut self, dma: &mut D, span: Span) {
+        self.retain(dma, |dma, read| {
+            if !read.span.overlaps(span) {
+                return true;
+            }
+            let again = || dma.request(read.span.start, read.span.length as usize);
+            let Some(ticket) = read.needed.then(again).flatten() else { return false };
+            dma.release(core::mem::replace(&mut read.ticket, ticket));
+            true
+        });
+    }
+}

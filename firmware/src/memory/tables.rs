@@ -1,0 +1,111 @@
+//! SRAM copies of the tables that live in host memory. Only the NIC writes those, always through
+//! to the host, so a copy is never stale and can be dropped at any time.
+
+use ferrule_abi::{HostAddress, Status};
+
+use crate::halt::Halt;
+use crate::platform::{Arrival, Dma, Sram};
+
+const LINE_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+enum State<T> {
+    Empty,
+    Filling(T),
+    /// Stays until pass `kept_until` is over, so that whoever asked for it gets to use it.
+    Valid {
+        kept_until: u64,
+    },
+}
+
+struct Line<T> {
+    number: u64,
+    state: State<T>,
+    data: [u8; LINE_BYTES],
+}
+
+impl<T> Default for Line<T> {
+    fn default() -> Self {
+        Self { number: 0, state: State::Empty, data: [0; _] }
+    }
+}
+
+pub struct Tables<D: Dma, S: Sram> {
+    lines: S::Table<Line<D::Ticket>>,
+    pass: u64,
+    contended: bool,
+}
+
+impl<D: Dma, S: Sram> Tables<D, S> {
+    pub fn new(sram: &mut S, lines: usize) -> Self {
+        assert!(lines.is_power_of_two());
+        Self { lines: sram.table(lines), pass: 0, contended: false }
+    }
+
+    /// The place of `address`: its line's number, that line's slot, and its offset in the line.
+    #[inline]
+    fn locate(&self, address: HostAddress) -> (u64, usize, usize) {
+        let number = address.0 / LINE_BYTES as u64;
+        (number, number as usize & (self.lines.len() - 1), address.0 as usize % LINE_BYTES)
+    }
+
+    /// The bytes from `address` to the end of its line, if they are here.
+    #[inline]
+    pub fn resident(&self, address: HostAddress) -> Option<&[u8]> {
+        let (number, slot, offset) = self.locate(address);
+        let line = &self.lines[slot];
+        (line.number == number && matches!(line.state, State::Valid { .. }))
+            .then(|| &line.data[offset..])
+    }
+
+    /// Makes the line of `address` resident.
+    pub fn fill(&mut self, dma: &mut D, address: HostAddress) -> Result<(), Halt> {
+        let (number, slot, _) = self.locate(address);
+        let line = &mut self.lines[slot];
+        loop {
+            match line.state {
+                State::Valid { .. } if line.number == number => return Ok(()),
+                State::Valid { kept_until } if self.pass <= kept_until => {
+                    self.contended = true;
+                    return Err(Halt::Memory);
+                }
+                State::Valid { .. } | State::Empty => {
+                    let start = HostAddress(number * LINE_BYTES as u64);
+                    line.state =
+                        State::Filling(dma.request(start, LINE_BYTES).ok_or(Halt::Memory)?);
+                    line.number = number;
+                }
+                State::Filling(ticket) => {
+                    line.state = match dma.collect(ticket, 0, &mut line.data) {
+                        Arrival::Later => return Err(Halt::Memory),
+                        Arrival::Done => State::Valid { kept_until: self.pass + 1 },
+                        Arrival::Fault => State::Empty,
+                    };
+                    dma.release(ticket);
+                    if line.number == number && matches!(line.state, State::Empty) {
+                        return Err(Status::Fault.into());
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn write(&mut self, dma: &mut D, address: HostAddress, bytes: &[u8]) {
+        dma.write(address, bytes);
+        let (number, slot, offset) = self.locate(address);
+        let line = &mut self.lines[slot];
+        if line.number == number {
+            line.data[offset..][..bytes.len()].copy_from_slice(bytes);
+            if let State::Filling(ticket) = line.state {
+                dma.release(ticket);
+                line.state = State::Empty;
+            }
+        }
+    }
+
+    /// Returns whether some stream only waits for another pass.
+    pub fn end_pass(&mut self) -> bool {
+        self.pass += 1;
+        core::mem::take(&mut self.contended)
+    }
+}

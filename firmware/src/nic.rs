@@ -1,0 +1,182 @@
+//! The NIC's state, and one pass over all of its work.
+
+use ferrule_abi::wire::Lane;
+use ferrule_abi::{ADMIN_CONTEXT, Boot, ContextId, Counters, Health, Peer, Presence};
+
+use crate::context::Context;
+use crate::flow::Flow;
+use crate::in_flight::InFlight;
+use crate::memory::Memory;
+use crate::platform::{Links, Outbound, Platform, Sram};
+use crate::regions::Regions;
+
+pub(crate) type Table<P, T> = <<P as Platform>::Sram as Sram>::Table<T>;
+pub(crate) type Out<P> = <<P as Platform>::Links as Links>::Outbound;
+
+/// The sizes of a [`Nic`]'s tables, and its place among its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacities {
+    /// This NIC's own number.
+    pub rank: Peer,
+    /// The NICs that it can reach, itself included.
+    pub peers: u32,
+    /// Contexts, the admin context included.
+    pub contexts: u16,
+    /// Requests sent and not yet reported to the host. At least one.
+    pub in_flight: u32,
+    /// Descriptors that one poll takes from one work queue. At least one.
+    pub burst: u32,
+}
+
+/// A Ferrule NIC.
+pub struct Nic<P: Platform> {
+    core: Core<P>,
+    links: P::Links,
+}
+
+/// All but the links, so that a handler can use this while it reads a frame.
+pub(crate) struct Core<P: Platform> {
+    pub memory: P::Memory,
+    pub regions: Regions,
+    pub contexts: Table<P, Context>,
+    /// No context from this one on is in use.
+    pub context_limit: ContextId,
+    pub flows: Table<P, Flow>,
+    pub in_flight: InFlight<P::Sram>,
+    /// The first of the flows that are owed an acknowledgement.
+    pub owed: Option<Peer>,
+    pub capacities: Capacities,
+    pub boot: Boot,
+    pub health: Health,
+    pub counters: Counters,
+    /// Whether this pass has moved anything on.
+    pub advanced: bool,
+}
+
+impl<P: Platform> Nic<P> {
+    /// Starts a NIC on the memory that `boot` grants.
+    pub fn new(
+        memory: P::Memory,
+        links: P::Links,
+        sram: &mut P::Sram,
+        capacities: Capacities,
+        boot: Boot,
+    ) -> Self {
+        let mut contexts: Table<P, Context> = sram.table(capacities.contexts.max(1).into());
+        contexts[usize::from(ADMIN_CONTEXT)] = Context::new(&boot.admin).unwrap_or_default();
+        let core = Core {
+            memory,
+            regions: Regions::new(boot.regions),
+            contexts,
+            context_limit: 1,
+            flows: sram.table(capacities.peers as usize),
+            in_flight: InFlight::new(sram, capacities.in_flight),
+            owed: None,
+            capacities,
+            boot,
+            health: Health::default(),
+            counters: Counters::default(),
+            advanced: false,
+        };
+        Self { core, links }
+    }
+
+    /// Does a bounded amount of work. Returns false if polling again is useless until a doorbell,
+    /// a link or the bus has changed.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        self.core.advanced = false;
+        let out = self.links.outbound();
+        self.core.serve_admin(out);
+        for context in 1..self.core.context_limit {
+            self.core.serve_context(context, out);
+        }
+        out.transmit();
+
+        if let Some(first) = self.links.next_sender(0) {
+            self.serve_links(first);
+        }
+        if self.core.owed.is_some() {
+            self.core.acknowledge(self.links.outbound());
+        }
+        self.links.outbound().transmit();
+        if let Some((peer, presence)) = self.links.departure() {
+            self.core.lose(peer, presence);
+        }
+
+        for context in 0..self.core.context_limit {
+            let Core { contexts, memory, counters, .. } = &mut self.core;
+            contexts[usize::from(context)].announce(context, memory, counters);
+        }
+        self.core.memory.end_pass() | self.core.advanced
+    }
+
+    #[inline(never)]
+    fn serve_links(&mut self, first: Peer) {
+        let mut sender = Some(first);
+        while let Some(peer) = sender {
+            self.serve_lane(peer, Lane::Response, |core, frame, _| {
+                core.take_responses(peer, frame)
+            });
+            self.serve_lane(peer, Lane::Request, |core, frame, out| {
+                core.serve_requests(peer, frame, out)
+            });
+            sender = self.links.next_sender(peer + 1);
+        }
+    }
+
+    /// Gives a lane's oldest frame to `serve`.
+    #[inline(always)]
+    fn serve_lane(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        serve: impl FnOnce(&mut Core<P>, &[u8], &mut Out<P>) -> Served,
+    ) {
+        let Some((frame, out)) = self.links.receive(peer, lane) else { return };
+        let present = self.core.flows[peer as usize].presence == Presence::Present;
+        match if present { serve(&mut self.core, frame, out) } else { Served::Whole } {
+            Served::Part => return,
+            Served::Whole => {}
+            Served::Malformed => {
+                // The two ends no longer agree on what has been sent.
+                self.core.counters.frames_malformed += 1;
+                self.core.lose(peer, Presence::Crashed);
+            }
+        }
+        self.core.counters.frames_received += 1;
+        self.core.advanced = true;
+        self.links.release(peer, lane);
+    }
+
+    /// Its counters.
+    pub fn counters(&self) -> Counters {
+        self.core.counters()
+    }
+
+    /// Its registers and its way to host memory.
+    pub fn bus(&mut self) -> &mut <P::Memory as Memory>::Bus {
+        self.core.memory.bus()
+    }
+
+    /// Its links.
+    pub fn links(&mut self) -> &mut P::Links {
+        &mut self.links
+    }
+}
+
+impl<P: Platform> Core<P> {
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.counters;
+        self.memory.report(&mut counters);
+        counters
+    }
+}
+
+/// How far a handler got with a frame.
+pub(crate) enum Served {
+    Whole,
+    /// It must be offered again.
+    Part,
+    Malformed,
+}

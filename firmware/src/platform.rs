@@ -1,0 +1,162 @@
+//! What the firmware needs from the hardware around it.
+//!
+//! No method blocks. Whenever one says "not now", the platform polls the firmware again once the
+//! answer may have changed.
+
+use core::ops::DerefMut;
+
+use ferrule_abi::wire::Lane;
+use ferrule_abi::{Arm, ContextId, HostAddress, Key, Peer, Presence, Region};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::memory::Memory;
+
+/// One home of the firmware.
+pub trait Platform {
+    /// [`Direct`](crate::Direct) or [`Cached`](crate::Cached) access to host memory.
+    type Memory: Memory;
+    /// The way to other NICs.
+    type Links: Links;
+    /// Where the firmware's own tables live.
+    type Sram: Sram;
+}
+
+/// Hands out the NIC's own memory. It is asked at start-up only.
+pub trait Sram {
+    /// A table of fixed length.
+    type Table<T: 'static>: DerefMut<Target = [T]>;
+
+    /// A table of `length` default entries.
+    fn table<T: Default + 'static>(&mut self, length: usize) -> Self::Table<T>;
+}
+
+/// A step of the firmware that takes time. Only a timed platform cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// Starting one descriptor, or one more request of a long one.
+    Descriptor,
+    /// Serving one request.
+    Request,
+    /// One atomic element.
+    Element,
+    /// Retiring one request at its initiator.
+    Retirement,
+}
+
+/// The registers that the host writes, and the way to wake it.
+pub trait Bus {
+    /// Descriptors that the host has written. They are readable once this says so.
+    fn posted(&self, context: ContextId) -> u32;
+    /// Completions that the host has finished reading.
+    fn reaped(&self, context: ContextId) -> u32;
+    /// The host's latest request for an interrupt.
+    fn arm(&self, context: ContextId) -> Arm;
+    /// Wakes the host, after every earlier write has become visible.
+    fn interrupt(&mut self, context: ContextId);
+    /// Says that the firmware has just done this.
+    #[inline]
+    fn spend(&mut self, _effort: Effort) {}
+}
+
+/// Host memory behind the CPU's own caches: every access finishes at once.
+///
+/// The firmware passes only addresses inside memory that the driver granted or registered.
+pub trait Coherent: Bus {
+    /// Reads memory that the NIC owns for now: a ring entry or a table.
+    fn load<T: FromBytes>(&mut self, from: HostAddress) -> T;
+    /// Writes memory that the NIC owns for now.
+    fn store<T: IntoBytes + Immutable>(&mut self, to: HostAddress, value: T);
+    /// Writes an aligned word that the host polls, after every earlier write.
+    fn publish(&mut self, to: HostAddress, word: u64);
+    /// Reads registered memory, which others may be using.
+    fn read(&mut self, from: HostAddress, into: &mut [u8]);
+    /// Writes registered memory.
+    fn write(&mut self, to: HostAddress, bytes: &[u8]);
+    /// Copies between registered ranges, which may overlap.
+    fn copy(&mut self, to: HostAddress, from: HostAddress, length: usize);
+    /// Atomically adds to an aligned word, and returns its old value.
+    fn add_word(&mut self, at: HostAddress, addend: u64) -> u64;
+    /// Atomically replaces an aligned word with `change` of it, and returns its old value.
+    fn update_word(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> u64;
+    /// The same for an aligned element of 1, 2, 4, 8 or 16 bytes.
+    fn update(&mut self, at: HostAddress, width: usize, change: impl Fn(u128) -> u128) -> u128;
+    /// Hints that the line at `at` will soon be written. Any address is harmless.
+    fn prefetch(&mut self, at: HostAddress);
+}
+
+/// The state of a DMA read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// The bytes have been copied out.
+    Done,
+    /// They are still on their way.
+    Later,
+    /// The host refused the read.
+    Fault,
+}
+
+/// Host memory across a bus with PCIe's ordering.
+///
+/// Writes are posted, and land in order. A read sees every earlier write, may see later ones, and
+/// may finish before earlier reads.
+pub trait Dma: Bus {
+    /// Names a read until it is released.
+    type Ticket: Copy + 'static;
+
+    /// Starts a read, or returns `None` while the bus is busy. Being busy ends without help from
+    /// the firmware. A read of no bytes touches no memory and only flushes the writes.
+    fn request(&mut self, from: HostAddress, length: usize) -> Option<Self::Ticket>;
+    /// Copies a read's bytes from `skip` on, if they have arrived. It may be asked again.
+    fn collect(&mut self, ticket: Self::Ticket, skip: usize, into: &mut [u8]) -> Arrival;
+    /// Ends a read, finished or not. It touches host memory no more.
+    fn release(&mut self, ticket: Self::Ticket);
+    /// Posts a write. An aligned word is never torn.
+    fn write(&mut self, to: HostAddress, bytes: &[u8]);
+}
+
+/// Reliable, ordered lanes of frames to and from every peer, this NIC included.
+pub trait Links {
+    /// The sending half.
+    type Outbound: Outbound;
+
+    /// The sending half.
+    fn outbound(&mut self) -> &mut Self::Outbound;
+    /// The lowest peer, from `first` on, that has a frame waiting on some lane.
+    fn next_sender(&mut self, first: Peer) -> Option<Peer>;
+    /// The oldest frame on a lane. It stays the oldest until it is released.
+    fn receive(&mut self, peer: Peer, lane: Lane) -> Option<(&[u8], &mut Self::Outbound)>;
+    /// Frees the frame that `receive` last returned for this lane.
+    fn release(&mut self, peer: Peer, lane: Lane);
+    /// A peer that is gone, once every frame that it got out has been released. Each is named once.
+    fn departure(&mut self) -> Option<(Peer, Presence)>;
+}
+
+/// The sending half of [`Links`].
+///
+/// What is sent to a peer that is gone is discarded, so such a lane never stays full.
+pub trait Outbound {
+    /// The longest payload of a record for this peer: a multiple of 32, from 32 to
+    /// [`MAX_PAYLOAD`](ferrule_abi::wire::MAX_PAYLOAD), and the same at both ends. A frame holds
+    /// that and [`MAX_HEADER`](ferrule_abi::wire::MAX_HEADER) more.
+    fn max_payload(&self, peer: Peer) -> usize;
+    /// Exactly `bytes` of space for the lane's next record, or `None` while the lane is full.
+    fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]>;
+    /// Keeps the first `bytes`, a multiple of 8, of the space that `room` just gave.
+    fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize);
+    /// Sends every committed record.
+    fn transmit(&mut self);
+
+    /// The peer's region with this key, if this NIC can reach its memory at the returned base. It
+    /// stays usable until the next `transmit`.
+    #[inline]
+    fn shared_region(&mut self, _peer: Peer, _key: Key) -> Option<&Region> {
+        None
+    }
+    /// Lets peers on this host find a region, whose memory has the device's handle `share`.
+    fn export(&mut self, _region: &Region, _share: u64) {}
+    /// Undoes `export`, if there was one. Returns whether no peer can still be using the region;
+    /// until then it is asked again.
+    fn withdraw(&mut self, _key: Key) -> bool {
+        true
+    }
+}

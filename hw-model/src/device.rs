@@ -1,0 +1,79 @@
+//! What a driver sees of any device: registers, interrupts, DMA mappings and a clock. Everything
+//! else goes through the queues that `ferrule_abi` defines.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use ferrule_abi::{Boot, ContextId, DoorbellPage, HostAddress, Identity};
+
+use crate::pages::Pages;
+
+/// Nothing can ever happen again: every host waits, with no deadline, and the fabric is idle.
+/// Only a model can know this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Deadlock;
+
+/// A NIC, from its host's side. Times are on the device's own clock, which `now` reads.
+pub trait Backend: Send + Sync {
+    /// Its first registers.
+    fn identity(&self) -> Identity;
+
+    /// The doorbells of each of its contexts. What the host stores there takes effect at the next
+    /// `progress`, `pause` or `sleep` at the latest.
+    fn doorbells(&self) -> &[DoorbellPage];
+
+    /// Lets the device reach `length` bytes at `start`, and returns its name for them. That keeps
+    /// the alignment of `start`, up to a page.
+    ///
+    /// # Safety
+    /// The memory stays valid until `unmap` or `stop`, and is shared as the host interface says.
+    unsafe fn map(&self, start: NonNull<u8>, length: usize) -> HostAddress;
+
+    /// Undoes one `map`.
+    fn unmap(&self, address: HostAddress);
+
+    /// Zeroed memory that NICs on this host can work on directly, with its handle for
+    /// [`Registration::share`](ferrule_abi::Registration::share). `None` if there is no such thing.
+    fn allocate_shared(&self, _length: usize) -> Option<io::Result<(Pages, u64)>> {
+        None
+    }
+
+    /// Starts the firmware. Call it once.
+    ///
+    /// # Safety
+    /// Every address in `boot` and in later commands comes from `map`, and stays mapped with the
+    /// size that the host interface gives it until the device has confirmed that it is done with it.
+    unsafe fn start(&self, boot: Boot) -> io::Result<()>;
+
+    /// Stops the firmware for good, and tells the peers. No memory is touched afterwards.
+    fn stop(&self, crashed: bool);
+
+    /// Lets a device with no processor of its own do a bounded amount of work.
+    fn progress(&self);
+
+    /// Like `progress`, for a host that polls its memory in a loop and has found nothing `round`
+    /// times. A model skips ahead until that memory changes, or until `deadline`.
+    fn pause(&self, round: u32, deadline: Option<Duration>) -> Result<(), Deadlock>;
+
+    /// How long a waiting host should poll before it sleeps.
+    fn spin_time(&self) -> Duration;
+
+    /// Blocks until the context interrupts or `deadline` passes, or sometimes less. An interrupt
+    /// that came since the last call counts.
+    fn sleep(&self, context: ContextId, deadline: Option<Duration>) -> Result<(), Deadlock>;
+
+    /// Readies a context's interrupt, before the context is first used.
+    fn enable_interrupt(&self, _context: ContextId) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// A descriptor that is readable while the context has an interrupt that no `sleep` has taken.
+    fn interrupt_fd(&self, _context: ContextId) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+}

@@ -1,0 +1,11 @@
+//! What Ferrule's firmware runs on inside a host: the software NIC and the timed model.
+//!
+//! Programs use the `ferrule` crate. This one is its inside, and promises no stable interface.
+
+mod device;
+mod heap;
+mod pages;
+pub mod racy;
+
+pub use device::{Backend, Deadlock};
+pub use pages::Pages;
