@@ -1,0 +1,99 @@
+//! Starts a job's ranks on this host. However the job or the launcher ends, no process of the job
+//! outlives it.
+//!
+//! A killed process cannot clean up, so the launcher is two processes that watch each other: the
+//! one the user started, and its child the supervisor, whose children are the ranks. All stay in
+//! one process group, so the terminal's input, Ctrl-C and Ctrl-Z work as for a single program.
+
+mod descendants;
+mod pmi;
+mod rank;
+mod signals;
+mod supervisor;
+
+use std::ffi::OsString;
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::RangedU64ValueParser;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use signals::Signals;
+
+/// The most ranks on one host.
+pub const MAX_RANKS: usize = 256;
+
+/// Tells the supervisor that its parent is gone.
+const ORPHANED: Signal = Signal::USR1;
+
+/// What carries frames between ranks.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Link {
+    /// Rings in shared memory.
+    Shm,
+}
+
+impl Link {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// How many ranks to start, from 1 to 256.
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
+    pub ranks: usize,
+    /// What carries frames between ranks.
+    #[arg(long, env = "FERRULE_LINK", ignore_case = true)]
+    pub link: Option<Link>,
+    /// Do not pin each rank to its own share of the CPUs.
+    #[arg(long)]
+    pub no_bind: bool,
+    /// The program that every rank runs, and its arguments.
+    #[arg(required = true, trailing_var_arg = true)]
+    pub program: Vec<OsString>,
+}
+
+pub fn rank_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=MAX_RANKS as u64)
+}
+
+/// Runs `job` to its end. This forks, so call it before starting any thread.
+pub fn run(job: &Job) -> Result<ExitCode> {
+    let signals = Signals::take_over(&[Signal::CHILD, Signal::INT, Signal::TERM, ORPHANED])?;
+    let launcher = process::getpid();
+    // A shell that `exec`s us leaves us its children, which are not the job's.
+    let inherited = descendants::children()?;
+    descendants::adopt_orphans()?;
+
+    // SAFETY: this process has one thread, so the child inherits no lock that another holds.
+    let forked = unsafe { libc::fork() };
+    if forked < 0 {
+        return Err(io::Error::last_os_error()).context("cannot start the job's supervisor");
+    }
+    let Some(supervisor) = Pid::from_raw(forked) else {
+        // These reach the whole group and end our parent, and we must be there to clean up.
+        signals::block(&[Signal::HUP, Signal::QUIT]);
+        rank::tie_to_parent(launcher, ORPHANED)?;
+        return supervisor::run(job, &signals);
+    };
+
+    let status = loop {
+        let received = signals.next()?;
+        if received.is_stop_request() && !received.from_terminal {
+            process::kill_process(supervisor, received.signal)?;
+        }
+        if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
+            break status;
+        }
+    };
+    if status.signaled() {
+        descendants::kill_all(&inherited)?;
+        bail!("the job's supervisor {}, so the ranks were killed", rank::describe(status));
+    }
+    Ok(rank::exit_code(status))
+}

@@ -1,0 +1,188 @@
+//! Runs UCX's and Open MPI's own benchmarks on shared memory, and gives their figures in the units
+//! of Ferrule's. Every run has a time limit.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::tools::{self, Program, command};
+
+const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
+
+/// One run of `ucx_perftest`.
+#[derive(Clone, Copy)]
+pub struct Ucx {
+    /// Its name, then any options of its own.
+    pub test: &'static str,
+    pub bytes: u64,
+    pub iterations: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Peer {
+    /// HPC Challenge's MPIRandomAccess on Open MPI.
+    RandomAccess {
+        table_log2: u32,
+    },
+    UcxRate(Ucx),
+    UcxBandwidth(Ucx),
+    /// The time of `legs` operations: two make a round trip of a one-way test.
+    UcxTime {
+        run: Ucx,
+        legs: u32,
+    },
+    /// No program, but a fixed allowance.
+    BudgetMib(f64),
+}
+
+impl Peer {
+    pub fn name(self) -> String {
+        match self {
+            Self::RandomAccess { .. } => "hpcc MPIRandomAccess".into(),
+            Self::UcxRate(run) | Self::UcxBandwidth(run) | Self::UcxTime { run, legs: 1 } => {
+                format!("UCX {}", run.test)
+            }
+            Self::UcxTime { run, legs } => format!("{legs} × UCX {}", run.test),
+            Self::BudgetMib(_) => "budget per rank".into(),
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::RandomAccess { .. } => "GUP/s",
+            Self::UcxRate(_) => "Mop/s",
+            Self::UcxBandwidth(_) => "GB/s",
+            Self::UcxTime { .. } => "us",
+            Self::BudgetMib(_) => "MiB",
+        }
+    }
+
+    pub fn programs(self) -> &'static [Program] {
+        match self {
+            Self::RandomAccess { .. } => &[("hpcc", "hpcc"), ("mpirun.openmpi", "openmpi-bin")],
+            Self::BudgetMib(_) => &[],
+            _ => &[("ucx_perftest", "ucx-utils")],
+        }
+    }
+
+    pub fn measure(self, cpus: [usize; 2]) -> Result<f64> {
+        Ok(match self {
+            Self::RandomAccess { table_log2 } => random_access(table_log2)?,
+            Self::UcxRate(run) => run.per_second(cpus)? / 1e6,
+            Self::UcxBandwidth(run) => run.per_second(cpus)? * run.bytes as f64 / 1e9,
+            Self::UcxTime { run, legs } => f64::from(legs) * 1e6 / run.per_second(cpus)?,
+            Self::BudgetMib(budget) => budget,
+        })
+    }
+}
+
+/// Ended when dropped, so that a failed client leaves no server behind.
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Ok(None) = self.0.try_wait() {
+            // `timeout` passes this signal on, as it could not a SIGKILL.
+            _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            _ = self.0.wait();
+        }
+    }
+}
+
+impl Ucx {
+    /// Operations per second, over the whole run.
+    fn per_second(self, [client_cpu, server_cpu]: [usize; 2]) -> Result<f64> {
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let perftest = |arguments: String| {
+            let mut perftest = command(&format!("{TIME_LIMIT} ucx_perftest {arguments} -p {port}"));
+            perftest.env("UCX_TLS", "sm,self");
+            perftest
+        };
+        let mut server =
+            Server(perftest(format!("-c {server_cpu}")).stdout(Stdio::null()).spawn()?);
+        // Connecting to find out would use up the server's one connection.
+        while !is_listening(port)? {
+            if let Some(status) = server.0.try_wait()? {
+                bail!("the ucx_perftest server ended before it listened ({status})");
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let Self { test, bytes, iterations } = self;
+        let work = format!("-t {test} -s {bytes} -n {iterations} -w {}", iterations / 10);
+        overall_rate(&tools::read(&mut perftest(format!(
+            "127.0.0.1 -c {client_cpu} {work} -f -v"
+        )))?)
+    }
+}
+
+fn is_listening(port: u16) -> Result<bool> {
+    // The local port, no remote end, and the state LISTEN.
+    Ok(fs::read_to_string("/proc/net/tcp")?.contains(&format!(":{port:04X} 00000000:0000 0A")))
+}
+
+/// The last column of the last line of figures.
+fn overall_rate(csv: &str) -> Result<f64> {
+    let rate = csv.lines().rev().find_map(|line| line.rsplit_once(',')?.1.trim().parse().ok());
+    rate.filter(|&rate: &f64| rate.is_normal())
+        .with_context(|| format!("ucx_perftest printed no rate:\n{csv}"))
+}
+
+/// hpcc has no way to run one test alone, so this runs them all.
+fn random_access(table_log2: u32) -> Result<f64> {
+    let folder = tempfile::tempdir()?;
+    // The table takes the largest power of two that fits in the memory of the HPL matrix.
+    let order = ((1u64 << table_log2) as f64).sqrt().ceil();
+    let input = include_str!("hpccinf.txt").replace("ORDER", &order.to_string());
+    fs::write(folder.path().join("hpccinf.txt"), input)?;
+    let shared_memory = "--mca pml ob1 --mca btl self,vader";
+    tools::read(
+        command(&format!("{TIME_LIMIT} mpirun.openmpi -n 2 --bind-to core {shared_memory} hpcc"))
+            .current_dir(&folder)
+            .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]),
+    )?;
+    let report = fs::read_to_string(folder.path().join("hpccoutf.txt"));
+    verified_gups(&report.context("hpcc left no report")?, table_log2)
+}
+
+fn verified_gups(report: &str, table_log2: u32) -> Result<f64> {
+    let figure = |name: &str| {
+        let key = format!("MPIRandomAccess_{name}=");
+        let figure = report.lines().find_map(|line| line.strip_prefix(&key)?.parse::<f64>().ok());
+        figure.with_context(|| format!("hpcc's report has no {key}"))
+    };
+    let (words, errors) = (figure("N")?, figure("Errors")?);
+    ensure!(words == (1u64 << table_log2) as f64, "hpcc used {words} words, not 2^{table_log2}");
+    ensure!(errors == 0.0, "hpcc's own verification found {errors} errors");
+    figure("GUPs")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_is_the_last_column() {
+        let csv = "iterations,avg_mr,overall_mr\n1000,41000000,40000000\n";
+        assert_eq!(overall_rate(csv).unwrap(), 4e7);
+        for broken in ["", "iterations,overall_mr\n", "1000,0\n", "1000,inf\n"] {
+            assert!(overall_rate(broken).is_err(), "{broken}");
+        }
+    }
+
+    #[test]
+    fn hpcc_counts_only_when_verified_at_the_same_size() {
+        let report = |words, errors| {
+            format!(
+                "MPIRandomAccess_LCG_GUPs=9\nMPIRandomAccess_N={words}\n\
+                 MPIRandomAccess_Errors={errors}\nMPIRandomAccess_GUPs=0.014\n"
+            )
+        };
+        assert_eq!(verified_gups(&report(1024, 0), 10).unwrap(), 0.014);
+        assert!(verified_gups(&report(512, 0), 10).is_err());
+        assert!(verified_gups(&report(1024, 1), 10).is_err());
+    }
+}
