@@ -4,6 +4,7 @@
 
 mod device;
 mod heap;
+pub mod model;
 mod pages;
 pub mod racy;
 

@@ -1,0 +1,96 @@
+//! A modelled NIC as its driver sees it. Time passes only inside `progress`, `pause` and `sleep`.
+
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_abi::{Boot, ContextId, DoorbellPage, Features, HostAddress, Identity, Peer, Presence};
+
+use super::hosts::{Caller, Signal, Wait};
+use super::time::{from_duration, from_ns, to_duration};
+use super::turns::Turns;
+use crate::{Backend, Deadlock};
+
+pub struct ModelBackend {
+    turns: Arc<Turns>,
+    rank: Peer,
+    doorbells: Arc<[DoorbellPage]>,
+}
+
+impl ModelBackend {
+    pub fn new(turns: Arc<Turns>, rank: Peer) -> Self {
+        let doorbells = Arc::clone(&turns.lock().world.nodes[rank as usize].doorbells);
+        Self { turns, rank, doorbells }
+    }
+
+    /// Takes the time of one call, and then waits on for `signal` or `deadline`.
+    fn wait(&self, signal: Option<Signal>, deadline: Option<Duration>) -> Result<(), Deadlock> {
+        let mut state = self.turns.lock();
+        let caller = state.caller();
+        state.world.snoop(self.rank);
+        if caller == Caller::Outsider {
+            state.world.snoop_another(self.rank);
+        }
+        let wait = Wait {
+            signal: signal.map(|signal| (self.rank, signal)),
+            earliest: state.world.now + state.world.call_time,
+            due: deadline.and_then(from_duration),
+        };
+        self.turns.wait(state, caller, wait)
+    }
+}
+
+impl Backend for ModelBackend {
+    fn identity(&self) -> Identity {
+        let contexts = self.doorbells.len() as u32;
+        Identity::new(Features::MODELLED, contexts, self.rank, self.turns.ranks())
+    }
+
+    fn doorbells(&self) -> &[DoorbellPage] {
+        &self.doorbells
+    }
+
+    unsafe fn map(&self, start: NonNull<u8>, length: usize) -> HostAddress {
+        let mut state = self.turns.lock();
+        let Some(bus) = state.world.nodes[self.rank as usize].bus() else { return HostAddress(0) };
+        // SAFETY: the caller's promise.
+        unsafe { bus.iommu.map(start, length) }
+    }
+
+    fn unmap(&self, address: HostAddress) {
+        if let Some(bus) = self.turns.lock().world.nodes[self.rank as usize].bus() {
+            bus.iommu.unmap(address);
+        }
+    }
+
+    unsafe fn start(&self, boot: Boot) -> io::Result<()> {
+        self.turns.lock().world.start(self.rank, &self.turns.config, boot)
+    }
+
+    fn stop(&self, crashed: bool) {
+        let presence = if crashed { Presence::Crashed } else { Presence::Left };
+        self.turns.lock().world.stop(self.rank, presence);
+    }
+
+    fn progress(&self) {
+        // A wait with a deadline cannot deadlock.
+        let _ = self.wait(None, Some(Duration::ZERO));
+    }
+
+    fn pause(&self, _round: u32, deadline: Option<Duration>) -> Result<(), Deadlock> {
+        self.wait(Some(Signal::Write), deadline)
+    }
+
+    fn spin_time(&self) -> Duration {
+        to_duration(from_ns(self.turns.config.host.spin_ns))
+    }
+
+    fn sleep(&self, context: ContextId, deadline: Option<Duration>) -> Result<(), Deadlock> {
+        self.wait(Some(Signal::Interrupt(context)), deadline)
+    }
+
+    fn now(&self) -> Duration {
+        to_duration(self.turns.lock().world.now)
+    }
+}

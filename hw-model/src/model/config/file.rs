@@ -1,0 +1,123 @@
+//! The stored form of a [`Config`]: TOML in which every key is optional.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use ferrule_firmware::Replacement;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::de::{DeTable, DeValue};
+
+use super::{Config, ConfigError};
+
+const VERSION: u32 = 1;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+impl Config {
+    /// Reads a configuration. What it leaves out keeps its default.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        parse(text).map_err(|(mut error, span)| {
+            let settings = settings(&DeTable::parse_recoverable(text).0.into_inner(), "");
+            let setting = settings.into_iter().find(|(key, place)| match &span {
+                Some(span) => place.contains(&span.start),
+                None => error.key() == Some(key),
+            });
+            let start = span.or(setting.as_ref().map(|(_, place)| place.clone())).map(|s| s.start);
+            let newlines = |end| text.bytes().take(end).filter(|&byte| byte == b'\n').count();
+            error.line = start.map(|start| newlines(start) + 1);
+            error.key = error.key.or(setting.map(|(key, _)| key));
+            error
+        })
+    }
+
+    /// Reads a configuration from a UTF-8 file of at most 1 MiB.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        read(path)
+            .and_then(|text| Self::from_toml(&text))
+            .map_err(|error| ConfigError { path: Some(path.into()), ..error })
+    }
+}
+
+fn read(path: &Path) -> Result<String, ConfigError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError::new(format!("cannot read the configuration: {error}")))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(ConfigError::new("a configuration may be at most 1 MiB long"));
+    }
+    String::from_utf8(bytes).map_err(|_| ConfigError::new("this is not UTF-8; save it as UTF-8"))
+}
+
+/// On failure, also gives the place in `text` if the parser knows it.
+fn parse(text: &str) -> Result<Config, (ConfigError, Option<Range<usize>>)> {
+    /// Read on its own first, so that a newer file is refused for its version and not its keys.
+    #[derive(Deserialize)]
+    struct Header {
+        #[serde(default, rename = "version")]
+        _version: Version,
+    }
+
+    let refusal = |error: toml::de::Error| (ConfigError::new(error.message()), error.span());
+    toml::from_str::<Header>(text).map_err(refusal)?;
+    let config: Config = toml::from_str(text).map_err(refusal)?;
+    config.check().map_err(|error| (error, None))?;
+    Ok(config)
+}
+
+/// The dotted name of everything in `table` with its place in the text, the innermost first.
+fn settings(table: &DeTable<'_>, prefix: &str) -> Vec<(String, Range<usize>)> {
+    let mut found = Vec::new();
+    for (key, value) in table {
+        let name = format!("{prefix}{}", key.get_ref());
+        if let DeValue::Table(inner) = value.get_ref() {
+            found.extend(settings(inner, &format!("{name}.")));
+        }
+        let start = key.span().start.min(value.span().start);
+        found.push((name, start..key.span().end.max(value.span().end)));
+    }
+    found
+}
+
+/// Stands for a version of the format that this release reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Version;
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match u32::deserialize(deserializer)? {
+            VERSION => Ok(Self),
+            other => Err(D::Error::custom(format!(
+                "this release of Ferrule reads version {VERSION}, not version {other}; {}",
+                if other > VERSION { "upgrade Ferrule" } else { "versions start at 1" }
+            ))),
+        }
+    }
+}
+
+pub fn ways<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let ways = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Integer(ways) => ways.try_into().ok(),
+        toml::Value::String(word) if word.eq_ignore_ascii_case("full") => {
+            Some(Config::FULLY_ASSOCIATIVE)
+        }
+        _ => None,
+    };
+    ways.ok_or_else(|| {
+        let most = Config::FULLY_ASSOCIATIVE;
+        D::Error::custom(format!("use a whole number from 1 to {most}, or \"full\""))
+    })
+}
+
+pub fn replacement<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Replacement, D::Error> {
+    let word = String::deserialize(deserializer)?;
+    match word.to_ascii_lowercase().as_str() {
+        "lru" => Ok(Replacement::LeastRecentlyUsed),
+        "fifo" => Ok(Replacement::FirstInFirstOut),
+        "random" => Ok(Replacement::Random),
+        _ => Err(D::Error::unknown_variant(&word, &["lru", "fifo", "random"])),
+    }
+}

@@ -1,0 +1,92 @@
+use super::*;
+use crate::model::Fabric;
+
+fn refusal(text: &str) -> String {
+    Config::from_toml(text).unwrap_err().to_string()
+}
+
+#[test]
+fn a_file_as_people_type_it_equals_the_builder() {
+    let clean = "version = 1\nseed = 9\n[pcie]\nread_latency_ns = 750\n\
+                 [cache]\nways = \"full\"\nreplacement = \"fifo\"\n";
+    let built = Config::default()
+        .seed(9)
+        .pcie_read_latency_ns(750.0)
+        .cache_ways(Config::FULLY_ASSOCIATIVE)
+        .cache_replacement(Replacement::FirstInFirstOut);
+    for text in [
+        clean.to_owned(),
+        clean.replace("version = 1\n", ""),
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "  # why\n\n\t"),
+        clean.replace("full", "Full").replace("fifo", "FIFO").replace("750", "750.0"),
+        format!("\u{feff}{}", clean.trim_end()),
+    ] {
+        assert_eq!(Config::from_toml(&text).as_ref(), Ok(&built), "{text:?}");
+    }
+    assert_eq!(Config::from_toml(""), Ok(Config::default()));
+}
+
+#[test]
+fn a_mistake_is_named_by_line_and_key() {
+    for (text, start, cure) in [
+        ("[cache]\nsize = 4", "line 2: cache.size: unknown", "`size_bytes`"),
+        ("\u{feff}\r\n[Cache]\r\nways = 4", "line 2: Cache: unknown", "`cache`"),
+        ("ways = 4", "line 1: ways: unknown", "`cache`"),
+        ("cache = 4", "line 1: cache: invalid type", "a section"),
+        ("seed = 1\ncache.ways = 0", "line 2: cache.ways: 0 is out", "1 to 1048576"),
+        ("cache = { ways = 'all' }", "line 1: cache.ways: ", "\"full\""),
+        ("[cache]\n\nways = 3", "line 3: cache.ways: ", "49152"),
+        ("[cache]\nsize_bytes = 1000", "line 2: cache.size_bytes: ", "1024"),
+        ("[cache]\nsize_bytes = 8", "line 2: cache.size_bytes: ", "of 64 does"),
+        ("[cache]\nline_bytes = 48", "line 2: cache.line_bytes: ", "16, 32 or 64"),
+        ("[cache]\nreplacement = 'mru'", "line 2: cache.replacement: ", "`lru`"),
+        ("[cache]\nreplacement = lru", "line 2: cache.replacement: ", "quoted"),
+        ("[link]\npayload_bytes = 1500", "line 2: link.payload_bytes: ", "multiple of 32"),
+        ("[firmware]\ntable_lines = 3", "line 2: firmware.table_lines: ", "power of two"),
+        ("[host]\npoll_ns = nan", "line 2: host.poll_ns: NaN", "1 to 1000000000"),
+        ("[host]\n[host]", "line 2: ", "duplicate"),
+        ("colour = 1\nversion = 2", "line 2: version: ", "not version 2; upgrade"),
+    ] {
+        let message = refusal(text);
+        assert!(message.starts_with(start) && message.contains(cure), "{text:?}: {message}");
+    }
+}
+
+#[test]
+fn every_setting_has_limits_and_a_type() {
+    for (section, key) in KEYS {
+        for value in ["-1", "4000000000", "1e300", "'x'", "true", "[1]"] {
+            let message = refusal(&format!("\n[{section}]\n{key} = {value}"));
+            assert!(message.starts_with(&format!("line 3: {section}.{key}: ")), "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_fabric_checks_what_was_built() {
+    let refusal = |config: Config, ranks| Fabric::new(&config, ranks).unwrap_err().to_string();
+    assert!(refusal(Config::default().cache_misses_in_flight(0), 2).starts_with("cache.misses"));
+    assert!(refusal(Config::default(), 0).contains("1 to 4096"));
+    assert!(refusal(Config::default(), u32::MAX).contains("1 to 4096"));
+    assert!(refusal(Config::default().cache_size_bytes(16 << 20), 1000).contains("limit is 4 GiB"));
+    assert!(Fabric::new(&Config::default(), Config::MAX_RANKS).is_ok());
+}
+
+#[test]
+fn a_files_trouble_names_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("nic.toml");
+    let refusal = || Config::from_file(&path).unwrap_err().to_string();
+    assert!(refusal().contains("nic.toml: cannot read"));
+    for (bytes, expected) in [
+        (b"seed = 'x'".to_vec(), "nic.toml: line 1: seed: "),
+        (b"\xff\xfes\0".to_vec(), "save it as UTF-8"),
+        (vec![b'\n'; 2 << 20], "at most 1 MiB"),
+    ] {
+        std::fs::write(&path, bytes).unwrap();
+        assert!(refusal().contains(expected), "{}", refusal());
+    }
+    std::fs::write(&path, "seed = 3").unwrap();
+    assert_eq!(Config::from_file(&path), Ok(Config::default().seed(3)));
+}

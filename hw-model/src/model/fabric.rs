@@ -1,0 +1,113 @@
+//! The model's front: a set of NICs on one switch and one clock.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrule_abi::{Counters, Peer};
+
+use super::backend::ModelBackend;
+use super::config::{Config, ConfigError};
+use super::hosts::{Caller, Wait};
+use super::pcie::Traffic;
+use super::time::{from_duration, to_duration};
+use super::turns::Turns;
+use crate::Backend;
+
+/// Modelled NICs on one switch, with a virtual clock that starts at zero.
+///
+/// Either one thread drives every rank, or [`Fabric::run`] gives each its own. Both are
+/// deterministic. Other threads may call in safely, but their order is not the model's to choose,
+/// and each is told of a deadlock as if it were alone.
+///
+/// A method that takes a rank panics if the fabric has no such rank.
+pub struct Fabric {
+    turns: Arc<Turns>,
+}
+
+impl Fabric {
+    /// A fabric of `ranks` NICs, from 1 to [`Config::MAX_RANKS`].
+    pub fn new(config: &Config, ranks: u32) -> Result<Self, ConfigError> {
+        config.check()?;
+        config.check_ranks(ranks)?;
+        Ok(Self { turns: Arc::new(Turns::new(config, ranks)) })
+    }
+
+    /// How many NICs it has.
+    pub fn ranks(&self) -> u32 {
+        self.turns.ranks()
+    }
+
+    /// The NIC of `rank`, for a driver. It can be started once, and keeps the fabric alive.
+    pub fn backend(&self, rank: Peer) -> Arc<dyn Backend> {
+        self.check_rank(rank);
+        Arc::new(ModelBackend::new(Arc::clone(&self.turns), rank))
+    }
+
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        to_duration(self.turns.lock().world.now)
+    }
+
+    /// Lets `duration` pass, as if the caller computed for that long. The NICs work meanwhile, and
+    /// in a [`run`](Self::run) so do the other ranks.
+    ///
+    /// # Panics
+    /// If that takes the clock past 106 days.
+    pub fn advance(&self, duration: Duration) {
+        let mut state = self.turns.lock();
+        let now = state.world.now;
+        let end = from_duration(to_duration(now).saturating_add(duration));
+        let end = end.expect("the model's clock ends after 106 days") + now % 1000;
+        let caller = state.caller();
+        match caller {
+            Caller::Rank(rank) => state.world.snoop(rank),
+            Caller::Outsider => state.world.snoop_all(),
+        }
+        // A wait with an end cannot deadlock.
+        let _ = self.turns.wait(state, caller, Wait::until(end));
+    }
+
+    /// Runs `program` on a thread for each rank, and returns the results in order of rank.
+    ///
+    /// One rank runs at a time, chosen by virtual time. So a rank may block on its device, but not
+    /// on a lock or channel that only another rank can open.
+    ///
+    /// # Panics
+    /// With the first panic of a rank, once all have finished. That rank's NIC counts as crashed.
+    pub fn run<T: Send>(&self, program: impl Fn(Peer) -> T + Sync) -> Vec<T> {
+        self.turns.run(program)
+    }
+
+    /// The counters of a NIC, running or stopped. Reading them takes no virtual time.
+    pub fn counters(&self, rank: Peer) -> Counters {
+        self.counts(rank).0
+    }
+
+    /// What has crossed the host interface of a NIC.
+    pub fn traffic(&self, rank: Peer) -> Traffic {
+        self.counts(rank).1
+    }
+
+    /// DMA reads and writes outside mapped memory, over all NICs. It should stay zero.
+    pub fn faults(&self) -> u64 {
+        (0..self.ranks()).map(|rank| self.traffic(rank).faults).sum()
+    }
+
+    fn counts(&self, rank: Peer) -> (Counters, Traffic) {
+        self.check_rank(rank);
+        self.turns.lock().world.nodes[rank as usize].counts()
+    }
+
+    fn check_rank(&self, rank: Peer) {
+        let ranks = self.ranks();
+        assert!(rank < ranks, "there is no rank {rank} in a fabric of {ranks}");
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Fabric");
+        fields.field("ranks", &self.ranks()).field("now", &self.now()).finish_non_exhaustive()
+    }
+}

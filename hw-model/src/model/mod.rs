@@ -1,0 +1,24 @@
+//! The timed model: many NICs in one process, each running the real firmware on virtual time.
+//!
+//! Nothing here depends on the wall clock, on thread scheduling or on where memory was allocated,
+//! so one [`Config`] and one program always give the same events at the same times.
+
+mod agenda;
+mod backend;
+mod config;
+mod fabric;
+mod hosts;
+mod iommu;
+mod link;
+mod node;
+mod pcie;
+mod time;
+mod turns;
+mod world;
+
+pub use config::{
+    CacheConfig, Config, ConfigError, FirmwareConfig, HostConfig, LinkConfig, PcieConfig,
+};
+pub use fabric::Fabric;
+pub use ferrule_firmware::Replacement;
+pub use pcie::Traffic;

@@ -1,0 +1,146 @@
+//! Every NIC and host of a fabric, and the loop that moves time on. Time never goes back.
+
+use std::io;
+
+use ferrule_abi::{Boot, Peer, Presence};
+
+use super::agenda::{Agenda, Appointment, Event};
+use super::config::Config;
+use super::hosts::{Caller, Hosts, Signal};
+use super::link::Latency;
+use super::node::Node;
+use super::time::{Picoseconds, from_ns};
+
+pub struct World {
+    pub now: Picoseconds,
+    pub nodes: Vec<Node>,
+    pub hosts: Hosts,
+    /// What one call into the model costs a host.
+    pub call_time: Picoseconds,
+    agenda: Agenda,
+    pass_overhead: Picoseconds,
+    latency: Latency,
+    /// The rank whose doorbells were last looked at unasked.
+    patrol: Peer,
+}
+
+impl World {
+    pub fn new(config: &Config, ranks: u32) -> Self {
+        let mut random = fastrand::Rng::with_seed(config.seed);
+        Self {
+            now: 0,
+            nodes: (0..ranks).map(|rank| Node::new(config, rank, &mut random)).collect(),
+            hosts: Hosts::new(ranks),
+            call_time: from_ns(config.host.poll_ns),
+            agenda: Agenda::default(),
+            pass_overhead: from_ns(config.firmware.pass_ns),
+            latency: Latency::new(&config.link),
+            patrol: 0,
+        }
+    }
+
+    pub fn ranks(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub fn start(&mut self, rank: Peer, config: &Config, boot: Boot) -> io::Result<()> {
+        let peers = self.ranks();
+        let node = &mut self.nodes[rank as usize];
+        node.start(config, peers, boot)?;
+        node.wake(self.now, &mut self.agenda);
+        Ok(())
+    }
+
+    pub fn stop(&mut self, rank: Peer, presence: Presence) {
+        self.nodes[rank as usize].stop(self.now, presence, &mut self.agenda);
+    }
+
+    /// Sends off what a host has stored in its doorbell pages.
+    pub fn snoop(&mut self, rank: Peer) {
+        self.nodes[rank as usize].snoop(self.now, &mut self.agenda);
+    }
+
+    pub fn snoop_all(&mut self) {
+        (0..self.ranks()).for_each(|rank| self.snoop(rank));
+    }
+
+    /// Snoops each rank other than `busy` in turn. A thread that holds several devices may ring
+    /// one and then poll only another, and looking at all each time would not scale.
+    pub fn snoop_another(&mut self, busy: Peer) {
+        let ranks = self.ranks();
+        self.patrol = (self.patrol + 1) % ranks;
+        if self.patrol == busy {
+            self.patrol = (busy + 1) % ranks;
+        }
+        self.snoop(self.patrol);
+    }
+
+    /// Runs until the wait of `caller`, or of a rank that it takes turns with, is over, and says
+    /// whose.
+    pub fn run(&mut self, caller: Caller) -> Caller {
+        loop {
+            let next = self.hosts.next(caller);
+            if let Some(appointment) = self.agenda.next(next.map(|(due, _)| due)) {
+                self.now = appointment.time;
+                self.handle(appointment);
+                continue;
+            }
+            // Before an outsider skips idle time, it must be sure that it has rung no doorbell.
+            let skips = |due| caller == Caller::Outsider && due > self.now + self.call_time;
+            if self.agenda.is_empty() && next.is_none_or(|(due, _)| skips(due)) {
+                self.snoop_all();
+                if !self.agenda.is_empty() {
+                    continue;
+                }
+            }
+            let Some((due, whose)) = next else {
+                self.hosts.give_up(self.now, caller);
+                continue;
+            };
+            self.now = self.now.max(due);
+            return whose;
+        }
+    }
+
+    fn handle(&mut self, Appointment { time: now, rank, event }: Appointment) {
+        let Self { nodes, agenda, hosts, .. } = self;
+        let node = &mut nodes[rank as usize];
+        match event {
+            Event::Poll => node.poll(now, self.pass_overhead, agenda),
+            Event::Wake => node.wake(now, agenda),
+            Event::Pcie(event) => {
+                let Some(bus) = node.bus() else { return };
+                let noticeable = bus.handle(now, event);
+                agenda.take_from(&mut bus.outbox);
+                if noticeable {
+                    node.wake(now, agenda);
+                }
+            }
+            Event::Interrupt(context) => hosts.raise(now, rank, Signal::Interrupt(context)),
+            Event::Frame(frame) => agenda.add(match node.port() {
+                Some(port) => wake(port.accept(now, *frame), rank),
+                None => self.latency.credit(now, rank, &frame),
+            }),
+            Event::Credit(peer, lane) => {
+                let Some(port) = node.port() else { return };
+                port.egress.take_credit(peer, lane);
+                node.wake(now, agenda);
+            }
+            Event::Departure(presence) => {
+                for (peer, node) in (0..).zip(nodes) {
+                    if let Some(port) = node.port() {
+                        agenda.add(wake(port.accept_departure(now, rank, presence), peer));
+                    }
+                }
+                return;
+            }
+        }
+        if node.bus().is_some_and(|bus| std::mem::take(&mut bus.landed)) {
+            hosts.raise(now, rank, Signal::Write);
+        }
+    }
+}
+
+fn wake(time: Picoseconds, rank: Peer) -> Appointment {
+    Appointment { time, rank, event: Event::Wake }
+}
