@@ -31,6 +31,8 @@ pub struct Cursor {
     pub request: u32,
     /// The offset of the first request whose needs have not been announced.
     pub scouted: u32,
+    /// Bytes at the target for which that request has announced them.
+    pub announced: u32,
     /// Bytes at the target that the request being served is done with.
     pub done: u16,
 }

@@ -65,6 +65,7 @@ impl<P: Platform> Core<P> {
     pub fn serve_requests(&mut self, peer: Peer, frame: &[u8], out: &mut Out<P>) -> Served {
         let flow = &self.flows[peer as usize];
         let (mut at, mut scouted) = (flow.cursor.request as usize, flow.cursor.scouted as usize);
+        let mut announced = flow.cursor.announced;
         let mut turn = Turn { peer, sequence: flow.served.next(), done: flow.cursor.done };
         let before = (at, turn.done);
         let halt = loop {
@@ -74,9 +75,9 @@ impl<P: Platform> Core<P> {
             {
                 return Served::Malformed;
             }
-            scouted = scouted.max(at + record.bytes);
             if P::Memory::DIRECT {
-                scouted = self.scout(peer, frame, scouted, frame.len().min(at + PREFETCH_BYTES));
+                let until = frame.len().min(at + PREFETCH_BYTES);
+                scouted = self.scout(peer, frame, scouted.max(at + record.bytes), until, &mut 0);
             }
             let mut result = self.serve(&record, &mut turn, out);
             if let Err(Halt::Failed(status)) = result {
@@ -84,8 +85,9 @@ impl<P: Platform> Core<P> {
             }
             if let Err(halt) = result {
                 if halt == Halt::Memory && !P::Memory::DIRECT {
-                    self.expect(peer, &record, turn.done);
-                    scouted = self.scout(peer, frame, scouted, frame.len());
+                    // The element that waits has its own read. Each later one is announced once.
+                    (scouted, announced) = (scouted, announced).max((at, u32::from(turn.done) + 1));
+                    scouted = self.scout(peer, frame, scouted, frame.len(), &mut announced);
                 }
                 break Some(halt);
             }
@@ -97,12 +99,13 @@ impl<P: Platform> Core<P> {
         self.advanced |= (at, turn.done) != before;
         if halt != Some(Halt::Memory) {
             self.memory.forget(Stream::Requests(peer));
-            scouted = 0;
+            (scouted, announced) = (0, 0);
         }
         let flow = &mut self.flows[peer as usize];
         flow.served = Sequence(turn.sequence.0.wrapping_sub(1));
         if halt.is_some() {
-            flow.cursor = Cursor { request: at as u32, scouted: scouted as u32, done: turn.done };
+            flow.cursor =
+                Cursor { request: at as u32, scouted: scouted as u32, announced, done: turn.done };
             return Served::Part;
         }
         flow.cursor = Cursor::default();
@@ -114,21 +117,29 @@ impl<P: Platform> Core<P> {
         Served::Whole
     }
 
-    /// Announces the needs of the requests that start in `from..until`. Returns where it stopped.
+    /// Announces the needs of the requests that start in `from..until`. Returns where it stopped,
+    /// with the bytes of that request that are `announced`.
     #[inline(always)]
-    fn scout(&mut self, peer: Peer, frame: &[u8], mut from: usize, until: usize) -> usize {
+    fn scout(
+        &mut self,
+        peer: Peer,
+        frame: &[u8],
+        mut from: usize,
+        until: usize,
+        announced: &mut u32,
+    ) -> usize {
         while from < until
             && let Some(record) = Record::parse(&frame[from..])
-            && self.expect(peer, &record, 0)
+            && self.expect(peer, &record, announced)
         {
-            from += record.bytes;
+            (from, *announced) = (from + record.bytes, 0);
         }
         from
     }
 
-    /// Announces what a request needs after its first `done` bytes. False if that must wait.
+    /// Announces what a request needs beyond the bytes that are `announced`. False if that must wait.
     #[inline(always)]
-    fn expect(&mut self, peer: Peer, record: &Record<'_>, done: u16) -> bool {
+    fn expect(&mut self, peer: Peer, record: &Record<'_>, announced: &mut u32) -> bool {
         let Request { key, offset, length, .. } = record.header;
         let Some(region) = self.regions.peek(&mut self.memory, key) else {
             return P::Memory::DIRECT;
@@ -144,15 +155,21 @@ impl<P: Platform> Core<P> {
         let (stream, span) = (Stream::Requests(peer), Span::new(start, length.into()));
         match record.action {
             Action::Put => true,
-            Action::Get => done != 0 || self.memory.expect_read(stream, span),
+            Action::Get => *announced != 0 || self.memory.expect_read(stream, span),
             Action::Atomic { atomic, .. } => {
                 let width = atomic.datatype.width();
-                let offsets = (usize::from(done)..length.into()).step_by(width);
-                regions::check_alignment(start, width).is_err()
-                    || offsets.into_iter().all(|offset| {
-                        let element = regions::element(&region, span, start + offset as u64);
-                        self.memory.expect_update(stream, element, width)
-                    })
+                if regions::check_alignment(start, width).is_err() {
+                    return true;
+                }
+                *announced = announced.next_multiple_of(width as u32);
+                while *announced < length.into() {
+                    let element = regions::element(&region, span, start + (*announced).into());
+                    if !self.memory.expect_update(stream, element, width) {
+                        return false;
+                    }
+                    *announced += width as u32;
+                }
+                true
             }
         }
     }

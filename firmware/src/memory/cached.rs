@@ -278,7 +278,7 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
         let (wanted, fill) = (Span::new(element.address, width), self.fill_span(element, width));
         self.holding(wanted).is_some()
             || self.fills.join(stream, wanted)
-            || self.fills.expect(&mut self.dma, stream, fill)
+            || self.fills.start(&mut self.dma, stream, fill).is_some()
     }
 
     fn forget(&mut self, stream: Stream) {

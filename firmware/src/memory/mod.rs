@@ -59,7 +59,8 @@ impl Span {
 
     #[inline]
     pub fn covers(self, other: Self) -> bool {
-        self.start <= other.start && other.end() <= self.end()
+        let skipped = other.start.0.wrapping_sub(self.start.0);
+        skipped <= self.length && other.length <= self.length - skipped
     }
 
     #[inline]

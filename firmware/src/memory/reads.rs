@@ -39,10 +39,11 @@ impl<D: Dma, S: Sram> Reads<D, S> {
     }
 
     fn position(&mut self, stream: Stream, span: Span) -> Option<usize> {
-        self.active().position(|read| read.stream == stream && read.span.covers(span))
+        self.active().position(|read| read.span.covers(span) && read.stream == stream)
     }
 
-    fn start(&mut self, dma: &mut D, stream: Stream, span: Span) -> Option<usize> {
+    /// Starts a look-ahead read, if a slot is free and the bus is not busy.
+    pub fn start(&mut self, dma: &mut D, stream: Stream, span: Span) -> Option<usize> {
         let slot = self.slots.get_mut(self.count)?;
         let ticket = dma.request(span.start, span.length as usize)?;
         *slot = Some(Read { stream, span, ticket, needed: false, waiters: 0 });
@@ -117,7 +118,7 @@ impl<D: Dma, S: Sram> Reads<D, S> {
 
     /// Counts a waiter on the stream's read of `span`, if there is one.
     pub fn join(&mut self, stream: Stream, span: Span) -> bool {
-        let shared = self.active().find(|read| read.stream == stream && read.span.covers(span));
+        let shared = self.active().find(|read| read.span.covers(span) && read.stream == stream);
         shared.map(|read| read.waiters += 1).is_some()
     }
 
