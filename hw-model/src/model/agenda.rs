@@ -1,6 +1,6 @@
 //! What is yet to happen, in order of time and then of scheduling.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use ferrule_abi::wire::Lane;
@@ -33,45 +33,51 @@ pub struct Appointment {
     pub event: Event,
 }
 
-struct Entry {
-    serial: u64,
-    appointment: Appointment,
-}
-
-impl Ord for Entry {
-    /// Reversed, as the heap gives its greatest first.
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.appointment.time, other.serial).cmp(&(self.appointment.time, self.serial))
-    }
-}
-
-impl PartialOrd for Entry {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        self.serial == other.serial
-    }
-}
-
-impl Eq for Entry {}
+/// The low bits of a key, which hold the appointment's slot.
+const SLOT_BITS: u32 = 28;
 
 #[derive(Default)]
 pub struct Agenda {
-    entries: BinaryHeap<Entry>,
+    /// Time, serial and slot in one number, so that the heap moves little and compares without
+    /// branching.
+    keys: BinaryHeap<Reverse<u128>>,
     serial: u64,
+    slots: Vec<Option<(Peer, Event)>>,
+    free_slots: Vec<usize>,
 }
 
 impl Agenda {
-    pub fn add(&mut self, appointment: Appointment) {
+    pub fn add(&mut self, Appointment { time, rank, event }: Appointment) {
+        let slot = self.free_slots.pop().unwrap_or_else(|| {
+            assert!(self.slots.len() < 1 << SLOT_BITS, "too many events are pending in the model");
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        self.slots[slot] = Some((rank, event));
+        if self.serial == 1 << (u64::BITS - SLOT_BITS) {
+            self.renumber();
+        }
+        self.push(time, slot);
+    }
+
+    fn push(&mut self, time: Picoseconds, slot: usize) {
+        let order = self.serial << SLOT_BITS | slot as u64;
+        self.keys.push(Reverse(u128::from(time) << 64 | u128::from(order)));
         self.serial += 1;
-        self.entries.push(Entry { serial: self.serial, appointment });
+    }
+
+    /// Starts the serials again from zero, and keeps their order.
+    #[cold]
+    fn renumber(&mut self) {
+        self.serial = 0;
+        for key in std::mem::take(&mut self.keys).into_sorted_vec().into_iter().rev() {
+            let (time, slot) = unpack(key);
+            self.push(time, slot);
+        }
     }
 
     /// Empties `outbox` into the agenda.
+    #[inline]
     pub fn take_from(&mut self, outbox: &mut Vec<Appointment>) {
         if !outbox.is_empty() {
             outbox.drain(..).for_each(|appointment| self.add(appointment));
@@ -79,15 +85,37 @@ impl Agenda {
     }
 
     /// The next event, unless it comes after `limit`.
+    #[inline]
     pub fn next(&mut self, limit: Option<Picoseconds>) -> Option<Appointment> {
-        let time = self.entries.peek()?.appointment.time;
+        let (time, slot) = unpack(*self.keys.peek()?);
         if limit.is_some_and(|limit| limit < time) {
             return None;
         }
-        self.entries.pop().map(|entry| entry.appointment)
+        self.keys.pop();
+        self.free_slots.push(slot);
+        self.slots[slot].take().map(|(rank, event)| Appointment { time, rank, event })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.keys.is_empty()
+    }
+}
+
+fn unpack(Reverse(key): Reverse<u128>) -> (Picoseconds, usize) {
+    ((key >> 64) as Picoseconds, key as usize % (1 << SLOT_BITS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_keep_their_order_even_when_the_serials_run_out() {
+        let mut agenda = Agenda { serial: (1 << (u64::BITS - SLOT_BITS)) - 5, ..Agenda::default() };
+        for rank in 0..10 {
+            agenda.add(Appointment { time: u64::from(rank % 2), rank, event: Event::Wake });
+        }
+        let ranks: Vec<_> = std::iter::from_fn(|| Some(agenda.next(None)?.rank)).collect();
+        assert_eq!(ranks, [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]);
     }
 }

@@ -4,6 +4,7 @@
 //! them. Mappings that overlap agree on the addresses of their common bytes, since the NIC's cache
 //! names its lines by address.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
@@ -21,6 +22,7 @@ const ALIGNMENT: usize = 16;
 const ZONE: u64 = 1 << 40;
 const ZONES: u64 = u64::MAX / ZONE;
 
+#[derive(Clone, Copy)]
 struct Mapping {
     start: NonNull<u8>,
     /// How often exactly this range is mapped.
@@ -30,12 +32,17 @@ struct Mapping {
 // SAFETY: the memory is shared with the device, as `Iommu::map` requires, whichever thread runs it.
 unsafe impl Send for Mapping {}
 
+/// A mapping with its device address and length.
+type Found = ((u64, usize), Mapping);
+
 #[derive(Default)]
 pub struct Iommu {
     /// By device address and length.
     mappings: BTreeMap<(u64, usize), Mapping>,
     /// The device address of each, by pointer and length.
     addresses: BTreeMap<(usize, usize), u64>,
+    /// Mappings that were just used, which spare most searches.
+    recent: [Cell<Option<Found>>; 8],
     last_zone: u64,
     /// Pages handed out, so that consecutive mappings start in different sets of a cache.
     pages: u64,
@@ -66,6 +73,7 @@ impl Iommu {
         if mapping.count == 0 {
             self.addresses.remove(&(mapping.start.addr().get(), length));
             self.mappings.remove(&(address, length));
+            self.recent = Default::default();
         }
     }
 
@@ -101,15 +109,27 @@ impl Iommu {
     }
 
     fn translate(&self, HostAddress(at): HostAddress, length: usize) -> Result<*mut u8, Unmapped> {
-        let below = self.mappings.range(..=(at, usize::MAX)).rev();
-        below
-            .take_while(|((address, _), _)| at - address < ZONE)
-            .find_map(|(&(address, mapped), mapping)| {
-                let offset = at - address;
-                (offset + length as u64 <= mapped as u64)
-                    .then(|| mapping.start.as_ptr().wrapping_add(offset as usize))
-            })
-            .ok_or(Unmapped)
+        let holds = |&((address, mapped), _): &Found| {
+            at.checked_sub(address)
+                .is_some_and(|skipped| skipped.saturating_add(length as u64) <= mapped as u64)
+        };
+        let search = || {
+            let below = self.mappings.range(..=(at, usize::MAX)).rev();
+            let near = below.take_while(|((address, _), _)| at - address < ZONE);
+            near.map(|(&range, &mapping)| (range, mapping)).find(holds)
+        };
+        let recent = &self.recent[(at / ZONE) as usize % self.recent.len()];
+        let found = recent.get().filter(holds).or_else(search).ok_or(Unmapped)?;
+        recent.set(Some(found));
+        let ((address, _), mapping) = found;
+        Ok(mapping.start.as_ptr().wrapping_add((at - address) as usize))
+    }
+
+    /// Speeds the simulation up: the read that is on its way then finds this CPU's cache warm.
+    pub fn prefetch(&self, at: HostAddress) {
+        if let Ok(pointer) = self.translate(at, 1) {
+            racy::prefetch(pointer);
+        }
     }
 
     pub fn read(&self, from: HostAddress, into: &mut [u8]) -> Result<(), Unmapped> {

@@ -276,6 +276,7 @@ impl Dma for Pcie {
             self.sample(ticket, 0);
         } else {
             self.free_tags -= 1;
+            self.iommu.prefetch(from);
             let dawdle = self.jitter.u64(..=self.timing.read_jitter) + self.stalls.delay();
             let time = self.send(0) + dawdle;
             self.schedule(time, Event::Pcie(PcieEvent::Sample(ticket)));
