@@ -12,6 +12,8 @@ mod iommu;
 mod link;
 mod node;
 mod pcie;
+#[cfg(test)]
+mod tests;
 mod time;
 mod turns;
 mod world;
