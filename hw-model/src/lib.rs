@@ -7,6 +7,9 @@ mod heap;
 pub mod model;
 mod pages;
 pub mod racy;
+mod random;
+pub mod soft;
 
 pub use device::{Backend, Deadlock};
 pub use pages::Pages;
+pub use random::random_word;

@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// A mapping of its own, which the kernel fills as it is touched.
 #[derive(Debug)]
@@ -65,6 +65,17 @@ impl Pages {
         if self.length >= HUGE_PAGE && !cfg!(miri) {
             // SAFETY: the range is ours, and this advice keeps its contents.
             let _ = unsafe { mm::madvise(self.start().cast(), self.length, Advice::LinuxHugepage) };
+        }
+    }
+
+    /// Moves the touched parts of a shared view to huge pages now. Kernels often give shared memory
+    /// none on their own. This too may be declined.
+    pub(crate) fn collapse(&self) {
+        const MADV_COLLAPSE: libc::c_int = 25;
+        let whole_pages = self.length / HUGE_PAGE * HUGE_PAGE;
+        if whole_pages != 0 {
+            // SAFETY: the range is ours, and this advice keeps its contents.
+            unsafe { libc::madvise(self.start().cast(), whole_pages, MADV_COLLAPSE) };
         }
     }
 

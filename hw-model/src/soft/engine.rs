@@ -1,0 +1,157 @@
+//! Who runs the firmware, and when.
+//!
+//! Any call into the device steps it behind a try-lock. A standby thread looks in every tick; when
+//! the program has stopped calling, it takes over, and blocks whenever there is nothing to do.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
+use std::time::Duration;
+
+use ferrule_firmware::platform::Platform;
+use ferrule_firmware::{Direct, Nic};
+use spin::mutex::SpinMutex;
+use zerocopy::transmute;
+
+use super::cpu::Cpu;
+use super::links::ShmLinks;
+use super::neighbour::Neighbour;
+use super::segment::COUNTER_WORDS;
+use super::watch::Watch;
+use crate::heap::Heap;
+
+/// How often the standby thread looks in on a program that keeps calling.
+const TICK: Duration = Duration::from_millis(2);
+/// Ticks between two copies of the counters for `ferrule stats`.
+const TICKS_PER_REPORT: u32 = 100;
+/// Steps between two rounds of chores when no standby thread does them.
+const STEPS_PER_CHORE: u32 = 1 << 12;
+
+pub struct Soft;
+
+impl Platform for Soft {
+    type Memory = Direct<Cpu>;
+    type Links = ShmLinks;
+    type Sram = Heap;
+}
+
+pub struct Engine {
+    /// `None` before the start and after the stop.
+    pub nic: SpinMutex<Option<Nic<Soft>>>,
+    /// Whether the program has called since the standby thread last looked.
+    called: AtomicBool,
+    steps: AtomicU32,
+    stopping: AtomicBool,
+    pub own: Arc<Neighbour>,
+    watch: Watch,
+}
+
+impl Engine {
+    pub fn new(own: Arc<Neighbour>, watch: Watch) -> Self {
+        Self {
+            nic: SpinMutex::new(None),
+            called: AtomicBool::new(false),
+            steps: AtomicU32::new(0),
+            stopping: AtomicBool::new(false),
+            own,
+            watch,
+        }
+    }
+
+    /// Polls the firmware once, unless another thread is doing so. Says whether that advanced.
+    #[inline(never)]
+    fn step(&self) -> Option<bool> {
+        Some(self.nic.try_lock()?.as_mut().is_some_and(Nic::poll))
+    }
+
+    /// A step for the program. Returns false if another thread had the firmware.
+    #[inline(always)]
+    pub fn call(&self) -> bool {
+        self.called.store(true, Relaxed);
+        let advanced = self.step();
+        if advanced.is_none() {
+            // That thread may have missed our doorbell on its way to sleep.
+            fence(SeqCst);
+        }
+        if advanced != Some(false) {
+            // Work may be left, and the program may never call again.
+            self.own.wake_if_asleep();
+        }
+        advanced.is_some()
+    }
+
+    /// Makes the standby thread take over now, because the caller is about to block.
+    pub fn hand_over(&self) {
+        self.called.store(false, Relaxed);
+        self.own.wake();
+    }
+
+    /// Now and then, looks for dead peers and copies the counters out.
+    #[inline]
+    pub fn count_step(&self) {
+        let steps = self.steps.load(Relaxed).wrapping_add(1);
+        self.steps.store(steps, Relaxed);
+        if steps.is_multiple_of(STEPS_PER_CHORE) {
+            self.watch.wait(Some(Duration::ZERO));
+            self.report();
+        }
+    }
+
+    fn report(&self) {
+        let Some(counters) = self.nic.try_lock().and_then(|nic| nic.as_ref().map(Nic::counters))
+        else {
+            return;
+        };
+        let words: [u64; COUNTER_WORDS] = transmute!(counters);
+        for (shared, word) in self.own.segment.header().counters.iter().zip(words) {
+            shared.store(word, Relaxed);
+        }
+    }
+
+    /// Steps the firmware if it has work, and otherwise blocks until it may, or for `timeout`.
+    pub fn step_or_block(&self, timeout: Option<Duration>) {
+        if self.step() == Some(true) {
+            return;
+        }
+        self.own.announce_sleep();
+        match self.step() {
+            Some(true) => {}
+            Some(false) => {
+                self.report();
+                self.watch.wait(timeout);
+            }
+            None => self.watch.wait(Some(TICK)),
+        }
+        self.own.cancel_sleep();
+    }
+
+    pub fn stand_by(&self) {
+        let mut ticks = 0_u32;
+        while !self.stopping.load(SeqCst) {
+            if !self.called.swap(false, Relaxed) {
+                self.step_or_block(None);
+                continue;
+            }
+            self.watch.wait(Some(TICK));
+            ticks = ticks.wrapping_add(1);
+            if ticks.is_multiple_of(TICKS_PER_REPORT) {
+                self.report();
+            }
+        }
+    }
+
+    pub fn run_dedicated(&self) {
+        while !self.stopping.load(Relaxed) {
+            if self.step() != Some(true) {
+                std::thread::yield_now();
+            }
+            self.count_step();
+        }
+    }
+
+    /// Ends `stand_by` and `run_dedicated`.
+    pub fn dismiss(&self) {
+        self.stopping.store(true, SeqCst);
+        self.own.wake();
+    }
+}

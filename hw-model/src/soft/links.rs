@@ -1,0 +1,224 @@
+//! Links over shared-memory rings. Each ring lives in its receiver's segment, so what a NIC sent
+//! outlives it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::fence;
+
+use ferrule_abi::wire::{LANES, Lane, MAX_PAYLOAD};
+use ferrule_abi::{Key, Peer, Presence, Region};
+use ferrule_firmware::platform::{Links, Outbound};
+
+use super::neighbour::Neighbour;
+use super::ring::{Consumer, Producer};
+use super::segment::RingMemory;
+use super::visits::Visits;
+
+struct Receiving {
+    memory: RingMemory,
+    consumer: Consumer,
+}
+
+struct Sending {
+    memory: RingMemory,
+    producer: Producer,
+    /// Whether it is in `Sender::used`.
+    used: bool,
+}
+
+pub struct ShmLinks {
+    receiving: Box<[[Receiving; LANES]]>,
+    sender: Sender,
+    /// The `news` whose departures have all been reported.
+    news_seen: u32,
+    reported: Box<[bool]>,
+}
+
+pub struct Sender {
+    sending: Box<[Sending]>,
+    /// The rings that have been written since the last `transmit`.
+    used: Vec<u32>,
+    visits: Visits,
+    /// Where records go when a peer that is gone has left its ring full.
+    discarded: Box<[u8]>,
+    own: Arc<Neighbour>,
+    /// Keeps every ring's memory mapped.
+    neighbours: Arc<[Arc<Neighbour>]>,
+}
+
+#[inline(always)]
+fn ring_index(peer: Peer, lane: Lane) -> usize {
+    peer as usize * LANES + lane as usize
+}
+
+impl ShmLinks {
+    pub fn new(rank: Peer, neighbours: Arc<[Arc<Neighbour>]>) -> Self {
+        let own = Arc::clone(&neighbours[rank as usize]);
+        let receiving = (0..neighbours.len() as Peer).map(|sender| {
+            std::array::from_fn(|lane| Receiving {
+                // SAFETY: `Sender::neighbours` holds the segment for as long as the ring.
+                memory: unsafe { own.segment.ring(sender, Lane::ALL[lane]) },
+                consumer: Consumer::default(),
+            })
+        });
+        let sending = neighbours.iter().flat_map(|neighbour| {
+            Lane::ALL.iter().map(|&lane| Sending {
+                // SAFETY: as above.
+                memory: unsafe { neighbour.segment.ring(rank, lane) },
+                producer: Producer::default(),
+                used: false,
+            })
+        });
+        Self {
+            receiving: receiving.collect(),
+            reported: vec![false; neighbours.len()].into(),
+            sender: Sender {
+                sending: sending.collect(),
+                used: Vec::with_capacity(neighbours.len() * LANES),
+                visits: Visits::new(rank, &neighbours),
+                discarded: vec![0; 2 * MAX_PAYLOAD].into(),
+                own,
+                neighbours,
+            },
+            news_seen: 0,
+        }
+    }
+
+    #[cold]
+    fn read_news(&mut self, news: u32) -> Option<(Peer, Presence)> {
+        let presences = &self.sender.own.segment.header().presences;
+        let mut all_reported = true;
+        for (peer, lanes) in self.receiving.iter_mut().enumerate() {
+            let presence = Presence::decode(presences[peer].load(Acquire)).unwrap_or_default();
+            if presence == Presence::Present || self.reported[peer] {
+                continue;
+            }
+            if lanes.iter_mut().all(|lane| lane.consumer.frame(&lane.memory).is_none()) {
+                self.reported[peer] = true;
+                return Some((peer as Peer, presence));
+            }
+            all_reported = false;
+        }
+        if all_reported {
+            self.news_seen = news;
+        }
+        None
+    }
+}
+
+impl Links for ShmLinks {
+    type Outbound = Sender;
+
+    #[inline(always)]
+    fn outbound(&mut self) -> &mut Sender {
+        &mut self.sender
+    }
+
+    #[inline(always)]
+    fn next_sender(&mut self, first: Peer) -> Option<Peer> {
+        let waiting = |lane: &mut Receiving| lane.consumer.frame(&lane.memory).is_some();
+        let mut rest = self.receiving.get_mut(first as usize..)?.iter_mut();
+        rest.position(|lanes| lanes.iter_mut().any(waiting)).map(|skipped| first + skipped as Peer)
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, peer: Peer, lane: Lane) -> Option<(&[u8], &mut Sender)> {
+        let Receiving { memory, consumer } = &mut self.receiving[peer as usize][lane as usize];
+        let records = consumer.frame(memory)?;
+        // SAFETY: the frame is ours until `release`, which needs `self` and so ends the borrow.
+        Some((unsafe { &*memory.bytes(records) }, &mut self.sender))
+    }
+
+    #[inline(always)]
+    fn release(&mut self, peer: Peer, lane: Lane) {
+        let Receiving { memory, consumer } = &mut self.receiving[peer as usize][lane as usize];
+        if consumer.release(memory) {
+            fence(SeqCst);
+            self.sender.neighbours[peer as usize].wake_if_asleep();
+        }
+    }
+
+    #[inline(always)]
+    fn departure(&mut self) -> Option<(Peer, Presence)> {
+        let news = self.sender.own.segment.header().news.load(Acquire);
+        if news == self.news_seen { None } else { self.read_news(news) }
+    }
+}
+
+impl Sender {
+    /// Opens a frame for `bytes`. Returns false if the ring is full.
+    #[inline(never)]
+    fn open(&mut self, index: usize, bytes: usize) -> bool {
+        let ring = &mut self.sending[index];
+        ring.producer.open(&ring.memory, bytes);
+        let opened = ring.producer.room(bytes).is_some();
+        if opened && !std::mem::replace(&mut ring.used, true) {
+            self.used.push(index as u32);
+        }
+        opened
+    }
+
+    /// Space that goes nowhere, if the peer will never empty its ring.
+    #[cold]
+    fn room_if_gone(&mut self, peer: Peer, bytes: usize) -> Option<&mut [u8]> {
+        let presence = self.own.segment.header().presences[peer as usize].load(Acquire);
+        self.discarded.get_mut(..bytes).filter(|_| presence != Presence::Present as u8)
+    }
+
+    #[inline(never)]
+    fn publish(&mut self) {
+        for &index in &self.used {
+            let ring = &mut self.sending[index as usize];
+            ring.producer.publish(&ring.memory);
+            ring.used = false;
+        }
+        fence(SeqCst);
+        while let Some(index) = self.used.pop() {
+            self.neighbours[index as usize / LANES].wake_if_asleep();
+        }
+    }
+}
+
+impl Outbound for Sender {
+    #[inline(always)]
+    fn max_payload(&self, _peer: Peer) -> usize {
+        MAX_PAYLOAD
+    }
+
+    #[inline(always)]
+    fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
+        let index = ring_index(peer, lane);
+        if self.sending[index].producer.room(bytes).is_none() && !self.open(index, bytes) {
+            return self.room_if_gone(peer, bytes);
+        }
+        let ring = &self.sending[index];
+        // SAFETY: the range is ours until it is published, which needs `self` and ends the borrow.
+        Some(unsafe { &mut *ring.memory.bytes(ring.producer.room(bytes)?) })
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize) {
+        self.sending[ring_index(peer, lane)].producer.commit(bytes);
+    }
+
+    #[inline(always)]
+    fn transmit(&mut self) {
+        self.visits.leave();
+        if !self.used.is_empty() {
+            self.publish();
+        }
+    }
+
+    #[inline(always)]
+    fn shared_region(&mut self, peer: Peer, key: Key) -> Option<&Region> {
+        self.visits.region(peer, key)
+    }
+
+    fn export(&mut self, region: &Region, share: u64) {
+        self.visits.list(region, share);
+    }
+
+    fn withdraw(&mut self, key: Key) -> bool {
+        self.visits.unlist(key)
+    }
+}

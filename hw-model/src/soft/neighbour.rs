@@ -1,0 +1,111 @@
+//! A software NIC as others on its host find it, wake it and see it go.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
+
+use ferrule_abi::{Peer, Presence};
+use rustix::fs::{Mode, OFlags};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::segment::Segment;
+
+/// Where a software NIC is on its host. It travels as its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Address {
+    token: u64,
+    pub(super) process: i32,
+    segment_fd: i32,
+    pipe_fd: i32,
+    reserved: u32,
+}
+
+/// A NIC on this host, perhaps this one.
+pub struct Neighbour {
+    pub segment: Segment,
+    /// Open for reading too, so that writing to it never raises `SIGPIPE`.
+    pub pipe: OwnedFd,
+}
+
+pub fn open_descriptor(process: i32, fd: i32) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    Ok(rustix::fs::open(format!("/proc/{process}/fd/{fd}"), flags, Mode::empty())?)
+}
+
+fn own_process() -> i32 {
+    rustix::process::getpid().as_raw_pid()
+}
+
+impl Neighbour {
+    pub fn create(rank: Peer, ranks: u32) -> io::Result<Self> {
+        let segment = Segment::create(rank, ranks, crate::random_word()?)?;
+        let (reader, _writer) = io::pipe()?;
+        Ok(Self { segment, pipe: open_descriptor(own_process(), reader.as_raw_fd())? })
+    }
+
+    /// The address of a NIC that this process created.
+    pub fn address(&self) -> Address {
+        Address {
+            token: self.segment.header().token.load(Relaxed),
+            process: own_process(),
+            segment_fd: self.segment.file.as_raw_fd(),
+            pipe_fd: self.pipe.as_raw_fd(),
+            reserved: 0,
+        }
+    }
+
+    pub fn attach(address: &Address, rank: Peer, ranks: u32) -> io::Result<Self> {
+        let segment =
+            Segment::attach(open_descriptor(address.process, address.segment_fd)?, ranks)?;
+        let header = segment.header();
+        let found =
+            (header.token.load(Relaxed), header.rank.load(Relaxed), header.ranks.load(Relaxed));
+        if found != (address.token, rank, ranks) {
+            return Err(io::Error::other("its address leads to another job's NIC"));
+        }
+        Ok(Self { segment, pipe: open_descriptor(address.process, address.pipe_fd)? })
+    }
+
+    /// Wakes the NIC if it sleeps. A `SeqCst` fence must lie between this and what it should see;
+    /// it pairs with the fence in `announce_sleep`.
+    #[inline(always)]
+    pub fn wake_if_asleep(&self) {
+        let asleep = &self.segment.header().asleep;
+        if asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0 {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    pub fn wake(&self) {
+        // It fails only when the pipe is full, and that wakes the NIC just as well.
+        let _ = rustix::io::write(&self.pipe, &[0]);
+    }
+
+    /// Asks to be woken. The NIC must look for work once more before it blocks.
+    pub fn announce_sleep(&self) {
+        self.segment.header().asleep.store(1, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn cancel_sleep(&self) {
+        self.segment.header().asleep.store(0, Relaxed);
+    }
+
+    /// Tells the NIC that `peer` is gone, after all that `peer` sent. The first word stands.
+    pub fn tell_departure(&self, peer: Peer, presence: Presence) {
+        let header = self.segment.header();
+        let present = Presence::Present as u8;
+        let _ = header.presences[peer as usize].compare_exchange(
+            present,
+            presence as u8,
+            AcqRel,
+            Relaxed,
+        );
+        header.news.fetch_add(1, Release);
+        fence(SeqCst);
+        self.wake_if_asleep();
+    }
+}

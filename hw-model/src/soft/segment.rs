@@ -1,0 +1,189 @@
+//! A software NIC's shared memory: its header, the directory of its shared windows, the rings
+//! that it receives on, and after those the windows themselves.
+//!
+//! It is a file with no name, which the kernel frees with its last user. Peers open it through
+//! `/proc`, which lets only the same user in.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use ferrule_abi::wire::{self, LANES, Lane};
+use ferrule_abi::{Counters, MAX_REGIONS, Peer};
+use rustix::fs::{self, MemfdFlags, Mode};
+
+use super::MAX_RANKS;
+use super::ring::{self, Words};
+use crate::pages::Pages;
+use crate::racy;
+
+pub const FILE_NAME: &str = "ferrule-nic";
+
+/// "FRUL", then the versions of this layout and of the wire protocol.
+const SIGNATURE: u64 = u32::from_le_bytes(*b"FRUL") as u64 | 1 << 32 | (wire::VERSION as u64) << 48;
+
+pub const COUNTER_WORDS: usize = size_of::<Counters>() / 8;
+
+/// Keeps a value off its neighbours' cache lines, and off those that are prefetched with them.
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+#[repr(C)]
+pub struct Header {
+    signature: AtomicU64,
+    /// Tells this NIC from a later one with the same process and descriptor numbers.
+    pub token: AtomicU64,
+    pub rank: AtomicU32,
+    pub ranks: AtomicU32,
+    /// Its owner, and the owner's descriptor for it.
+    pub process: AtomicI32,
+    pub fd: AtomicI32,
+    /// Not zero while the NIC wants a byte on its pipe after anything is sent to it.
+    pub asleep: AtomicU32,
+    /// Changes after `presences` does.
+    pub news: AtomicU32,
+    /// Odd while the NIC may be working on a peer's window.
+    pub visiting: Apart<AtomicU64>,
+    pub presences: [AtomicU8; MAX_RANKS as usize],
+    /// A recent copy, for `ferrule stats`.
+    pub counters: [AtomicU64; COUNTER_WORDS],
+}
+
+/// A shared window. The other fields hold while `key` does.
+#[repr(C)]
+pub struct Listing {
+    pub key: AtomicU64,
+    pub file_offset: AtomicU64,
+    pub length: AtomicU64,
+    pub access: AtomicU64,
+}
+
+const DIRECTORY: usize = 64 << 10;
+const RINGS: usize = DIRECTORY + MAX_REGIONS as usize * size_of::<Listing>();
+/// A ring's `released` word has these bytes to itself, before the frames.
+const RING_PREFIX: usize = 128;
+const RING_STRIDE: usize = RING_PREFIX + RingMemory::BYTES + RingMemory::MAX_FRAME;
+
+pub struct Segment {
+    pub file: OwnedFd,
+    pages: Pages,
+    ranks: u32,
+}
+
+impl Segment {
+    /// The bytes before the windows.
+    pub fn control_bytes(ranks: u32) -> usize {
+        RINGS + ranks as usize * LANES * RING_STRIDE
+    }
+
+    pub fn create(rank: Peer, ranks: u32, token: u64) -> io::Result<Self> {
+        let file = fs::memfd_create(FILE_NAME, MemfdFlags::CLOEXEC)?;
+        fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        fs::ftruncate(&file, Self::control_bytes(ranks) as u64)?;
+        let segment = Self::map(file, ranks)?;
+        let header = segment.header();
+        header.token.store(token, Ordering::Relaxed);
+        header.rank.store(rank, Ordering::Relaxed);
+        header.ranks.store(ranks, Ordering::Relaxed);
+        header.process.store(rustix::process::getpid().as_raw_pid(), Ordering::Relaxed);
+        header.fd.store(segment.file.as_raw_fd(), Ordering::Relaxed);
+        header.signature.store(SIGNATURE, Ordering::Release);
+        Ok(segment)
+    }
+
+    /// Maps another NIC's segment, with the rings of the first `ranks` senders.
+    pub fn attach(file: OwnedFd, ranks: u32) -> io::Result<Self> {
+        let long_enough = fs::fstat(&file)?.st_size as u64 >= Self::control_bytes(ranks) as u64;
+        let segment = Self::map(file, ranks)?;
+        if long_enough && segment.header().signature.load(Ordering::Acquire) == SIGNATURE {
+            return Ok(segment);
+        }
+        Err(io::Error::other("it runs another version of Ferrule; build every rank with the same"))
+    }
+
+    fn map(file: OwnedFd, ranks: u32) -> io::Result<Self> {
+        let pages = Pages::shared(file.as_fd(), 0, Self::control_bytes(ranks))?;
+        Ok(Self { file, pages, ranks })
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        const { assert!(size_of::<Header>() <= DIRECTORY) };
+        // SAFETY: the mapping is page-aligned and longer than a header, which is all atomics.
+        unsafe { &*self.pages.start().cast() }
+    }
+
+    #[inline(always)]
+    pub fn listing(&self, slot: u16) -> &Listing {
+        // SAFETY: the directory has an aligned listing for every `u16`, and those are all atomics.
+        unsafe { &*self.pages.start().add(DIRECTORY).cast::<Listing>().add(slot.into()) }
+    }
+
+    /// The ring that carries a lane from `sender` to this segment's NIC.
+    ///
+    /// # Safety
+    /// The ring is not used after this segment is dropped.
+    pub unsafe fn ring(&self, sender: Peer, lane: Lane) -> RingMemory {
+        assert!(sender < self.ranks);
+        let index = sender as usize * LANES + lane as usize;
+        RingMemory(self.pages.start().wrapping_add(RINGS + index * RING_STRIDE + RING_PREFIX))
+    }
+}
+
+/// One ring's memory, inside a segment that outlives it.
+pub struct RingMemory(*mut u8);
+
+// SAFETY: the memory is shared by design, and the ring's protocol orders its use.
+unsafe impl Send for RingMemory {}
+
+impl RingMemory {
+    /// # Safety
+    /// The ring's protocol has given the caller `range`, and it keeps it while the slice lives.
+    #[inline(always)]
+    pub unsafe fn bytes(&self, range: Range<usize>) -> *mut [u8] {
+        // SAFETY: the protocol hands out ranges inside the ring only.
+        std::ptr::slice_from_raw_parts_mut(
+            unsafe { self.0.add(range.start) },
+            range.end - range.start,
+        )
+    }
+
+    #[inline(always)]
+    fn header(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: masking keeps the word aligned and inside the ring.
+        unsafe { racy::word(self.0.add(offset & (Self::BYTES - ring::LINE))) }
+    }
+
+    #[inline(always)]
+    fn released(&self) -> &AtomicU64 {
+        // SAFETY: the aligned prefix belongs to this ring.
+        unsafe { racy::word(self.0.sub(RING_PREFIX)) }
+    }
+}
+
+impl Words for RingMemory {
+    const BYTES: usize = 128 << 10;
+    const MAX_FRAME: usize = wire::MAX_PAYLOAD + 2 * ring::LINE;
+
+    #[inline(always)]
+    fn load_header(&self, offset: usize, order: Ordering) -> u64 {
+        self.header(offset).load(order)
+    }
+
+    #[inline(always)]
+    fn store_header(&self, offset: usize, word: u64, order: Ordering) {
+        self.header(offset).store(word, order);
+    }
+
+    #[inline(always)]
+    fn load_released(&self, order: Ordering) -> u64 {
+        self.released().load(order)
+    }
+
+    #[inline(always)]
+    fn store_released(&self, position: u64, order: Ordering) {
+        self.released().store(position, order);
+    }
+}
+const _: () = assert!(ring::HEADER + wire::MAX_HEADER + wire::MAX_PAYLOAD <= RingMemory::MAX_FRAME);
