@@ -1,0 +1,65 @@
+//! The admin queue, and the numbers that its commands hand out.
+
+use ferrule_abi::{ADMIN_CONTEXT, Command, CommandCode, ContextLayout, Status};
+use slab::Slab;
+use zerocopy::{Immutable, IntoBytes, transmute};
+
+use crate::memory::dma::Backend;
+use crate::rings::Rings;
+use crate::wait::Wait;
+use crate::{Error, Result};
+
+pub(crate) struct Admin {
+    rings: Rings,
+    /// The contexts and the region slots in use.
+    pub contexts: Slab<()>,
+    pub regions: Slab<()>,
+    stopped: bool,
+}
+
+impl Admin {
+    pub fn new(backend: &Backend) -> Result<Self> {
+        let mut contexts = Slab::new();
+        contexts.insert(());
+        let rings = Rings::new(backend, ADMIN_CONTEXT, 1, 1)?;
+        Ok(Self { rings, contexts, regions: Slab::new(), stopped: false })
+    }
+
+    pub fn layout(&self) -> ContextLayout {
+        self.rings.layout(0)
+    }
+
+    /// Runs one command. The driver sends only good ones, so a failure means that the device is
+    /// broken: it is then stopped, and the caller may free memory either way.
+    pub fn run(&mut self, code: CommandCode, arguments: impl IntoBytes + Immutable) -> Result<()> {
+        let status = if self.stopped { None } else { self.exchange(Command::new(code, arguments)) };
+        if status == Some(Status::Success) {
+            return Ok(());
+        }
+        self.stop(true);
+        let cause =
+            std::io::Error::other(status.map_or("no answer".into(), |status| status.to_string()));
+        Err(Error::system(format!("run the device's {code:?} command"), cause, "reopen the device"))
+    }
+
+    fn exchange(&mut self, command: Command) -> Option<Status> {
+        let mut wait = Wait::new(None, None);
+        while self.rings.vacancy().is_none() {
+            wait.pause(&mut self.rings).ok()?;
+        }
+        self.rings.push(transmute!(command));
+        self.rings.ring();
+        loop {
+            if let Some(completion) = self.rings.pop() {
+                return Status::decode(completion.seal.status);
+            }
+            wait.pause(&mut self.rings).ok()?;
+        }
+    }
+
+    pub fn stop(&mut self, crashed: bool) {
+        if !std::mem::replace(&mut self.stopped, true) {
+            self.rings.backend().stop(crashed);
+        }
+    }
+}

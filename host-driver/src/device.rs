@@ -1,0 +1,164 @@
+//! An open NIC.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ferrule_abi::{
+    Boot, CommandCode, Counters, Features, Health, Identity, MAX_REGIONS, Presence, Region,
+};
+use zerocopy::{IntoBytes, transmute};
+
+use crate::admin::Admin;
+use crate::memory::dma::{Backend, Dma};
+use crate::{Domain, Error, Rank, Result, stats};
+
+/// One rank's NIC. Clones share it, and it closes when they and all that was made from them are
+/// dropped.
+#[derive(Clone)]
+pub struct Device(Arc<Open>);
+
+struct Open {
+    identity: Identity,
+    admin: Mutex<Admin>,
+    health: Dma,
+    _regions: Dma,
+    domains: AtomicU32,
+}
+
+/// What a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The version of its host interface.
+    pub interface_version: u32,
+    /// The version of the wire protocol.
+    pub wire_version: u32,
+    /// The queues that it can have at once. A [`Job`](crate::Job) takes one.
+    pub queues: u32,
+    /// Whether its clock is simulated, so that every time measured on it is modelled.
+    pub modelled: bool,
+    /// Whether it works through the CPU's caches, so that cache policies make no difference.
+    pub coherent: bool,
+}
+
+impl Device {
+    pub(crate) fn open(backend: Backend) -> Result<Self> {
+        let identity = backend.identity();
+        if (identity.magic, identity.version) != (Identity::MAGIC, Identity::VERSION) {
+            return Err(Error::Invalid(format!(
+                "the device has host interface {}, and this driver has {}; use matching releases",
+                identity.version,
+                Identity::VERSION
+            )));
+        }
+        let admin = Admin::new(&backend)?;
+        let regions = Dma::zeroed(&backend, MAX_REGIONS as usize * Region::TABLE_STRIDE as usize)?;
+        let health = Dma::zeroed(&backend, size_of::<Health>() + 8 * identity.peers as usize)?;
+        let boot =
+            Boot { admin: admin.layout(), regions: regions.address(), health: health.address() };
+        // SAFETY: `Open` holds this memory and stops the device before it goes. Queues and regions
+        // keep theirs until an admin command has confirmed their end, or has stopped the device.
+        let started = unsafe { backend.start(boot) };
+        if let Err(cause) = started {
+            backend.stop(true);
+            return Err(Error::system("start the NIC", cause, "check `ulimit -u`"));
+        }
+        let (admin, domains) = (Mutex::new(admin), AtomicU32::new(1));
+        Ok(Self(Arc::new(Open { identity, admin, health, _regions: regions, domains })))
+    }
+
+    /// This NIC's rank.
+    pub fn rank(&self) -> Rank {
+        self.0.identity.rank
+    }
+
+    /// How many ranks it can reach, its own included.
+    pub fn ranks(&self) -> u32 {
+        self.0.identity.peers
+    }
+
+    /// What it is.
+    pub fn info(&self) -> DeviceInfo {
+        let Identity { version, contexts, features, .. } = self.0.identity;
+        DeviceInfo {
+            interface_version: version,
+            wire_version: ferrule_abi::wire::VERSION,
+            queues: contexts - 1,
+            modelled: features.contains(Features::MODELLED),
+            coherent: features.contains(Features::COHERENT),
+        }
+    }
+
+    /// A new protection domain.
+    pub fn domain(&self) -> Domain {
+        Domain::new(self.clone(), self.0.domains.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The NIC's counters.
+    pub fn counters(&self) -> Result<Counters> {
+        self.0.counters()
+    }
+
+    /// The time on the device's clock, which is virtual on a model. Only differences mean anything.
+    pub fn now(&self) -> Duration {
+        self.backend().now()
+    }
+
+    /// Lets a software NIC do some work, or a model's time pass. Every call on a queue does too.
+    pub fn progress(&self) {
+        self.backend().progress();
+    }
+
+    /// Whether `rank` has neither left nor died, as far as this NIC has heard.
+    pub fn is_reachable(&self, rank: Rank) -> bool {
+        rank < self.ranks()
+            && self.0.health.word(size_of::<Health>() + 8 * rank as usize)
+                == Presence::Present as u64
+    }
+
+    #[inline]
+    pub(crate) fn health(&self) -> Health {
+        transmute!(self.0.health.word(0))
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        self.0.health.backend()
+    }
+
+    pub(crate) fn admin(&self) -> MutexGuard<'_, Admin> {
+        self.0.admin()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Open {
+    fn admin(&self) -> MutexGuard<'_, Admin> {
+        self.admin.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn counters(&self) -> Result<Counters> {
+        let memory = Dma::zeroed(self.health.backend(), size_of::<Counters>())?;
+        self.admin().run(CommandCode::ReadCounters, memory.address())?;
+        let mut counters = Counters::default();
+        memory.read(0, counters.as_mut_bytes())?;
+        Ok(counters)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        stats::leave_report(self.identity, || self.counters());
+        self.admin().stop(std::thread::panicking());
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Device(rank {} of {})", self.rank(), self.ranks())
+    }
+}

@@ -1,0 +1,53 @@
+//! Protection domains.
+
+use crate::{Buffer, Device, Queue, QueueOptions, Result, Window, WindowOptions};
+
+/// A protection domain: its queues can use its own memory only, as the local side of an operation.
+/// Clones are the same domain.
+#[derive(Clone, Debug)]
+pub struct Domain {
+    device: Device,
+    pub(crate) id: u32,
+}
+
+impl Domain {
+    pub(crate) fn new(device: Device, id: u32) -> Self {
+        Self { device, id }
+    }
+
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// A work queue with its completion queue.
+    pub fn queue(&self) -> Result<Queue> {
+        self.queue_with(QueueOptions::new())
+    }
+
+    /// The same, with options.
+    pub fn queue_with(&self, options: QueueOptions) -> Result<Queue> {
+        Queue::new(self, options)
+    }
+
+    /// `length` zeroed bytes that peers may read, write and apply atomics to.
+    pub fn window(&self, length: usize) -> Result<Window> {
+        self.window_with(length, WindowOptions::new())
+    }
+
+    /// The same, with options.
+    pub fn window_with(&self, length: usize, options: WindowOptions<'_>) -> Result<Window> {
+        Window::new(self, length, options)
+    }
+
+    /// `length` zeroed bytes for the local side of operations.
+    pub fn buffer(&self, length: usize) -> Result<Buffer> {
+        crate::memory::dma::check_size(length)?;
+        self.register(vec![0; length])
+    }
+
+    /// Makes a buffer of `bytes`, where they are.
+    pub fn register(&self, bytes: Vec<u8>) -> Result<Buffer> {
+        Buffer::new(self, bytes)
+    }
+}

@@ -1,0 +1,101 @@
+//! What can go wrong, each with its cure.
+
+use std::io;
+
+use ferrule_abi::Status;
+
+use crate::Rank;
+
+/// The result of a call into the driver.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. `Display` gives the cause and the cure.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// The NIC ended an operation with an error.
+    #[error("an operation on rank {rank} failed: {status}")]
+    #[non_exhaustive]
+    Operation { rank: Rank, status: Status },
+
+    /// A rank that this call depends on is gone.
+    #[error("rank {rank} has died or left the job; see that rank's output")]
+    #[non_exhaustive]
+    RankLost { rank: Rank },
+
+    /// A wait reached its timeout. Nothing was taken or cancelled.
+    #[error("the wait timed out; wait again, or allow more time")]
+    TimedOut,
+
+    /// The queue was asked to wait with nothing to wait for.
+    #[error("no posted operation will complete; give work an id with `Work::signal`")]
+    NothingPending,
+
+    /// In a model, every rank waits and nothing is in flight.
+    #[error(
+        "deadlock: every rank of the model waits and nothing is in flight; check that each wait has its sender"
+    )]
+    Deadlock,
+
+    /// The work queue has no room.
+    #[error("the work queue is full; poll for completions and post again, or use `Queue::post`")]
+    QueueFull,
+
+    /// A size or count is past its limit.
+    #[error("{asked} {what} is past the limit of {limit}; use fewer")]
+    #[non_exhaustive]
+    Limit { what: &'static str, asked: u64, limit: u64 },
+
+    /// A local access is outside its window.
+    #[error("{length} bytes at offset {offset} are outside a window of {size}; check the offset")]
+    #[non_exhaustive]
+    OutOfBounds { offset: usize, length: usize, size: usize },
+
+    /// An argument or a setting makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The operating system or the launcher refused.
+    #[error("cannot {action}: {cause}; {cure}")]
+    #[non_exhaustive]
+    System { action: String, cause: io::Error, cure: &'static str },
+}
+
+/// Returning an error from `main`, or unwrapping one, should show the cause and the cure too.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl Error {
+    /// The NIC's verdict, if this is a failed operation.
+    pub fn status(&self) -> Option<Status> {
+        match self {
+            Self::Operation { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn system(action: impl Into<String>, cause: io::Error, cure: &'static str) -> Self {
+        let cure = match rustix::io::Errno::from_io_error(&cause) {
+            Some(rustix::io::Errno::MFILE) => "raise the limit with `ulimit -n`",
+            _ => cure,
+        };
+        Self::System { action: action.into(), cause, cure }
+    }
+
+    pub(crate) fn check_limit(what: &'static str, asked: usize, limit: usize) -> Result<()> {
+        if asked <= limit {
+            return Ok(());
+        }
+        Err(Self::Limit { what, asked: asked as u64, limit: limit as u64 })
+    }
+}
+
+impl From<ferrule_hw_model::Deadlock> for Error {
+    fn from(_: ferrule_hw_model::Deadlock) -> Self {
+        Self::Deadlock
+    }
+}

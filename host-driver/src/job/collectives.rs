@@ -1,0 +1,104 @@
+//! Collectives for any number of ranks, each in about log2(ranks) rounds.
+
+use zerocopy::IntoBytes;
+
+use super::Job;
+use super::channels::CHUNK_BYTES;
+use crate::{Element, Error, Rank, RemoteWindow, Result, Window};
+
+impl Job {
+    /// Returns once every rank has called it. It does not flush the program's queues.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.channels.rounds().try_for_each(|round| self.channels.meet(round))?;
+        self.channels.finish()
+    }
+
+    /// Gives every rank the key to every rank's `window`, by rank.
+    pub fn exchange(&mut self, window: &Window) -> Result<Vec<RemoteWindow>> {
+        let own = window.remote();
+        let all = self.all_gather(&[own.key(), own.length()])?;
+        let window = |(rank, parts): (Rank, &[u64])| RemoteWindow::new(rank, parts[0], parts[1]);
+        Ok((0..).zip(all.chunks(2)).map(window).collect())
+    }
+
+    /// Every rank's `values`, one rank after another. All give as many.
+    pub fn all_gather<T: Element>(&mut self, values: &[T]) -> Result<Vec<T>> {
+        let (rank, ranks, each) =
+            (self.rank() as usize, self.ranks() as usize, size_of_val(values));
+        // Bruck's algorithm. Block `i` is that of the rank `i + 1` after us, so ours is the last.
+        let mut all = vec![T::default(); values.len() * ranks];
+        all[values.len() * (ranks - 1)..].copy_from_slice(values);
+        for round in self.channels.rounds() {
+            let known = 1 << round;
+            let bytes = each * (ranks - known).min(known);
+            let (missing, have) = all.as_mut_bytes().split_at_mut(each * (ranks - known));
+            let (sent, received) = (have.len() - bytes, missing.len() - bytes);
+            for chunk in chunks(bytes) {
+                self.channels.send(round, &have[sent..][chunk.clone()], each)?;
+                self.channels.receive(round, &mut missing[received..][chunk], each)?;
+            }
+        }
+        all.rotate_right(values.len() * (rank + 1));
+        self.channels.finish().map(|()| all)
+    }
+
+    /// Copies the `values` of rank `root` over everyone else's. All give as many.
+    pub fn broadcast<T: Element>(&mut self, root: Rank, values: &mut [T]) -> Result<()> {
+        let ranks = self.ranks();
+        if root >= ranks {
+            return Err(Error::Invalid(format!(
+                "a job of {ranks} ranks has no rank {root} to broadcast from"
+            )));
+        }
+        // A binomial tree: we hear in the round of our place's highest bit, and pass on after it.
+        let place = (self.rank() + ranks - root) % ranks;
+        let (heard_in, bytes) = (place.checked_ilog2(), values.as_mut_bytes());
+        let total = bytes.len();
+        for chunk in chunks(total) {
+            if let Some(round) = heard_in {
+                self.channels.receive(round, &mut bytes[chunk.clone()], total)?;
+            }
+            for round in self.channels.rounds() {
+                if Some(round) > heard_in && place + (1 << round) < ranks {
+                    self.channels.send(round, &bytes[chunk.clone()], total)?;
+                }
+            }
+        }
+        self.channels.finish()
+    }
+
+    /// Replaces each of `values` with the `combine` of that value on all ranks, in rank order.
+    /// `combine` must be associative. Every rank gets the very same result.
+    pub fn all_reduce<T: Element>(
+        &mut self,
+        values: &mut [T],
+        combine: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        // A binomial tree towards the last rank, since channels lead to higher ranks.
+        let (ranks, total) = (self.ranks(), size_of_val(values));
+        let place = ranks - 1 - self.rank();
+        let mut theirs = vec![T::default(); values.len().min(CHUNK_BYTES / size_of::<T>())];
+        for chunk in chunks(total) {
+            let ours = &mut values[chunk.start / size_of::<T>()..chunk.end / size_of::<T>()];
+            let theirs = &mut theirs[..ours.len()];
+            for round in self.channels.rounds() {
+                if place & (1 << round) != 0 {
+                    self.channels.send(round, ours.as_bytes(), total)?;
+                    break;
+                }
+                if place + (1 << round) < ranks {
+                    self.channels.receive(round, theirs.as_mut_bytes(), total)?;
+                    ours.iter_mut()
+                        .zip(&*theirs)
+                        .for_each(|(ours, &lower)| *ours = combine(lower, *ours));
+                }
+            }
+        }
+        self.broadcast(ranks - 1, values)
+    }
+}
+
+/// Cuts `bytes` into slot-sized ranges. No bytes are one empty range, so sizes are always compared.
+fn chunks(bytes: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+    (0..bytes.max(1)).step_by(CHUNK_BYTES).map(move |start| start..bytes.min(start + CHUNK_BYTES))
+}

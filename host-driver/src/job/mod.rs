@@ -1,0 +1,68 @@
+//! The ranks of a program, and what they do together.
+
+mod channels;
+mod collectives;
+mod launch;
+mod pmi;
+
+use self::channels::Channels;
+use crate::soft::Progress;
+use crate::{Device, Domain, Rank, Result};
+
+/// One rank's place in a program of several.
+///
+/// Its collective calls must be made by every rank, in the same order. They fail when a rank has
+/// crashed, or has left without making them.
+#[derive(Debug)]
+pub struct Job {
+    domain: Domain,
+    channels: Channels,
+}
+
+impl Job {
+    /// Finds the other ranks that the launcher started, and opens this one's NIC. A program that no
+    /// launcher started is a job of one rank.
+    ///
+    /// `FERRULE_DEVICE` and `FERRULE_LINK` choose the device and the link.
+    pub fn join() -> Result<Self> {
+        Self::join_with(Progress::default())
+    }
+
+    /// Like [`join`](Self::join), with a choice of who runs a software NIC.
+    pub fn join_with(progress: Progress) -> Result<Self> {
+        launch::join(progress)
+    }
+
+    /// The jobs of all ranks, when their devices are all in this process, in order.
+    pub(crate) fn of_devices(devices: Vec<Device>) -> Result<Vec<Self>> {
+        let mut jobs = devices.iter().map(Self::unconnected).collect::<Result<Vec<_>>>()?;
+        let mailboxes: std::sync::Arc<[_]> =
+            jobs.iter().map(|job| job.channels.mailbox()).collect();
+        jobs.iter_mut().for_each(|job| job.channels.connect(mailboxes.clone()));
+        Ok(jobs)
+    }
+
+    fn unconnected(device: &Device) -> Result<Self> {
+        Ok(Self { channels: Channels::new(&device.domain())?, domain: device.domain() })
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> Rank {
+        self.device().rank()
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> u32 {
+        self.device().ranks()
+    }
+
+    /// This rank's NIC.
+    pub fn device(&self) -> &Device {
+        self.domain.device()
+    }
+
+    /// A protection domain for the program.
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+}

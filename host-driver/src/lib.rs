@@ -1,0 +1,49 @@
+//! Ferrule's userspace driver: remote memory access and atomics, in the shape of verbs.
+//!
+//! A [`Job`] gives each rank its [`Device`]. A protection [`Domain`] makes [`Window`]s, which peers
+//! can reach, and [`Queue`]s. A program posts [`Work`] to a queue and polls or waits for
+//! [`Completion`]s, or uses the queue's blocking calls.
+//!
+//! ```
+//! use ferrule::{AtomicOp, Job};
+//!
+//! // Under `ferrule run -n 4` this is one of four ranks; on its own it is the only one.
+//! let mut job = Job::join()?;
+//! let counter = job.domain().window(8)?;
+//! let counters = job.exchange(&counter)?;
+//! let mut queue = job.domain().queue()?;
+//!
+//! let ticket = queue.fetch(counters[0].at(0), AtomicOp::Sum, 1_u64)?;
+//! assert!(ticket < u64::from(job.ranks()));
+//! job.barrier()?;
+//! # Ok::<(), ferrule::Error>(())
+//! ```
+
+mod admin;
+mod device;
+mod domain;
+mod element;
+mod error;
+mod job;
+pub mod limits;
+mod memory;
+pub mod model;
+mod queue;
+mod rings;
+pub mod soft;
+mod stats;
+mod wait;
+
+pub use device::{Device, DeviceInfo};
+pub use domain::Domain;
+pub use element::Element;
+pub use error::{Error, Result};
+pub use ferrule_abi::{Access, AtomicOp, Counters, Policy, Status};
+pub use job::Job;
+pub use memory::{
+    Acquired, Buffer, Frozen, Remote, RemoteWindow, Sink, Source, Window, WindowOptions,
+};
+pub use queue::{Completion, CompletionCounter, Count, Queue, QueueOptions, Refused, Work};
+
+/// A process's number in its job, from zero.
+pub type Rank = u32;

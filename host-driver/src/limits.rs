@@ -1,0 +1,19 @@
+//! The limits that are the same on every device. Past one, a call fails at once and names it.
+
+/// Windows and buffers that one device can hold at once. Each queue takes a few for itself.
+pub const REGIONS: usize = ferrule_abi::MAX_REGIONS as usize;
+
+/// Entries of a work queue or a completion queue.
+pub const QUEUE_DEPTH: usize = 1 << ferrule_abi::ContextLayout::MAX_DEPTH_LOG2;
+
+/// Pieces of one gathered put or scattered get.
+pub const SEGMENTS: usize = ferrule_abi::MAX_SEGMENTS;
+
+/// Completion counters of one queue.
+pub const COMPLETION_COUNTERS: usize = ferrule_abi::COMPLETION_COUNTERS;
+
+/// Notification counters of one window.
+pub const NOTIFICATIONS: usize = ferrule_abi::MAX_NOTIFICATIONS as usize;
+
+/// Ranks of one job on software NICs.
+pub const SOFT_RANKS: u32 = ferrule_hw_model::soft::MAX_RANKS;

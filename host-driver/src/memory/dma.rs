@@ -1,0 +1,137 @@
+//! Host memory that is mapped for a device, and only ever copied in and out.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use ferrule_abi::HostAddress;
+use ferrule_hw_model::{Pages, racy};
+
+use crate::{Error, Result};
+
+pub(crate) type Backend = Arc<dyn ferrule_hw_model::Backend>;
+
+/// What keeps the memory alive.
+enum Storage {
+    Pages(#[expect(dead_code, reason = "only dropped")] Pages),
+    Vec(#[expect(dead_code, reason = "only dropped")] Vec<u8>),
+    Borrowed,
+}
+
+/// Whoever names it to the device takes it back, by an admin command, before dropping it.
+pub(crate) struct Dma {
+    start: NonNull<u8>,
+    length: usize,
+    address: HostAddress,
+    backend: Backend,
+    _storage: Storage,
+}
+
+// SAFETY: it owns or borrows its bytes, and its own accesses tolerate races.
+unsafe impl Send for Dma {}
+// SAFETY: as above.
+unsafe impl Sync for Dma {}
+
+/// Refuses what the machine cannot hold, which would otherwise end at the out-of-memory killer.
+pub(crate) fn check_size(length: usize) -> Result<()> {
+    if length < 64 << 20 {
+        return Ok(());
+    }
+    let machine = rustix::system::sysinfo();
+    let bytes = (machine.totalram + machine.totalswap) as usize * machine.mem_unit as usize;
+    Error::check_limit("bytes of this machine's memory", length, bytes)
+}
+
+pub(crate) fn allocation_error(length: usize, cause: std::io::Error) -> Error {
+    Error::system(format!("allocate {length} bytes"), cause, "free memory, or check `ulimit -a`")
+}
+
+impl Dma {
+    /// Private, page-aligned memory.
+    pub fn zeroed(backend: &Backend, length: usize) -> Result<Self> {
+        let pages = Pages::private(length).map_err(|cause| allocation_error(length, cause))?;
+        Ok(Self::of_pages(backend, pages))
+    }
+
+    pub fn of_pages(backend: &Backend, pages: Pages) -> Self {
+        // SAFETY: the storage owns the range.
+        unsafe { Self::new(backend, pages.non_null(), pages.length(), Storage::Pages(pages)) }
+    }
+
+    pub fn of_vec(backend: &Backend, mut bytes: Vec<u8>) -> Self {
+        let start = NonNull::new(bytes.as_mut_ptr()).unwrap_or(NonNull::dangling());
+        // SAFETY: the storage owns the range, and moving a vector leaves its bytes in place.
+        unsafe { Self::new(backend, start, bytes.len(), Storage::Vec(bytes)) }
+    }
+
+    /// # Safety
+    /// `bytes` stay valid until this is dropped, and are written only if the pointer allows it.
+    pub unsafe fn borrowed(backend: &Backend, bytes: NonNull<[u8]>) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(backend, bytes.cast(), bytes.len(), Storage::Borrowed) }
+    }
+
+    /// # Safety
+    /// The range stays valid for as long as `storage`.
+    unsafe fn new(backend: &Backend, start: NonNull<u8>, length: usize, storage: Storage) -> Self {
+        // SAFETY: `drop` unmaps the range before its storage goes.
+        let address = unsafe { backend.map(start, length) };
+        Self { start, length, address, backend: Arc::clone(backend), _storage: storage }
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    #[inline(always)]
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn address(&self) -> HostAddress {
+        self.address
+    }
+
+    #[inline(always)]
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    #[inline(always)]
+    fn at(&self, offset: usize, length: usize) -> Result<*mut u8> {
+        if offset.checked_add(length).is_none_or(|end| end > self.length) {
+            return Err(Error::OutOfBounds { offset, length, size: self.length });
+        }
+        Ok(self.start().wrapping_add(offset))
+    }
+
+    /// A word of page-aligned memory that the NIC publishes, and with it all that came before.
+    #[inline(always)]
+    pub fn word(&self, offset: usize) -> u64 {
+        assert!(offset.is_multiple_of(8) && offset / 8 < self.length / 8);
+        debug_assert!(self.start.cast::<u64>().is_aligned());
+        // SAFETY: the word is aligned and inside the memory.
+        unsafe { racy::word(self.start().add(offset)) }.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the range is inside the memory.
+        self.at(offset, into.len()).map(|from| unsafe { racy::read(from, into) })
+    }
+
+    /// Not for memory that hands out slices.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the range is inside the memory, to which no reference exists.
+        self.at(offset, bytes.len()).map(|to| unsafe { racy::write(to, bytes) })
+    }
+}
+
+impl Drop for Dma {
+    fn drop(&mut self) {
+        self.backend.unmap(self.address);
+    }
+}

@@ -1,0 +1,205 @@
+//! Memory that peers can reach.
+
+use std::fmt;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrule_abi::{Access, Policy, Registration};
+use ferrule_hw_model::Pages;
+
+use super::dma::{self, Dma};
+use super::{Holder, Piece, Region, RemoteWindow, Sink};
+use crate::{Domain, Element, Error, Queue, Result, limits};
+
+/// How to make a [`Window`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct WindowOptions<'a> {
+    access: Access,
+    policy: Policy,
+    heap: bool,
+    notifications: Option<(usize, &'a Queue)>,
+}
+
+impl Default for WindowOptions<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> WindowOptions<'a> {
+    /// Full access, the transient policy, shared memory where there is such, and no notifications.
+    pub fn new() -> Self {
+        Self { access: Access::all(), policy: Policy::Transient, heap: false, notifications: None }
+    }
+
+    /// What peers may do.
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    /// How long the NIC's cache may keep its bytes.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Keeps it in the process's private memory, so that its own NIC serves every peer. Otherwise
+    /// software NICs on this host map it and work on it directly.
+    pub fn heap(self, heap: bool) -> Self {
+        Self { heap, ..self }
+    }
+
+    /// Gives it notification ids `0..count`, which `queue` waits for.
+    pub fn notifications(self, count: usize, queue: &'a Queue) -> Self {
+        Self { notifications: Some((count, queue)), ..self }
+    }
+}
+
+/// Registered memory that peers can reach. They may do so at any time, so the owner copies in and
+/// out and never gets a slice. Dropping it revokes its key.
+pub struct Window {
+    region: Arc<Region>,
+    /// For each notification id, how many have been taken.
+    taken: Box<[AtomicU64]>,
+    /// The serial of the queue that its notifications wake.
+    pub(crate) queue: Option<u64>,
+}
+
+impl Window {
+    pub(crate) fn new(domain: &Domain, length: usize, options: WindowOptions<'_>) -> Result<Self> {
+        dma::check_size(length)?;
+        let backend = domain.device().backend();
+        let mut settings = Registration::default();
+        settings.region.access = options.access | Access::LOCAL_WRITE;
+        settings.region.policy = options.policy as u8;
+        let (mut counters, mut count) = (None, 0);
+        if let Some((notifications, queue)) = options.notifications {
+            Error::check_limit("notification ids", notifications, limits::NOTIFICATIONS)?;
+            if !queue.domain().device().is(domain.device()) {
+                return Err(Error::Invalid(
+                    "a window cannot notify another device's queue; make both from one device"
+                        .into(),
+                ));
+            }
+            count = notifications;
+            counters = Some(Dma::zeroed(backend, 8 * count)?);
+            settings.region.context = queue.context();
+        }
+
+        let private =
+            || Pages::private(length).inspect(Pages::prefer_huge_pages).map(|pages| (pages, 0));
+        let shared = if options.heap { None } else { backend.allocate_shared(length) };
+        let pages;
+        (pages, settings.share) =
+            shared.unwrap_or_else(private).map_err(|cause| dma::allocation_error(length, cause))?;
+        Ok(Self {
+            region: Arc::new(Region::new(
+                domain,
+                Dma::of_pages(backend, pages),
+                counters,
+                settings,
+            )?),
+            taken: std::iter::repeat_with(AtomicU64::default).take(count).collect(),
+            queue: options.notifications.map(|(_, queue)| queue.serial()),
+        })
+    }
+
+    /// Its size in bytes.
+    pub fn len(&self) -> usize {
+        self.region.memory.length()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What a rank needs to reach it. [`Job::exchange`](crate::Job::exchange) gathers everyone's.
+    pub fn remote(&self) -> RemoteWindow {
+        RemoteWindow::new(self.region.device.rank(), self.region.key.0, self.len() as u64)
+    }
+
+    /// Part of it, as the local side of an operation.
+    pub fn slice(&self, range: Range<usize>) -> Sink {
+        Sink::of(Piece::new(self.region.key, range, Holder::Shared(Arc::clone(&self.region))))
+    }
+
+    /// Copies bytes out with the CPU. Its [`Policy`] says when that sees every atomic.
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.region.memory.read(offset, into)
+    }
+
+    /// Copies bytes in with the CPU. Its [`Policy`] says when atomics see that.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.region.memory.write(offset, bytes)
+    }
+
+    /// Reads one value at a byte offset. An aligned 8-byte value is never torn.
+    #[inline]
+    pub fn load<T: Element>(&self, offset: usize) -> Result<T> {
+        let mut value = T::default();
+        self.read(offset, value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// Writes one value at a byte offset. An aligned 8-byte value is never torn.
+    #[inline]
+    pub fn store<T: Element>(&self, offset: usize, value: T) -> Result<()> {
+        self.write(offset, value.as_bytes())
+    }
+
+    /// Takes the window back from the NIC's cache: loads then see every completed atomic, and
+    /// atomics after the guard's release see every store.
+    pub fn acquire(&self) -> Result<Acquired<'_>> {
+        self.region.synchronize().map(|()| Acquired(self))
+    }
+
+    /// Ends all access by any NIC, now. The owner can still read what was written.
+    pub fn revoke(&self) -> Result<()> {
+        self.region.revoke()
+    }
+
+    /// Takes `count` notifications with this id, if that many have come.
+    #[inline]
+    pub(crate) fn take_notifications(&self, id: u16, count: u64) -> Result<bool> {
+        let (Some(taken), Some(counters)) =
+            (self.taken.get(usize::from(id)), &self.region.counters)
+        else {
+            return Err(Error::Invalid(format!(
+                "the window has {} notification ids, so none is {id}; see `WindowOptions::notifications`",
+                self.taken.len()
+            )));
+        };
+        let arrived = counters.word(8 * usize::from(id));
+        let take = |taken: u64| taken.checked_add(count).filter(|&total| total <= arrived);
+        Ok(taken.fetch_update(Relaxed, Relaxed, take).is_ok())
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Window({} bytes)", self.len())
+    }
+}
+
+/// A window between [`Window::acquire`] and its release, which is when this is dropped.
+#[derive(Debug)]
+pub struct Acquired<'a>(&'a Window);
+
+impl Deref for Acquired<'_> {
+    type Target = Window;
+
+    fn deref(&self) -> &Window {
+        self.0
+    }
+}
+
+impl Drop for Acquired<'_> {
+    fn drop(&mut self) {
+        // A failure has stopped the device, which then caches nothing.
+        let _ = self.0.region.synchronize();
+    }
+}

@@ -1,0 +1,61 @@
+//! Completion counters: many operations' outcomes in two numbers.
+
+use std::time::Duration;
+
+use super::Queue;
+use crate::{Error, Result, limits};
+
+/// One of a queue's completion counters. See [`Work::count`](crate::Work::count).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CompletionCounter {
+    pub(super) index: u8,
+}
+
+/// What a completion counter has counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Count {
+    /// Operations that are complete at their targets.
+    pub succeeded: u64,
+    /// Operations that failed. Each also has a completion.
+    pub failed: u64,
+}
+
+impl Queue {
+    /// A new completion counter, at zero, for this queue's work.
+    pub fn counter(&mut self) -> Result<CompletionCounter> {
+        let index = self.counters;
+        Error::check_limit(
+            "completion counters",
+            usize::from(index) + 1,
+            limits::COMPLETION_COUNTERS,
+        )?;
+        self.counters += 1;
+        Ok(CompletionCounter { index })
+    }
+
+    /// What `counter` has counted so far.
+    pub fn count(&mut self, counter: CompletionCounter) -> Count {
+        self.ring();
+        self.read_count(counter)
+    }
+
+    /// Waits until `counter` has counted `total` operations, failed ones included.
+    pub fn wait_count(
+        &mut self,
+        counter: CompletionCounter,
+        total: u64,
+        timeout: Option<Duration>,
+    ) -> Result<Count> {
+        self.wait_until(timeout, |queue| {
+            queue.set_completions_aside();
+            Ok(Some(queue.read_count(counter))
+                .filter(|count| count.succeeded + count.failed >= total))
+        })
+    }
+
+    fn read_count(&self, counter: CompletionCounter) -> Count {
+        let tally = self.rings.tally(counter.index);
+        Count { succeeded: tally.succeeded, failed: tally.failed }
+    }
+}

@@ -1,0 +1,151 @@
+//! Waiting for notifications. Each id is a counter: a wait takes what it asked for, and the surplus
+//! stays for the next.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use super::Queue;
+use crate::wait::Wait;
+use crate::{Error, Rank, Result, Window};
+
+/// How long a wait goes on after a rank has crashed. What it waits for may come from another.
+const GRACE: Duration = Duration::from_millis(250);
+
+impl Queue {
+    /// Takes `count` of the window's notifications with this `id`, if that many have come.
+    pub fn test_notified(&mut self, window: &Window, id: u16, count: u64) -> Result<bool> {
+        self.check_notifies(window)?;
+        self.ring();
+        window.take_notifications(id, count)
+    }
+
+    /// Waits for `count` of the window's notifications with this `id`, and takes them.
+    ///
+    /// Any rank might be the sender, so each crash ends one wait with [`Error::RankLost`], and so
+    /// does being the last rank left.
+    #[inline]
+    pub fn wait_notified(
+        &mut self,
+        window: &Window,
+        id: u16,
+        count: u64,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.check_notifies(window)?;
+        self.wait_for_peers(None, timeout, |_| {
+            Ok(window.take_notifications(id, count)?.then_some(()))
+        })
+    }
+
+    /// Waits for one notification with any of `ids`, takes it, and returns its id. Earlier ids in
+    /// the list go first.
+    pub fn wait_any_notified(
+        &mut self,
+        window: &Window,
+        ids: &[u16],
+        timeout: Option<Duration>,
+    ) -> Result<u16> {
+        self.check_notifies(window)?;
+        if ids.is_empty() {
+            return Err(Error::Invalid("no notification id to wait for; name at least one".into()));
+        }
+        self.wait_for_peers(None, timeout, |_| {
+            let taken = |&id: &u16| {
+                window.take_notifications(id, 1).map(|got| got.then_some(id)).transpose()
+            };
+            ids.iter().find_map(taken).transpose()
+        })
+    }
+
+    /// Waits for one notification that only `sender` sends, in a job that no crash may go unnoticed in.
+    pub(crate) fn wait_notified_by(
+        &mut self,
+        sender: Rank,
+        window: &Window,
+        id: u16,
+    ) -> Result<()> {
+        self.crashes_reported = 0;
+        self.wait_for_peers(Some(sender), None, |_| {
+            Ok(window.take_notifications(id, 1)?.then_some(()))
+        })
+    }
+
+    #[inline]
+    fn check_notifies(&self, window: &Window) -> Result<()> {
+        if window.queue == Some(self.serial) {
+            return Ok(());
+        }
+        Err(Error::Invalid(
+            "the window does not notify this queue; name it in `WindowOptions::notifications`"
+                .into(),
+        ))
+    }
+
+    /// Waits for something that `sender` brings about, or any rank if there is none.
+    #[inline(always)]
+    fn wait_for_peers<T>(
+        &mut self,
+        sender: Option<Rank>,
+        timeout: Option<Duration>,
+        mut check: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        if self.rings.unrung() != 0 {
+            self.ring();
+        }
+        let mut wait = Wait::new(timeout, self.spin);
+        let mut lost = None;
+        loop {
+            if let Some(found) = check(self)? {
+                return Ok(found);
+            }
+            self.set_completions_aside();
+            if lost.is_none() {
+                lost = self.lost_sender(sender).inspect(|_| wait.shorten(&self.rings, GRACE));
+            }
+            match (wait.pause(&mut self.rings), lost) {
+                (Err(Error::TimedOut), Some(rank)) => {
+                    self.crashes_reported = self.domain.device().health().crashes;
+                    return Err(Error::RankLost { rank });
+                }
+                (paused, _) => paused?,
+            }
+        }
+    }
+
+    /// A rank whose loss may mean that the wait never ends.
+    #[inline]
+    fn lost_sender(&self, sender: Option<Rank>) -> Option<Rank> {
+        let device = self.domain.device();
+        let health = device.health();
+        if health.crashes != self.crashes_reported {
+            return Some(health.last_crashed);
+        }
+        if sender.is_some() {
+            return sender.filter(|&sender| !device.is_reachable(sender));
+        }
+        let mut others = (0..device.ranks()).filter(|&rank| rank != device.rank());
+        others.clone().next().filter(|_| !others.any(|rank| device.is_reachable(rank)))
+    }
+
+    /// A descriptor for `epoll`, which becomes readable after [`arm`](Self::arm). A model has none.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.rings.backend().interrupt_fd(self.rings.context)
+    }
+
+    /// Makes [`fd`](Self::fd) readable at the queue's next completion, count or notification.
+    ///
+    /// Arm, look once more for what you are waiting for, and only then block. Each arming gives one
+    /// interrupt, however much happens.
+    pub fn arm(&mut self) -> Result<()> {
+        self.rings.ring();
+        loop {
+            let seen = self.rings.progress().events;
+            self.rings.arm(seen);
+            // Not sleeping at all still hands the NIC over, and clears the descriptor.
+            self.rings.backend().sleep(self.rings.context, Some(Duration::ZERO))?;
+            if self.rings.progress().events == seen {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! How to make a queue.
+
+use std::time::Duration;
+
+use crate::{Error, Result, limits};
+
+/// How to make a [`Queue`](crate::Queue).
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct QueueOptions {
+    depth: usize,
+    completion_depth: Option<usize>,
+    pub(super) spin: Option<Duration>,
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl QueueOptions {
+    /// 256 entries in each ring, and the device's own time for polling.
+    pub fn new() -> Self {
+        Self { depth: 256, completion_depth: None, spin: None }
+    }
+
+    /// Entries of the work queue, rounded up to a power of two.
+    pub fn depth(self, depth: usize) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// Entries of the completion queue, if not as many. When it is full the NIC waits; no
+    /// completion is ever lost.
+    pub fn completion_depth(self, depth: usize) -> Self {
+        Self { completion_depth: Some(depth), ..self }
+    }
+
+    /// How long a wait polls before it sleeps.
+    pub fn spin(self, time: Duration) -> Self {
+        Self { spin: Some(time), ..self }
+    }
+
+    /// The depths of the work queue and of the completion queue.
+    pub(super) fn depths(&self) -> Result<(u32, u32)> {
+        let round = |depth: usize| {
+            Error::check_limit("queue entries", depth, limits::QUEUE_DEPTH)
+                .map(|()| depth.next_power_of_two() as u32)
+        };
+        Ok((round(self.depth)?, round(self.completion_depth.unwrap_or(self.depth))?))
+    }
+}

@@ -1,0 +1,252 @@
+//! Operations, before they are posted.
+
+use std::fmt;
+
+use ferrule_abi::{AtomicOp, Descriptor, Flags, INLINE_BYTES, Opcode};
+use zerocopy::{IntoBytes, transmute};
+
+use super::CompletionCounter;
+use crate::element::pack;
+use crate::memory::Pieces;
+use crate::{Buffer, Element, Error, Rank, Remote, Sink, Source};
+
+/// Where an operation's local data is.
+pub(super) enum Local<'a> {
+    /// In its descriptor, if it has any.
+    Inline,
+    /// To be copied when it is posted.
+    Borrowed(&'a [u8]),
+    /// Two 16-byte arguments, which are too long for a descriptor.
+    Wide([u8; 32]),
+    Registered(Pieces),
+}
+
+/// One operation for [`Queue::post`](crate::Queue::post).
+///
+/// It gets a completion if it fails, if it brings back a value or a [`Buffer`], or if it is
+/// [signalled](Self::signal). A queue's operations on one rank take effect in the order posted.
+#[must_use = "work does nothing until it is posted"]
+pub struct Work<'a> {
+    pub(super) descriptor: Descriptor,
+    pub(super) local: Local<'a>,
+    pub(super) more: bool,
+}
+
+impl<'a> Work<'a> {
+    #[inline(always)]
+    pub(super) fn new(opcode: Opcode, target: Remote, length: u64, local: Local<'a>) -> Self {
+        let Remote { rank: peer, key, offset } = target;
+        let descriptor =
+            Descriptor { opcode: opcode as u8, peer, key, offset, length, ..Descriptor::default() };
+        Self { descriptor, local, more: false }
+    }
+
+    #[inline(always)]
+    fn inline(opcode: Opcode, target: Remote, length: usize, data: &[u8]) -> Self {
+        let mut work = Self::new(opcode, target, length as u64, Local::Inline).flag(Flags::INLINE);
+        work.descriptor.local = pack(data);
+        work
+    }
+
+    #[inline(always)]
+    fn registered(opcode: Opcode, target: Remote, pieces: Pieces) -> Self {
+        let signal = if pieces.has_buffers() { Flags::SIGNAL } else { Flags::empty() };
+        Self::new(opcode, target, pieces.length(), Local::Registered(pieces)).flag(signal)
+    }
+
+    #[inline(always)]
+    fn flag(mut self, flags: Flags) -> Self {
+        self.descriptor.flags |= flags;
+        self
+    }
+
+    #[inline(always)]
+    fn applying<T: Element>(mut self, op: AtomicOp) -> Self {
+        (self.descriptor.atomic_op, self.descriptor.datatype) = (op as u8, T::DATATYPE as u8);
+        self
+    }
+
+    /// Writes registered memory to `to`, with no copy by the host.
+    #[inline]
+    pub fn put(to: Remote, from: impl Into<Source>) -> Self {
+        Self::registered(Opcode::Put, to, from.into().0)
+    }
+
+    /// Writes `bytes` to `to`. They are copied when the work is posted; up to 16 travel inline.
+    #[inline(always)]
+    pub fn put_bytes(to: Remote, bytes: &'a [u8]) -> Self {
+        if bytes.len() <= INLINE_BYTES {
+            Self::inline(Opcode::Put, to, bytes.len(), bytes)
+        } else {
+            Self::new(Opcode::Put, to, bytes.len() as u64, Local::Borrowed(bytes))
+        }
+    }
+
+    /// Writes one value to `to`.
+    #[inline(always)]
+    pub fn put_value<T: Element>(to: Remote, value: T) -> Self {
+        Self::inline(Opcode::Put, to, size_of::<T>(), value.as_bytes())
+    }
+
+    /// Fills registered memory from `from`.
+    #[inline]
+    pub fn get(from: Remote, into: impl Into<Sink>) -> Self {
+        Self::registered(Opcode::Get, from, into.into().0)
+    }
+
+    /// Reads one value, which [`Completion::value`](crate::Completion::value) returns.
+    #[inline(always)]
+    pub fn get_value<T: Element>(from: Remote) -> Self {
+        Self::inline(Opcode::Get, from, size_of::<T>(), &[]).flag(Flags::SIGNAL)
+    }
+
+    /// Applies `op` to the element at `to`. An `op` that compares does so with zero.
+    #[inline(always)]
+    pub fn atomic<T: Element>(to: Remote, op: AtomicOp, operand: T) -> Self {
+        Self::scalar(Opcode::Atomic, to, op, [operand, T::default()])
+    }
+
+    /// Like [`atomic`](Self::atomic), and [`Completion::value`](crate::Completion::value) returns
+    /// the old value.
+    #[inline(always)]
+    pub fn fetch<T: Element>(to: Remote, op: AtomicOp, operand: T) -> Self {
+        Self::compare_swap(to, op, T::default(), operand)
+    }
+
+    /// Like [`fetch`](Self::fetch), for the conditional swaps and the masked swap.
+    #[inline(always)]
+    pub fn compare_swap<T: Element>(to: Remote, op: AtomicOp, compare: T, operand: T) -> Self {
+        Self::scalar(Opcode::FetchAtomic, to, op, [operand, compare]).flag(Flags::SIGNAL)
+    }
+
+    #[inline(always)]
+    fn scalar<T: Element>(opcode: Opcode, to: Remote, op: AtomicOp, arguments: [T; 2]) -> Self {
+        let width = size_of::<T>();
+        let work = match <[u8; 32]>::try_from(arguments.as_bytes()) {
+            Ok(wide) if op.compares() => Self::new(opcode, to, width as u64, Local::Wide(wide)),
+            Ok(_) => Self::inline(opcode, to, width, arguments[0].as_bytes()),
+            Err(_) => Self::inline(opcode, to, width, arguments.as_bytes()),
+        };
+        work.applying::<T>(op)
+    }
+
+    /// Applies `op` to a run of `T`s at `to`, each atomically, with one operand from `arguments`
+    /// for each. If `op` compares, each operand is followed by its compare value.
+    pub fn atomic_vector<T: Element>(
+        to: Remote,
+        op: AtomicOp,
+        arguments: impl Into<Source>,
+    ) -> Self {
+        Self::registered(Opcode::Atomic, to, arguments.into().0).vector::<T>(op)
+    }
+
+    /// Like [`atomic_vector`](Self::atomic_vector), and the old values replace the start of
+    /// `arguments`.
+    pub fn fetch_vector<T: Element>(to: Remote, op: AtomicOp, arguments: impl Into<Sink>) -> Self {
+        Self::registered(Opcode::FetchAtomic, to, arguments.into().0).vector::<T>(op)
+    }
+
+    fn vector<T: Element>(mut self, op: AtomicOp) -> Self {
+        // Rounding up leaves an odd length for the NIC to refuse.
+        self.descriptor.length = self.descriptor.length.div_ceil(1 + u64::from(op.compares()));
+        self.applying::<T>(op)
+    }
+
+    /// Completes when every earlier operation of the queue on `rank` has. Later work goes on.
+    pub fn flush(rank: Rank) -> Self {
+        let mut work = Self::raw([0; 64]).flag(Flags::SIGNAL);
+        (work.descriptor.opcode, work.descriptor.peer) = (Opcode::Flush as u8, rank);
+        work
+    }
+
+    /// Completes when every earlier operation of the queue has. Later work waits for it.
+    pub fn flush_all() -> Self {
+        let mut work = Self::flush(0);
+        work.descriptor.opcode = Opcode::FlushAll as u8;
+        work
+    }
+
+    /// A descriptor as it is, to test the NIC's own checks. Not part of the stable interface.
+    #[doc(hidden)]
+    pub fn raw(bytes: [u8; 64]) -> Self {
+        let descriptor = Descriptor { token: 0, ..transmute!(bytes) };
+        Self { descriptor, local: Local::Inline, more: false }
+    }
+
+    /// Asks for a completion, which carries `id`.
+    #[inline(always)]
+    pub fn signal(self, id: u64) -> Self {
+        self.id(id).flag(Flags::SIGNAL)
+    }
+
+    /// Sets the id that a completion would carry, without asking for one.
+    #[inline(always)]
+    pub fn id(mut self, id: u64) -> Self {
+        self.descriptor.id = id;
+        self
+    }
+
+    /// Holds it back until every earlier operation of the queue, on any rank, is complete.
+    #[inline(always)]
+    pub fn fence(self) -> Self {
+        self.flag(Flags::FENCE)
+    }
+
+    /// Counts its outcome in a completion counter of the queue that it is posted to.
+    #[inline(always)]
+    pub fn count(mut self, counter: CompletionCounter) -> Self {
+        self.descriptor.counter = counter.index;
+        self.flag(Flags::COUNT)
+    }
+
+    /// Notifies the window's owner under `id`, once this and the queue's earlier operations on that
+    /// rank are visible there.
+    #[inline(always)]
+    pub fn notify(mut self, id: u16) -> Self {
+        self.descriptor.notification = id;
+        self.flag(Flags::NOTIFY)
+    }
+
+    /// Says that more work follows at once, so that one doorbell serves many operations. It starts
+    /// at the latest with the queue's next poll, wait, or post without this.
+    #[inline(always)]
+    pub fn more(mut self) -> Self {
+        self.more = true;
+        self
+    }
+
+    /// Gives back the buffers that moved into it.
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        match self.local {
+            Local::Registered(pieces) => pieces.into_buffers().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Debug for Work<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Descriptor { opcode, peer, length, id, .. } = self.descriptor;
+        write!(
+            formatter,
+            "Work({:?}, rank {peer}, {length} bytes, id {id})",
+            Opcode::decode(opcode)
+        )
+    }
+}
+
+/// Work that a queue did not take, with the reason. Nothing of it has happened.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Refused<'a> {
+    /// The work, to post again or to take apart.
+    pub work: Work<'a>,
+    /// Why it was refused.
+    pub error: Error,
+}
+
+impl From<Refused<'_>> for Error {
+    fn from(refused: Refused<'_>) -> Self {
+        refused.error
+    }
+}

@@ -1,0 +1,46 @@
+//! `FERRULE_STATS=DIR`: each device leaves its counters there as it closes.
+
+use std::error::Error;
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use ferrule_abi::{Counters, Features, Identity};
+use serde_json::{Map, json};
+
+const FORMAT_VERSION: u32 = 1;
+
+pub(crate) fn leave_report(identity: Identity, counters: impl FnOnce() -> crate::Result<Counters>) {
+    let Some(folder) = std::env::var_os("FERRULE_STATS").filter(|folder| !folder.is_empty()) else {
+        return;
+    };
+    if let Err(error) = write(Path::new(&folder), identity, counters()) {
+        // A closing device has no caller to return this to.
+        eprintln!(
+            "ferrule: cannot leave counters in {}: {error}; set FERRULE_STATS to a writable folder",
+            folder.display()
+        );
+    }
+}
+
+fn write(
+    folder: &Path,
+    identity: Identity,
+    counters: crate::Result<Counters>,
+) -> Result<(), Box<dyn Error>> {
+    static REPORTS: AtomicU32 = AtomicU32::new(0);
+    let counters: Map<_, _> =
+        counters?.named().map(|(name, value)| (name.into(), value.into())).collect();
+    let (rank, process) = (identity.rank, std::process::id());
+    let report = json!({
+        "version": FORMAT_VERSION,
+        "process": process,
+        "rank": rank,
+        "ranks": identity.peers,
+        "modelled": identity.features.contains(Features::MODELLED),
+        "counters": counters,
+    });
+    fs::create_dir_all(folder)?;
+    let name = format!("rank-{rank}-{process}-{}.json", REPORTS.fetch_add(1, Ordering::Relaxed));
+    Ok(fs::write(folder.join(name), format!("{report:#}\n"))?)
+}

@@ -1,0 +1,67 @@
+//! How a host waits for its NIC: it polls for a while, and then sleeps until an interrupt.
+
+use std::time::Duration;
+
+use crate::rings::Rings;
+use crate::{Error, Result};
+
+/// Rounds of polling between two readings of a clock that nobody has set a time by.
+const ROUNDS_PER_CLOCK: u32 = 64;
+
+/// One wait. Its user checks a condition, and calls `pause` each time that it does not hold yet.
+pub(crate) struct Wait {
+    timeout: Option<Duration>,
+    spin: Option<Duration>,
+    round: u32,
+    /// When the wait began, or the clock was first read.
+    start: Option<Duration>,
+    /// Once polling is over: the context's events from before the last check.
+    seen: Option<u32>,
+}
+
+impl Wait {
+    /// `spin` overrides the device's own time for polling.
+    #[inline(always)]
+    pub fn new(timeout: Option<Duration>, spin: Option<Duration>) -> Self {
+        Self { timeout, spin, round: 0, start: None, seen: None }
+    }
+
+    /// Makes the wait time out no later than `time` from now.
+    pub fn shorten(&mut self, rings: &Rings, time: Duration) {
+        let now = rings.backend().now();
+        let timeout = now - *self.start.get_or_insert(now) + time;
+        self.timeout = Some(self.timeout.map_or(timeout, |old| old.min(timeout)));
+    }
+
+    #[inline(always)]
+    pub fn pause(&mut self, rings: &mut Rings) -> Result<()> {
+        let round = self.round;
+        self.round = round.wrapping_add(1);
+        let untimed = self.timeout.is_none() && self.spin.is_none() && self.seen.is_none();
+        if untimed && !self.round.is_multiple_of(ROUNDS_PER_CLOCK) {
+            return Ok(rings.backend().pause(round, None)?);
+        }
+        self.pause_by_the_clock(rings, round)
+    }
+
+    fn pause_by_the_clock(&mut self, rings: &mut Rings, round: u32) -> Result<()> {
+        let now = rings.backend().now();
+        let start = *self.start.get_or_insert(now);
+        let deadline = self.timeout.and_then(|timeout| start.checked_add(timeout));
+        if round != 0 && deadline.is_some_and(|deadline| now >= deadline) {
+            return Err(Error::TimedOut);
+        }
+        if let Some(seen) = self.seen {
+            rings.arm(seen);
+            rings.backend().sleep(rings.context, deadline)?;
+        } else {
+            let spin_end = self.spin.and_then(|spin| start.checked_add(spin));
+            rings.backend().pause(round, deadline.into_iter().chain(spin_end).min())?;
+            if now - start < self.spin.unwrap_or_else(|| rings.backend().spin_time()) {
+                return Ok(());
+            }
+        }
+        self.seen = Some(rings.progress().events);
+        Ok(())
+    }
+}
