@@ -1,37 +1,134 @@
 //! The timed hardware model: many NICs in one process, on a virtual clock.
+//!
+//! They run the real firmware behind a simulated PCIe bus, and the same [`Config`] and program
+//! always give the same counters and times. One thread can drive every rank:
+//!
+//! ```
+//! use ferrule::AtomicOp;
+//! use ferrule::model::{Config, Fabric};
+//!
+//! let fabric = Fabric::new(&Config::default().pcie_read_latency_ns(800.0), 2)?;
+//! let mut queue = fabric.devices()[0].domain().queue()?;
+//! let counter = fabric.devices()[1].domain().window(8)?;
+//!
+//! let start = fabric.now();
+//! queue.fetch(counter.remote().at(0), AtomicOp::Sum, 5_u64)?;
+//! assert_eq!(counter.load::<u64>(0)?, 5);
+//! println!("a modelled fetch-add took {:?}", fabric.now() - start);
+//! # Ok::<(), ferrule::Error>(())
+//! ```
+//!
+//! A program that blocks in barriers gets a thread for each rank from [`Fabric::run`].
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-pub use ferrule_hw_model::model::{Config, ConfigError};
+use ferrule_hw_model::model::Fabric as Model;
+pub use ferrule_hw_model::model::{
+    CacheConfig, Config, ConfigError, FirmwareConfig, HostConfig, LinkConfig, PcieConfig,
+    Replacement, Traffic,
+};
 
-use crate::{Device, Error, Job, Result};
+use crate::{Counters, Device, Error, Job, Rank, Result};
 
 /// Modelled NICs with their hosts' buses and the links between them.
+#[derive(Debug)]
 pub struct Fabric {
-    model: ferrule_hw_model::model::Fabric,
+    monitor: Monitor,
     devices: Vec<Device>,
 }
 
 impl Fabric {
-    /// A fabric of `ranks` NICs.
+    /// A fabric of `ranks` NICs, from 1 to [`Config::MAX_RANKS`].
     pub fn new(config: &Config, ranks: u32) -> Result<Self> {
-        let model = ferrule_hw_model::model::Fabric::new(config, ranks)
-            .map_err(|error| Error::Invalid(error.to_string()))?;
+        let model = Arc::new(Model::new(config, ranks)?);
         let devices =
             (0..ranks).map(|rank| Device::open(model.backend(rank))).collect::<Result<_>>()?;
-        Ok(Self { model, devices })
+        Ok(Self { monitor: Monitor(model), devices })
     }
 
-    /// Every rank's device, for one thread to drive.
+    /// Every rank's device, for one thread to drive. A wait on one of them runs them all.
     pub fn devices(&self) -> &[Device] {
         &self.devices
     }
 
-    /// Runs `program` once for each rank, and returns their results.
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.monitor.now()
+    }
+
+    /// A view of the fabric that stays usable during and after a [`run`](Self::run).
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Runs `program` on a thread for each rank, and returns the results in order of rank.
+    ///
+    /// One rank runs at a time, chosen by virtual time. So a rank may wait for its device, but not
+    /// for a lock or channel that only another rank can open.
+    ///
+    /// ```
+    /// use ferrule::model::{Config, Fabric};
+    ///
+    /// let gathered = Fabric::new(&Config::default(), 3)?.run(|mut job| {
+    ///     job.all_gather(&[10 * job.rank()])
+    /// })?;
+    /// for values in gathered {
+    ///     assert_eq!(values?, [0, 10, 20]);
+    /// }
+    /// # Ok::<(), ferrule::Error>(())
+    /// ```
+    ///
+    /// # Panics
+    /// With the first panic of a rank, once all have finished. The others see that rank crash.
     pub fn run<T: Send>(self, program: impl Fn(Job) -> T + Sync) -> Result<Vec<T>> {
         let jobs: Vec<_> =
             Job::of_devices(self.devices)?.into_iter().map(Some).map(Mutex::new).collect();
-        let take = |rank: u32| jobs[rank as usize].lock().ok()?.take();
-        Ok(self.model.run(|rank| take(rank).map(&program)).into_iter().flatten().collect())
+        let take = |rank: Rank| jobs[rank as usize].lock().ok()?.take();
+        let results = self.monitor.0.run(|rank| take(rank).map(&program));
+        Ok(results.into_iter().flatten().collect())
+    }
+}
+
+/// Looks at a [`Fabric`] from outside, which takes no virtual time and disturbs nothing.
+///
+/// A method that takes a rank panics if the fabric has no such rank.
+#[derive(Clone, Debug)]
+pub struct Monitor(Arc<Model>);
+
+impl Monitor {
+    /// The virtual time.
+    pub fn now(&self) -> Duration {
+        self.0.now()
+    }
+
+    /// Lets `duration` pass, as if the caller computed for that long. The NICs work meanwhile, and
+    /// in a [`Fabric::run`] so do the other ranks.
+    ///
+    /// # Panics
+    /// If that takes the clock past 106 days.
+    pub fn advance(&self, duration: Duration) {
+        self.0.advance(duration);
+    }
+
+    /// The counters of a NIC, open or closed.
+    pub fn counters(&self, rank: Rank) -> Counters {
+        self.0.counters(rank)
+    }
+
+    /// What has crossed the host interface of a NIC.
+    pub fn traffic(&self, rank: Rank) -> Traffic {
+        self.0.traffic(rank)
+    }
+
+    /// DMA reads and writes outside mapped memory, over all NICs. It should stay zero.
+    pub fn faults(&self) -> u64 {
+        self.0.faults()
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

@@ -90,3 +90,15 @@ fn a_files_trouble_names_the_file() {
     std::fs::write(&path, "seed = 3").unwrap();
     assert_eq!(Config::from_file(&path), Ok(Config::default().seed(3)));
 }
+
+#[test]
+fn the_manual_shows_every_default() {
+    let manual = include_str!("../../../../docs/model.md");
+    let (_, sample) = manual.split_once("```toml").unwrap();
+    let (sample, _) = sample.split_once("```").unwrap();
+    assert_eq!(Config::from_toml(sample), Ok(Config::default()));
+    let table: toml::Table = sample.parse().unwrap();
+    for &(section, key) in KEYS {
+        assert!(table[section].get(key).is_some(), "{section}.{key} is not in the manual");
+    }
+}
