@@ -68,6 +68,10 @@ impl Visits {
         }
         let slot = usize::from(key.slot());
         if owner.mapped.get(slot).is_none_or(|mapped| mapped.region.key != key) {
+            // This key matches every empty listing, and must not displace a mapping that is in use.
+            if key == Key::NONE {
+                return None;
+            }
             owner.map(key);
         }
         Some(&owner.mapped.get(slot)?.region).filter(|region| region.base.0 != 0)
@@ -120,7 +124,7 @@ impl Owner {
         let [file_offset, length, access] =
             [&listing.file_offset, &listing.length, &listing.access]
                 .map(|field| field.load(Acquire));
-        let pages = (key != Key::NONE && listing.key.load(Acquire) == key.0)
+        let pages = (listing.key.load(Acquire) == key.0)
             .then(|| Pages::shared(segment.file.as_fd(), file_offset, length as usize).ok())
             .flatten()
             .inspect(Pages::collapse);
@@ -135,5 +139,28 @@ impl Owner {
         let slot = usize::from(key.slot());
         self.mapped.resize_with(self.mapped.len().max(slot + 1), Mapped::default);
         self.mapped[slot] = Mapped { region, _pages: pages };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A flush has no key, and the firmware may look ahead at one while it holds a window's base.
+    #[test]
+    fn the_empty_key_leaves_a_window_mapped_until_the_visit_ends() {
+        let nics = [0, 1].map(|rank| Arc::new(Neighbour::create(rank, 2).unwrap()));
+        let (mut owner, mut visitor) = (Visits::new(0, &nics), Visits::new(1, &nics));
+        let key = Key::new(Key::NONE.slot(), 1);
+        owner.list(&Region { key, length: 8, ..Region::default() }, 0);
+        let region = *visitor.region(0, key).unwrap();
+
+        assert!(!owner.unlist(key), "the revocation waits for the visitor");
+        assert_eq!(visitor.region(0, Key::NONE), None);
+        assert_eq!(visitor.owners[0].mapped[0].region, region);
+
+        visitor.leave();
+        assert!(owner.unlist(key));
+        assert_eq!(visitor.region(0, key), None);
     }
 }
