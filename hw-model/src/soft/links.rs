@@ -2,8 +2,7 @@
 //! outlives it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Acquire;
 
 use ferrule_abi::wire::{LANES, Lane, MAX_PAYLOAD};
 use ferrule_abi::{Key, Peer, Presence, Region};
@@ -133,7 +132,7 @@ impl Links for ShmLinks {
     fn release(&mut self, peer: Peer, lane: Lane) {
         let Receiving { memory, consumer } = &mut self.receiving[peer as usize][lane as usize];
         if consumer.release(memory) {
-            fence(SeqCst);
+            Neighbour::before_waking();
             self.sender.neighbours[peer as usize].wake_if_asleep();
         }
     }
@@ -172,7 +171,7 @@ impl Sender {
             ring.producer.publish(&ring.memory);
             ring.used = false;
         }
-        fence(SeqCst);
+        Neighbour::before_waking();
         while let Some(index) = self.used.pop() {
             self.neighbours[index as usize / LANES].wake_if_asleep();
         }

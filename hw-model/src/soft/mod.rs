@@ -7,6 +7,7 @@ mod live;
 mod neighbour;
 pub mod ring;
 mod segment;
+pub mod sleep;
 mod visits;
 mod watch;
 

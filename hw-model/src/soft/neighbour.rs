@@ -2,14 +2,15 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use ferrule_abi::{Peer, Presence};
 use rustix::fs::{Mode, OFlags};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::segment::Segment;
+use super::sleep;
 
 /// Where a software NIC is on its host. It travels as its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -68,12 +69,16 @@ impl Neighbour {
         Ok(Self { segment, pipe: open_descriptor(address.process, address.pipe_fd)? })
     }
 
-    /// Wakes the NIC if it sleeps. A `SeqCst` fence must lie between this and what it should see;
-    /// it pairs with the fence in `announce_sleep`.
+    /// Goes between what NICs should see and `wake_if_asleep`.
+    #[inline(always)]
+    pub fn before_waking() {
+        sleep::before_waking::<AtomicU32>();
+    }
+
+    /// Wakes the NIC if it sleeps.
     #[inline(always)]
     pub fn wake_if_asleep(&self) {
-        let asleep = &self.segment.header().asleep;
-        if asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0 {
+        if sleep::must_wake(&self.segment.header().asleep) {
             self.wake();
         }
     }
@@ -86,12 +91,11 @@ impl Neighbour {
 
     /// Asks to be woken. The NIC must look for work once more before it blocks.
     pub fn announce_sleep(&self) {
-        self.segment.header().asleep.store(1, Relaxed);
-        fence(SeqCst);
+        sleep::announce(&self.segment.header().asleep);
     }
 
     pub fn cancel_sleep(&self) {
-        self.segment.header().asleep.store(0, Relaxed);
+        sleep::cancel(&self.segment.header().asleep);
     }
 
     /// Tells the NIC that `peer` is gone, after all that `peer` sent. The first word stands.
@@ -105,7 +109,7 @@ impl Neighbour {
             Relaxed,
         );
         header.news.fetch_add(1, Release);
-        fence(SeqCst);
+        Self::before_waking();
         self.wake_if_asleep();
     }
 }
