@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, fence};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
 
 use ferrule_firmware::platform::Platform;
 use ferrule_firmware::{Direct, Nic};
@@ -24,8 +24,10 @@ use crate::heap::Heap;
 const TICK: Duration = Duration::from_millis(2);
 /// Ticks between two copies of the counters for `ferrule stats`.
 const TICKS_PER_REPORT: u32 = 100;
-/// Steps between two rounds of chores when no standby thread does them.
-const STEPS_PER_CHORE: u32 = 1 << 12;
+/// The time between two rounds of chores, for a NIC that never blocks.
+const CHORE_INTERVAL_MS: u64 = 10;
+/// Steps between two looks at the clock for that. A step may take 10 ns, or copy many megabytes.
+const STEPS_PER_CLOCK: u32 = 32;
 
 pub struct Soft;
 
@@ -41,6 +43,9 @@ pub struct Engine {
     /// Whether the program has called since the standby thread last looked.
     called: AtomicBool,
     steps: AtomicU32,
+    epoch: Instant,
+    /// When the next chores are due, after `epoch`.
+    chores_due_ms: AtomicU64,
     stopping: AtomicBool,
     pub own: Arc<Neighbour>,
     watch: Watch,
@@ -52,6 +57,8 @@ impl Engine {
             nic: SpinMutex::new(None),
             called: AtomicBool::new(false),
             steps: AtomicU32::new(0),
+            epoch: Instant::now(),
+            chores_due_ms: AtomicU64::new(0),
             stopping: AtomicBool::new(false),
             own,
             watch,
@@ -71,7 +78,7 @@ impl Engine {
         let advanced = self.step();
         if advanced.is_none() {
             // That thread may have missed our doorbell on its way to sleep.
-            fence(SeqCst);
+            Neighbour::before_waking();
         }
         if advanced != Some(false) {
             // Work may be left, and the program may never call again.
@@ -91,7 +98,16 @@ impl Engine {
     pub fn count_step(&self) {
         let steps = self.steps.load(Relaxed).wrapping_add(1);
         self.steps.store(steps, Relaxed);
-        if steps.is_multiple_of(STEPS_PER_CHORE) {
+        if steps.is_multiple_of(STEPS_PER_CLOCK) {
+            self.do_chores_if_due();
+        }
+    }
+
+    #[cold]
+    fn do_chores_if_due(&self) {
+        let now_ms = self.epoch.elapsed().as_millis() as u64;
+        if now_ms >= self.chores_due_ms.load(Relaxed) {
+            self.chores_due_ms.store(now_ms + CHORE_INTERVAL_MS, Relaxed);
             self.watch.wait(Some(Duration::ZERO));
             self.report();
         }
@@ -130,6 +146,7 @@ impl Engine {
         while !self.stopping.load(SeqCst) {
             if !self.called.swap(false, Relaxed) {
                 self.step_or_block(None);
+                self.count_step();
                 continue;
             }
             self.watch.wait(Some(TICK));
