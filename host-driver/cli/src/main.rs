@@ -1,25 +1,50 @@
 //! The `ferrule` command.
 
+mod bench;
+mod info;
 mod launch;
+mod stats;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
 use clap::Parser;
 
 /// An open SmartNIC for MPI and PGAS programs.
 #[derive(Parser)]
 #[command(name = "ferrule", version)]
 enum Command {
+    /// Show the devices, their versions and their limits.
+    Info(info::Options),
     /// Start the ranks of a job on this host.
     Run(launch::Job),
+    /// Show the counters of running or finished NICs.
+    Stats(stats::Options),
+    /// Measure a device, and verify what it did.
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Info(options) => info::run(&options),
         Command::Run(job) => launch::run(&job),
+        Command::Stats(options) => stats::run(&options),
+        Command::Bench(options) => bench::run(&options),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("ferrule: {error:#}");
+        // One write, so that the messages of several ranks do not interleave.
+        _ = io::stderr().write_all(format!("ferrule: {error:#}\n").as_bytes());
         ExitCode::FAILURE
     })
+}
+
+/// Prints a command's result. A reader such as `head` may stop listening.
+fn print(result: &str) -> Result<ExitCode> {
+    match writeln!(io::stdout(), "{}", result.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the result")
+        }
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }

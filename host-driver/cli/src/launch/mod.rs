@@ -53,6 +53,9 @@ pub struct Job {
     /// Do not pin each rank to its own share of the CPUs.
     #[arg(long)]
     pub no_bind: bool,
+    /// Overrides the ranks' `FERRULE_DEVICE`.
+    #[arg(skip)]
+    pub device: Option<&'static str>,
     /// The program that every rank runs, and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     pub program: Vec<OsString>,

@@ -32,6 +32,11 @@ pub fn succeeds(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+#[track_caller]
+pub fn json(command: &mut Command) -> serde_json::Value {
+    serde_json::from_str(&succeeds(command)).unwrap()
+}
+
 /// Checks that `command` fails without a panic, saying each of `phrases`.
 #[track_caller]
 pub fn fails_saying(command: &mut Command, phrases: &[&str]) -> Output {

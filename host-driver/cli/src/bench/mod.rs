@@ -1,0 +1,111 @@
+//! `ferrule bench`. Each benchmark is one function that every rank runs, on any device. It counts
+//! an operation only once that is complete at its target, and gives no figure unless its data is
+//! right.
+
+mod atomics;
+mod gups;
+mod measure;
+mod memory;
+mod options;
+mod puts;
+mod report;
+
+use std::env;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use ferrule::Job;
+use ferrule::model::{Config, Fabric};
+
+use crate::launch;
+pub use options::Options;
+use options::{Benchmark, Device};
+use report::Report;
+
+const DEFAULT_RANKS: usize = 2;
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let is_rank = env::var_os("PMI_FD").is_some();
+    let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
+    ensure!(
+        options.config.is_none() || options.device == Device::Model,
+        "--config sets the model's parameters; add --device model"
+    );
+    let report = match options.device {
+        Device::Soft if !is_rank => {
+            check(options, ranks)?;
+            return start_ranks(options, ranks);
+        }
+        Device::Soft => as_rank(options)?,
+        Device::Model => {
+            ensure!(!is_rank, "the model holds all its ranks; start it with no launcher");
+            check(options, ranks)?;
+            on_model(options, ranks)?
+        }
+    };
+    report.map_or(Ok(ExitCode::SUCCESS), |report| crate::print(&report.render(options)))
+}
+
+/// Refuses what cannot work, before any memory is taken.
+fn check(options: &Options, ranks: usize) -> Result<()> {
+    let only_words = || {
+        let is_word = options.size.is_none_or(|size| size == 8);
+        ensure!(is_word, "this benchmark works on 8-byte words; leave out --size");
+        Ok(())
+    };
+    match options.benchmark {
+        Benchmark::Gups { table_log2 } => only_words().and(gups::check(options, table_log2, ranks)),
+        Benchmark::AtomicRate(_) | Benchmark::AtomicLatency(_) => only_words(),
+        Benchmark::PutRate(_) => puts::check_rate(options, ranks),
+        Benchmark::PutBandwidth(_) => puts::check_bandwidth(options, ranks),
+    }
+}
+
+/// One rank's part. Rank 0 has the report.
+fn take_part(job: &mut Job, options: &Options) -> Result<Option<Report>> {
+    match options.benchmark {
+        Benchmark::Gups { table_log2 } => gups::run(job, options, table_log2),
+        Benchmark::AtomicRate(timed) => atomics::rate(job, options, timed.seconds),
+        Benchmark::AtomicLatency(timed) => atomics::latency(job, options, timed.seconds),
+        Benchmark::PutRate(timed) => puts::rate(job, options, timed.seconds),
+        Benchmark::PutBandwidth(timed) => puts::bandwidth(job, options, timed.seconds),
+    }
+}
+
+/// Runs this same command line as each rank.
+fn start_ranks(options: &Options, ranks: usize) -> Result<ExitCode> {
+    let program = std::iter::once(env::current_exe()?.into()).chain(env::args_os().skip(1));
+    launch::run(&launch::Job {
+        ranks,
+        link: options.link,
+        no_bind: options.no_bind,
+        device: Some("soft"),
+        program: program.collect(),
+    })
+}
+
+fn as_rank(options: &Options) -> Result<Option<Report>> {
+    let mut job = Job::join()?;
+    let (rank, ranks) = (job.rank(), job.ranks() as usize);
+    ensure!(
+        options.ranks.is_none_or(|asked| asked == ranks),
+        "the launcher started {ranks} ranks; leave out --ranks"
+    );
+    check(options, ranks)?;
+    // Nobody takes memory while another rank is still checking how much is free.
+    job.barrier()?;
+    take_part(&mut job, options).with_context(|| format!("rank {rank}"))
+}
+
+fn on_model(options: &Options, ranks: usize) -> Result<Option<Report>> {
+    let config = options.config.as_ref().map(Config::from_file).transpose()?.unwrap_or_default();
+    let fabric = Fabric::new(&config, ranks as u32)?;
+    let mut outcomes = fabric.run(|mut job| take_part(&mut job, options))?;
+    // One rank's failure makes the others lose it, so look past those for the cause.
+    outcomes.sort_by_key(|outcome| match outcome.as_ref().map_err(|error| error.downcast_ref()) {
+        Err(Some(ferrule::Error::RankLost { .. })) => 1,
+        Err(_) => 0,
+        Ok(_) => 2,
+    });
+    outcomes.swap_remove(0)
+}

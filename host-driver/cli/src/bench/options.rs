@@ -1,0 +1,107 @@
+//! The command line of `ferrule bench`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ferrule::WindowOptions;
+
+use super::gups::MAX_TABLE_LOG2;
+use crate::launch::{Link, rank_count};
+
+const MAX_SECONDS: f64 = 86_400.0;
+
+#[derive(clap::Args)]
+#[command(subcommand_value_name = "NAME", subcommand_help_heading = "Benchmarks")]
+pub struct Options {
+    #[command(subcommand)]
+    pub benchmark: Benchmark,
+    /// What runs the firmware.
+    #[arg(long, global = true, env = "FERRULE_DEVICE", ignore_case = true, default_value = "soft")]
+    pub device: Device,
+    /// The model's parameters, in TOML.
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// What carries frames between software NICs.
+    #[arg(long, global = true, env = "FERRULE_LINK", ignore_case = true)]
+    pub link: Option<Link>,
+    /// How many ranks, from 1 to 256 [default: 2, or as many as a launcher started].
+    #[arg(short = 'n', long, global = true, value_name = "N", value_parser = rank_count())]
+    pub ranks: Option<usize>,
+    /// Bytes in each put, such as 4096 or 64KiB [default: 8, or 1MiB for put-bandwidth].
+    #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
+    pub size: Option<u64>,
+    /// Keep the windows in private heap memory, so that the target's NIC does the work.
+    #[arg(long, global = true)]
+    pub heap: bool,
+    /// How long the NIC's cache may keep the windows' bytes.
+    #[arg(long, global = true, ignore_case = true, default_value = "transient")]
+    pub policy: Policy,
+    /// Do not pin each rank to its own share of the CPUs.
+    #[arg(long, global = true)]
+    pub no_bind: bool,
+    /// Print one JSON object.
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub enum Benchmark {
+    /// HPC Challenge RandomAccess, in GUP/s.
+    Gups {
+        /// The table has 2^N words of 8 bytes in all [default: 24, or 16 on the model].
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_TABLE_LOG2)))]
+        table_log2: Option<u32>,
+    },
+    /// 64-bit adds to one word, in Mop/s.
+    AtomicRate(Timed),
+    /// The round trip of a 64-bit fetch-add, in us.
+    AtomicLatency(Timed),
+    /// Small puts, in Mop/s.
+    PutRate(Timed),
+    /// Large puts, in GB/s.
+    PutBandwidth(Timed),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Timed {
+    /// How long to measure, on the device's clock. The model also stops after a fixed amount of work.
+    #[arg(long, default_value = "1", value_parser = seconds)]
+    pub seconds: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Device {
+    /// This host's CPUs, with a process for each rank.
+    Soft,
+    /// The timed hardware model, in one process.
+    Model,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Policy {
+    /// Only while atomics on them are queued.
+    Transient,
+    /// Clean lines stay.
+    WriteThrough,
+    /// Dirty lines stay too.
+    WriteBack,
+}
+
+impl Options {
+    pub fn window(&self) -> WindowOptions<'static> {
+        WindowOptions::new().heap(self.heap).policy(match self.policy {
+            Policy::Transient => ferrule::Policy::Transient,
+            Policy::WriteThrough => ferrule::Policy::WriteThrough,
+            Policy::WriteBack => ferrule::Policy::WriteBack,
+        })
+    }
+}
+
+fn bytes(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text)
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0 && seconds <= MAX_SECONDS);
+    seconds.map(Duration::from_secs_f64).ok_or(format!("use a number above 0, up to {MAX_SECONDS}"))
+}

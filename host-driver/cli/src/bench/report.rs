@@ -1,0 +1,92 @@
+//! A verified result, for a person or as JSON.
+
+use clap::ValueEnum;
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::{Value, json};
+
+use super::measure::Measurement;
+use super::options::{Device, Options};
+
+/// Made only after the data has been checked.
+pub struct Report {
+    pub benchmark: &'static str,
+    pub value: f64,
+    pub unit: &'static str,
+    /// Of each operation.
+    pub bytes: u64,
+    pub measurement: Measurement,
+    /// The operations that ranks aimed at themselves.
+    pub own_operations: u64,
+    /// What was checked.
+    pub verified: String,
+    /// The benchmark's own JSON keys, each with its value and a line for people.
+    pub details: Vec<(&'static str, Value, String)>,
+}
+
+impl Report {
+    /// Its name, and what that means.
+    fn path(&self) -> (&'static str, &'static str) {
+        let Measurement { ranks, direct_operations, requests_sent, .. } = self.measurement;
+        if ranks == 1 {
+            ("own window", "one rank, through its own NIC")
+        } else if requests_sent == 0 {
+            ("shared window", "the initiator's NIC works on it directly")
+        } else if direct_operations <= self.own_operations {
+            ("heap window", "through the target's NIC")
+        } else {
+            ("mixed", "partly direct, and partly through the target's NIC")
+        }
+    }
+
+    pub fn render(&self, options: &Options) -> String {
+        if options.json { self.as_json(options).to_string() } else { self.as_text(options) }
+    }
+
+    fn as_json(&self, options: &Options) -> Value {
+        let mut report = json!({
+            "version": 1,
+            "benchmark": self.benchmark,
+            "value": self.value,
+            "unit": self.unit,
+            "verified": true,
+            "modelled": options.device == Device::Model,
+            "device": name(&options.device),
+            "policy": name(&options.policy),
+            "path": self.path().0,
+            "ranks": self.measurement.ranks,
+            "size": self.bytes,
+            "operations": self.measurement.operations(),
+            "seconds": self.measurement.elapsed.as_secs_f64(),
+            "direct_operations": self.measurement.direct_operations,
+            "requests_sent": self.measurement.requests_sent,
+        });
+        self.details.iter().for_each(|(key, value, _)| report[key] = value.clone());
+        report
+    }
+
+    fn as_text(&self, options: &Options) -> String {
+        let Self { benchmark, value, unit, measurement, verified, .. } = self;
+        let label = if options.device == Device::Model { " (modelled)" } else { "" };
+        // Four significant digits.
+        let decimals = (3.0 - value.log10().floor()).clamp(0.0, 15.0) as usize;
+        let (path, meaning) = self.path();
+        let mut lines = vec![
+            format!("{benchmark}: {value:.decimals$} {unit}{label}"),
+            format!("device    {}, {} rank(s)", name(&options.device), measurement.ranks),
+            format!("path      {path}: {meaning}"),
+            format!(
+                "work      {} operations of {} in {:.3?}{label}",
+                HumanCount(measurement.operations()),
+                HumanBytes(self.bytes),
+                measurement.elapsed
+            ),
+        ];
+        lines.extend(self.details.iter().map(|(_, _, line)| line.clone()));
+        lines.push(format!("verified  {verified}"));
+        lines.join("\n  ")
+    }
+}
+
+fn name(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().expect("no choice is hidden").get_name().into()
+}

@@ -1,0 +1,97 @@
+//! `ferrule stats`: the counters that NICs left in a folder, or those of the NICs running now.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use ferrule::soft::{self, LiveNic};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_REPORT_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where a job run with FERRULE_STATS=DIR left its counters. Without it, your software NICs
+    /// that are running now.
+    dir: Option<PathBuf>,
+    /// Print one JSON object, with the counters that are zero too.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Nic {
+    process: u32,
+    rank: u32,
+    ranks: u32,
+    modelled: bool,
+    counters: BTreeMap<String, u64>,
+}
+
+impl From<LiveNic> for Nic {
+    fn from(LiveNic { process, rank, ranks, counters, .. }: LiveNic) -> Self {
+        let counters = counters.named().map(|(name, count)| (name.into(), count)).collect();
+        Self { process, rank, ranks, modelled: false, counters }
+    }
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let mut nics = match &options.dir {
+        Some(folder) => read_folder(folder)?,
+        None => soft::live().into_iter().map(Nic::from).collect(),
+    };
+    nics.sort_by_key(|nic| (nic.process, nic.rank));
+    if options.json {
+        return crate::print(&json!({ "version": FORMAT_VERSION, "nics": nics }).to_string());
+    }
+    if nics.is_empty() {
+        return crate::print(
+            "No software NIC of yours is running. To keep a job's counters, run it with \
+             FERRULE_STATS=DIR, then `ferrule stats DIR`.",
+        );
+    }
+    let mut text = String::new();
+    for Nic { process, rank, ranks, modelled, counters } in nics {
+        let label = if modelled { ", modelled" } else { "" };
+        writeln!(text, "rank {rank} of {ranks} (pid {process}{label})")?;
+        for (name, count) in counters.iter().filter(|(_, count)| **count != 0) {
+            writeln!(text, "  {name:24}{count:>16}")?;
+        }
+    }
+    crate::print(&text)
+}
+
+fn read_folder(folder: &Path) -> Result<Vec<Nic>> {
+    let cure = format!("run a job with FERRULE_STATS={} first", folder.display());
+    let entries = fs::read_dir(folder)
+        .with_context(|| format!("cannot list the folder {}", folder.display()))?;
+    let mut nics = Vec::new();
+    for entry in entries {
+        let entry = entry?;
+        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        if name.starts_with("rank-") && name.ends_with(".json") && path.is_file() {
+            let nic = read_report(&path);
+            nics.push(nic.with_context(|| format!("cannot read the report {}", path.display()))?);
+        }
+    }
+    ensure!(!nics.is_empty(), "{} holds no counters; {cure}", folder.display());
+    Ok(nics)
+}
+
+fn read_report(path: &Path) -> Result<Nic> {
+    let file = File::open(path)?.take(MAX_REPORT_BYTES);
+    let report: Value = serde_json::from_reader(BufReader::new(file))?;
+    ensure!(
+        report["version"] == FORMAT_VERSION,
+        "it has version {}, and this release reads version {FORMAT_VERSION}; use the release that \
+         wrote it",
+        report["version"]
+    );
+    Ok(serde_json::from_value(report)?)
+}
