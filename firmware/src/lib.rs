@@ -23,6 +23,7 @@ mod regions;
 mod responder;
 mod shortcut;
 mod transfer;
+pub mod transport;
 
 pub use memory::{CacheShape, Cached, CachedCapacities, Direct, Memory, Replacement};
 pub use nic::{Capacities, Nic};

@@ -163,6 +163,11 @@ impl<P: Platform> Nic<P> {
     pub fn links(&mut self) -> &mut P::Links {
         &mut self.links
     }
+
+    /// Its links, with the counters that a transport adds to.
+    pub fn links_and_counters(&mut self) -> (&mut P::Links, &mut Counters) {
+        (&mut self.links, &mut self.core.counters)
+    }
 }
 
 impl<P: Platform> Core<P> {

@@ -65,4 +65,26 @@ counters! {
     in_flight_full,
     /// Peers that left or crashed.
     peers_lost,
+    /// Datagrams sent.
+    datagrams_sent,
+    /// Datagrams that passed every check.
+    datagrams_received,
+    /// Datagrams dropped because they broke the format.
+    datagrams_malformed,
+    /// Datagrams dropped because they lacked this NIC's key.
+    datagrams_unkeyed,
+    /// Datagrams dropped because their checksum was wrong.
+    datagrams_corrupt,
+    /// Datagrams dropped because they were from or for another incarnation, or from a lost peer.
+    datagrams_stale,
+    /// Frames sent again.
+    frames_resent,
+    /// Frames dropped because they had arrived before.
+    frames_duplicate,
+    /// Frames dropped for want of a buffer. Their sender repeats them.
+    frames_deferred,
+    /// Times that a silent peer was asked for an answer.
+    probes,
+    /// Peers given up because they did not answer in time.
+    peers_timed_out,
 }

@@ -15,6 +15,7 @@ mod macros;
 mod admin;
 mod atomic;
 mod counters;
+pub mod datagram;
 mod device;
 mod queue;
 mod region;

@@ -1,0 +1,119 @@
+//! How lanes cross a network that loses, repeats, reorders and corrupts.
+//!
+//! A datagram is a [`Header`] and a run of [`Chunk`]s. Every header says all that its sender knows
+//! of the opposite direction, so no single datagram's loss matters.
+
+use crate::Peer;
+use crate::wire::{LANES, MAX_HEADER, MAX_PAYLOAD, Sequence};
+
+/// Opens every datagram: "FRU" and the version of this format.
+pub const SIGNATURE: [u8; 4] = *b"FRU\x01";
+
+/// The lanes that a header has room for.
+pub const LANE_SLOTS: usize = 4;
+const _: () = assert!(LANES <= LANE_SLOTS);
+
+/// The most frames by which a lane's sender may be ahead of its receiver.
+pub const MAX_WINDOW: u16 = 1024;
+
+/// The checksum covers a datagram from this offset to its end.
+pub const CHECKED_FROM: usize = 8;
+
+/// What every path must carry: a header, with the longest receipt for each lane.
+pub const MIN_BYTES: usize =
+    size_of::<Header>() + LANE_SLOTS * (size_of::<Chunk>() + MAX_WINDOW as usize / 8);
+
+const OVERHEAD: usize = size_of::<Header>() + size_of::<Chunk>() + MAX_HEADER;
+
+/// The longest datagram between two ends whose records carry up to `payload` bytes.
+pub const fn bytes_for(payload: usize) -> usize {
+    if OVERHEAD + payload > MIN_BYTES { OVERHEAD + payload } else { MIN_BYTES }
+}
+
+/// The longest payload of a record on a path that carries datagrams of `bytes`, if that is enough.
+pub fn payload_for(bytes: usize) -> Option<usize> {
+    (bytes >= MIN_BYTES).then(|| ((bytes - OVERHEAD) / 32 * 32).min(MAX_PAYLOAD))
+}
+
+layout! {
+    /// The part of an endpoint's address that does not depend on the network.
+    pub struct Contact: 16 {
+        /// A random secret. Datagrams without it are dropped.
+        pub key: u64,
+        /// Tells this endpoint from earlier ones in its place. Its datagrams, and its frames on
+        /// each lane, are numbered from here.
+        pub incarnation: u32,
+        /// The longest payload of a record that it takes. A pair uses the smaller of theirs.
+        pub payload: u32,
+    }
+}
+
+flags! {
+    /// What a datagram asks for or announces.
+    pub struct DatagramFlags(u8): 1 {
+        /// Answer without delay.
+        const PROMPT = 1;
+        /// The sender has closed, and all of its frames have been acknowledged.
+        const LEFT = 2;
+        /// The sender has closed, and frames of its may be missing.
+        const CRASHED = 4;
+        /// The sender knows that the receiver has closed.
+        const FAREWELL = 8;
+    }
+}
+
+layout! {
+    /// The start of a datagram.
+    pub struct Header: 64 {
+        /// [`SIGNATURE`].
+        pub signature: [u8; 4],
+        /// Ethernet's CRC-32 of all that follows it.
+        pub checksum: u32,
+        /// The receiver's key.
+        pub key: u64,
+        /// The sender's rank.
+        pub source: Peer,
+        /// The sender's incarnation.
+        pub source_incarnation: u32,
+        /// The receiver's incarnation.
+        pub target_incarnation: u32,
+        /// Counts the sender's datagrams to this receiver. None is sent twice.
+        pub serial: Sequence,
+        /// The latest serial that the sender has seen from the receiver.
+        pub echo: Sequence,
+        /// Requests and announcements.
+        pub flags: DatagramFlags,
+        /// A bit for each lane on which the sender holds frames beyond a missing one.
+        pub gaps: u8,
+        /// How long ago the echoed datagram arrived. The highest value means "too long to tell".
+        pub echo_age_us: u16,
+        /// For each lane, the first frame that the sender lacks.
+        pub expected: [Sequence; LANE_SLOTS],
+        /// For each lane, the frames from `expected` on that it has room for.
+        pub window: [u16; LANE_SLOTS],
+    }
+}
+
+codes! {
+    /// What follows a chunk's header.
+    pub enum ChunkKind {
+        /// The lane's frame number `sequence`.
+        Frame = 1,
+        /// A bitmap, lowest bit first, of the frames from `sequence` on that have arrived.
+        Receipt = 2,
+    }
+}
+
+layout! {
+    /// One part of a datagram.
+    pub struct Chunk: 8 {
+        /// A [`ChunkKind`].
+        pub kind: u8,
+        /// A [`Lane`](crate::wire::Lane).
+        pub lane: u8,
+        /// Bytes that follow: a multiple of 8, and not zero.
+        pub length: u16,
+        /// A frame's number.
+        pub sequence: Sequence,
+    }
+}

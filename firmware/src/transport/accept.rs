@@ -1,0 +1,189 @@
+//! What an arriving datagram does. It is checked whole before it changes anything.
+
+use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, MAX_WINDOW};
+use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, Sequence};
+use ferrule_abi::{Counters, Peer, Presence};
+
+use super::incoming::Fate;
+use super::outgoing::{Report, Settled};
+use super::parse::{self, Rejection};
+use super::sender::Stage;
+use super::{NEVER, Nanoseconds, Transport};
+use crate::platform::Sram;
+
+const GOODBYE: DatagramFlags = DatagramFlags::LEFT.union(DatagramFlags::CRASHED);
+
+/// For each lane, the frames beyond a gap that the peer has, if it has told.
+type Receipts<'a> = [Option<&'a [u8]>; LANES];
+
+impl<S: Sram> Transport<S> {
+    /// Takes a datagram from the network. One that fails a check is counted, and does nothing else.
+    pub fn accept(&mut self, now: Nanoseconds, datagram: &[u8], counters: &mut Counters) {
+        *match self.take(now, datagram, counters) {
+            Ok(()) => &mut counters.datagrams_received,
+            Err(Rejection::Malformed) => &mut counters.datagrams_malformed,
+            Err(Rejection::Unkeyed) => &mut counters.datagrams_unkeyed,
+            Err(Rejection::Corrupt) => &mut counters.datagrams_corrupt,
+            Err(Rejection::Stale) => &mut counters.datagrams_stale,
+        } += 1;
+    }
+
+    fn take(
+        &mut self,
+        now: Nanoseconds,
+        datagram: &[u8],
+        counters: &mut Counters,
+    ) -> Result<(), Rejection> {
+        let own = self.sender.settings.contact;
+        let (header, chunks) = parse::open(datagram, own.key)?;
+        let peer = header.source;
+        let path = self.sender.paths.get(peer as usize).ok_or(Rejection::Malformed)?;
+        let stage = path.stage;
+        let says_goodbye = header.flags.intersects(GOODBYE);
+        if (header.source_incarnation, header.target_incarnation)
+            != (path.contact.incarnation, own.incarnation)
+            || stage == Stage::Unknown
+            || (matches!(stage, Stage::Gone(_)) && !says_goodbye)
+        {
+            return Err(Rejection::Stale);
+        }
+        let receipts = self.check(&header, chunks).ok_or(Rejection::Malformed)?;
+
+        if says_goodbye {
+            let crashed = header.flags.contains(DatagramFlags::CRASHED);
+            if !matches!(stage, Stage::Gone(_)) {
+                self.lose(peer, if crashed { Presence::Crashed } else { Presence::Left });
+            }
+            self.answer(peer);
+        } else if let Stage::Parting(presence) = stage {
+            if header.flags.contains(DatagramFlags::FAREWELL) {
+                self.lose(peer, presence);
+            } else if !chunks.is_empty() || header.flags.contains(DatagramFlags::PROMPT) {
+                self.answer(peer);
+            }
+        } else {
+            self.learn(now, &header, receipts);
+            self.store_frames(now, &header, chunks, counters);
+        }
+        Ok(())
+    }
+
+    /// Checks that the chunks are sound, and that nothing is acknowledged that was never sent.
+    fn check<'a>(&self, header: &Header, mut chunks: &'a [u8]) -> Option<Receipts<'a>> {
+        let path = &self.sender.paths[header.source as usize];
+        let mut receipts: Receipts =
+            core::array::from_fn(|lane| (header.gaps >> lane & 1 == 0).then_some(&[][..]));
+        while !chunks.is_empty() {
+            let part = parse::next_part(&mut chunks)?;
+            let lane = part.lane as usize;
+            match part.kind {
+                ChunkKind::Frame
+                    if part.body.len() <= path.contact.payload as usize + MAX_HEADER => {}
+                ChunkKind::Receipt if part.sequence == header.expected[lane] => {
+                    receipts[lane] = Some(part.body);
+                }
+                _ => return None,
+            }
+        }
+        let is_sound = |lane: usize| {
+            header.window[lane] <= MAX_WINDOW
+                && !path.lanes[lane].first_unsent(&self.sender.pool).precedes(header.expected[lane])
+        };
+        let known = DatagramFlags::all().contains(header.flags);
+        (known && header.echo.precedes(path.serial) && (0..LANES).all(is_sound)).then_some(receipts)
+    }
+
+    /// Takes what the datagram says of our own frames, unless a later one has said more.
+    fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: Receipts) {
+        let (peer, settings) = (header.source, &self.sender.settings);
+        let path = &mut self.sender.paths[peer as usize];
+        if !path.seen.precedes(header.serial) {
+            return;
+        }
+        (path.seen, path.seen_at) = (header.serial, now);
+        if path.echoed.precedes(header.echo) {
+            (path.echoed, path.answered_at, path.unanswered) = (header.echo, now, 0);
+        }
+        let overdue = now.saturating_sub(path.round_trip.straggling());
+        let mut settled = Settled::default();
+        for (index, lane) in path.lanes.iter_mut().enumerate() {
+            let (expected, window) = (header.expected[index], header.window[index]);
+            let report =
+                Report { expected, window, receipt: receipts[index], echo: header.echo, overdue };
+            lane.settle(&mut self.sender.pool, &report, &mut settled);
+        }
+        if let Some(sent_at) = settled.echoed_at.or(path.round_trip.stop(header.echo))
+            && header.echo_age_us != u16::MAX
+        {
+            let waited = 1000 * Nanoseconds::from(header.echo_age_us);
+            path.round_trip.measure(now.saturating_sub(sent_at + waited));
+        }
+        path.congestion.settle(settled.landed, settled.lost, settings.window);
+        if path.lanes.iter().any(|lane| lane.is_waiting()) || self.linger_until.is_some() {
+            self.sender.due.insert(peer);
+        }
+        if settled.arrived != 0 || !path.has_frames() {
+            path.backoff = 0;
+            self.restart_probe_timer(now, peer);
+        }
+    }
+
+    fn store_frames(
+        &mut self,
+        now: Nanoseconds,
+        header: &Header,
+        mut chunks: &[u8],
+        counters: &mut Counters,
+    ) {
+        let peer = header.source;
+        let mut urgent = header.flags.contains(DatagramFlags::PROMPT);
+        let mut has_frames = false;
+        while let Some(part) = parse::next_part(&mut chunks) {
+            if part.kind == ChunkKind::Frame {
+                has_frames = true;
+                urgent |= self.store(peer, part.lane, part.sequence, part.body, counters);
+            }
+        }
+        if has_frames {
+            self.watch(now, peer);
+            let path = &mut self.sender.paths[peer as usize];
+            path.used_at = now;
+            // Every second datagram is acknowledged at once.
+            urgent |= path.acknowledge_at != NEVER;
+            if !urgent {
+                path.acknowledge_at = now + self.sender.settings.ack_delay;
+                self.next_timer = self.next_timer.min(path.acknowledge_at);
+            }
+            if self.linger_until.is_some() {
+                self.drain(peer);
+            }
+        }
+        if urgent {
+            self.answer(peer);
+        }
+    }
+
+    /// Returns whether the sender should hear of the outcome at once.
+    fn store(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        sequence: Sequence,
+        frame: &[u8],
+        counters: &mut Counters,
+    ) -> bool {
+        let incoming = &mut self.incoming[peer as usize][lane as usize];
+        let fate = incoming.store(lane, &mut self.arrived, sequence, frame);
+        counters.frames_duplicate += u64::from(fate == Fate::Duplicate);
+        counters.frames_deferred += u64::from(fate == Fate::NoRoom);
+        if incoming.oldest().is_some() {
+            self.senders.insert(peer);
+        }
+        fate != Fate::InOrder
+    }
+
+    pub(super) fn answer(&mut self, peer: Peer) {
+        self.sender.paths[peer as usize].answer_now = true;
+        self.sender.due.insert(peer);
+    }
+}

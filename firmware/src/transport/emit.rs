@@ -1,0 +1,215 @@
+//! Packs frames and acknowledgements into datagrams.
+
+use ferrule_abi::datagram::{self, Chunk, ChunkKind, DatagramFlags, Header, SIGNATURE};
+use ferrule_abi::wire::{LANES, Lane, Response, Sequence};
+use ferrule_abi::{Counters, Peer, Presence};
+use zerocopy::IntoBytes;
+
+use super::sender::Stage;
+use super::{Datagrams, NEVER, Nanoseconds, Transport, parse};
+use crate::platform::Sram;
+
+const HEADER: usize = size_of::<Header>();
+const CHUNK: usize = size_of::<Chunk>();
+
+/// The calls of `emit` for which a lone response waits for the host's reply.
+const HOLD_ROUNDS: u32 = 6;
+
+/// How far the work for one peer got.
+enum Turn {
+    Over,
+    /// It waits for a later round.
+    Held,
+    NetworkBusy,
+}
+
+impl<S: Sram> Transport<S> {
+    /// Runs the timers that are due, and sends all that may be sent. Returns whether a peer was
+    /// given up, in which case the NIC must be polled.
+    pub fn emit(
+        &mut self,
+        now: Nanoseconds,
+        network: &mut impl Datagrams,
+        counters: &mut Counters,
+    ) -> bool {
+        self.sender.round = self.sender.round.wrapping_add(1);
+        let has_lost = now >= self.next_timer && self.run_timers(now, counters);
+        let first = self.sender.first_due;
+        for (mut from, end) in [(first, Peer::MAX), (0, first)] {
+            while let Some(peer) = self.sender.due.next(from).filter(|&peer| peer < end) {
+                from = peer + 1;
+                match self.serve(now, peer, network, counters) {
+                    Turn::Over => self.sender.due.remove(peer),
+                    Turn::Held => {}
+                    Turn::NetworkBusy => return has_lost,
+                }
+            }
+        }
+        has_lost
+    }
+
+    fn serve(
+        &mut self,
+        now: Nanoseconds,
+        peer: Peer,
+        network: &mut impl Datagrams,
+        counters: &mut Counters,
+    ) -> Turn {
+        let path = &self.sender.paths[peer as usize];
+        if self.linger_until.is_some() && path.stage == Stage::Open && !path.has_frames() {
+            self.sender.say_goodbye(peer, Presence::Left);
+        }
+        if self.holds_response(now, peer) {
+            return Turn::Held;
+        }
+        let path = &self.sender.paths[peer as usize];
+        let was_quiet = path.congestion.in_flight == 0;
+        let bytes = datagram::bytes_for(path.contact.payload as usize);
+        let mut turn = Turn::Over;
+        while self.has_datagram(peer) {
+            let Some(room) = network.room(peer, bytes) else {
+                turn = Turn::NetworkBusy;
+                break;
+            };
+            let length = self.fill(now, peer, room, counters);
+            network.send(peer, length);
+            counters.datagrams_sent += 1;
+            self.sender.first_due = peer + 1;
+        }
+        let path = &mut self.sender.paths[peer as usize];
+        if path.has_frames() || matches!(path.stage, Stage::Parting(_)) {
+            // A lane that waits for a window keeps its timer, unless another has sent something.
+            let has_started = was_quiet && path.congestion.in_flight != 0;
+            path.used_at = now;
+            self.watch(now, peer);
+            if has_started {
+                self.restart_probe_timer(now, peer);
+            } else {
+                self.hasten_probe_timer(now, peer);
+            }
+        }
+        turn
+    }
+
+    /// Whether all there is to send is one bare response, to a peer whose requests the host has
+    /// been answering with its own. Waiting a moment then halves the datagrams of a ping-pong.
+    fn holds_response(&mut self, now: Nanoseconds, peer: Peer) -> bool {
+        let (pool, round) = (&self.sender.pool, self.sender.round);
+        let path = &mut self.sender.paths[peer as usize];
+        let [responses, others @ ..] = &path.lanes;
+        let is_recent = round.wrapping_sub(path.responded_in) <= HOLD_ROUNDS
+            && now.saturating_sub(path.used_at) <= self.sender.settings.ack_delay;
+        let is_bare = |slot| usize::from(pool[slot].length) == size_of::<Response>();
+        if others.iter().any(|lane| lane.unsent.is_some()) {
+            path.converses = is_recent;
+        } else if responses.unsent.is_some_and(is_bare) {
+            if !path.holding {
+                path.responded_in = round;
+            } else if !is_recent {
+                path.converses = false;
+            }
+            path.holding = path.converses && !path.answer_now;
+            return path.holding;
+        }
+        path.holding = false;
+        false
+    }
+
+    fn has_datagram(&mut self, peer: Peer) -> bool {
+        let path = &mut self.sender.paths[peer as usize];
+        path.answer_now
+            || (path.lanes.iter().any(|lane| lane.sendable(&self.sender.pool).is_some())
+                && path.congestion.admits())
+    }
+
+    /// Writes the next datagram for `peer`, and returns its length.
+    fn fill(
+        &mut self,
+        now: Nanoseconds,
+        peer: Peer,
+        room: &mut [u8],
+        counters: &mut Counters,
+    ) -> usize {
+        let mut header = self.header(now, peer);
+        let mut at = HEADER;
+        let path = &mut self.sender.paths[peer as usize];
+        if path.answer_now || path.acknowledge_at != NEVER {
+            for (&lane, incoming) in Lane::ALL.iter().zip(&self.incoming[peer as usize]) {
+                if incoming.has_gap() {
+                    let length = incoming.write_receipt(&self.arrived, &mut room[at + CHUNK..]);
+                    at +=
+                        seal(&mut room[at..], ChunkKind::Receipt, lane, incoming.expected, length);
+                }
+            }
+        }
+
+        let pool = &mut self.sender.pool;
+        let first = usize::from(path.turn);
+        for index in (first..LANES).chain(0..first) {
+            let outgoing = &mut path.lanes[index];
+            while let Some(slot) = outgoing.sendable(pool)
+                && let frame = pool.frame(slot)
+                && let Some(body) = room.get_mut(at + CHUNK..at + CHUNK + frame.len())
+                && path.congestion.admits()
+            {
+                body.copy_from_slice(frame);
+                let (lane, sequence) = (Lane::ALL[index], pool[slot].sequence);
+                if at == HEADER {
+                    path.turn = ((index + 1) % LANES) as u8;
+                }
+                at += seal(&mut room[at..], ChunkKind::Frame, lane, sequence, frame.len());
+                let again = outgoing.mark_sent(pool, slot, header.serial, now);
+                path.congestion.in_flight += 1;
+                path.round_trip.start(header.serial, now);
+                path.ask |= again || outgoing.is_waiting();
+                counters.frames_resent += u64::from(again);
+            }
+        }
+
+        header.flags.set(DatagramFlags::PROMPT, path.ask);
+        path.serial = path.serial.next();
+        (path.answer_now, path.ask, path.acknowledge_at) = (false, false, NEVER);
+        room[..HEADER].copy_from_slice(header.as_bytes());
+        header.checksum = parse::checksum(&room[..at]);
+        room[..datagram::CHECKED_FROM]
+            .copy_from_slice(&header.as_bytes()[..datagram::CHECKED_FROM]);
+        at
+    }
+
+    fn header(&mut self, now: Nanoseconds, peer: Peer) -> Header {
+        let (settings, path) = (&self.sender.settings, &self.sender.paths[peer as usize]);
+        let mut header = Header {
+            signature: SIGNATURE,
+            key: path.contact.key,
+            source: settings.rank,
+            source_incarnation: settings.contact.incarnation,
+            target_incarnation: path.contact.incarnation,
+            serial: path.serial,
+            echo: path.seen,
+            echo_age_us: u32::try_from(now.saturating_sub(path.seen_at))
+                .map_or(u16::MAX, |age_ns| (age_ns / 1000).try_into().unwrap_or(u16::MAX)),
+            expected: [Sequence(path.contact.incarnation); datagram::LANE_SLOTS],
+            window: [settings.window; datagram::LANE_SLOTS],
+            flags: match path.stage {
+                Stage::Parting(Presence::Left) => DatagramFlags::LEFT,
+                Stage::Parting(_) => DatagramFlags::CRASHED,
+                Stage::Gone(_) => DatagramFlags::FAREWELL,
+                Stage::Unknown | Stage::Open => DatagramFlags::empty(),
+            },
+            ..Header::default()
+        };
+        for (&lane, incoming) in Lane::ALL.iter().zip(&mut self.incoming[peer as usize]) {
+            header.expected[lane as usize] = incoming.expected;
+            header.window[lane as usize] = incoming.offer(lane, &self.arrived);
+            header.gaps |= u8::from(incoming.has_gap()) << lane as u8;
+        }
+        header
+    }
+}
+
+/// Completes the chunk in `room`, whose body is in place, and returns its size.
+fn seal(room: &mut [u8], kind: ChunkKind, lane: Lane, sequence: Sequence, length: usize) -> usize {
+    let chunk = Chunk { kind: kind as u8, lane: lane as u8, length: length as u16, sequence };
+    room[..CHUNK].copy_from_slice(chunk.as_bytes());
+    CHUNK + length
+}

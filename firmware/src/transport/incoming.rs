@@ -1,0 +1,137 @@
+//! The receiving end of one lane: it puts frames in order, and drops those that it has seen.
+//!
+//! A frame that has been stored is never dropped while its sender lives, so the sender may forget it.
+
+use ferrule_abi::datagram::MAX_WINDOW;
+use ferrule_abi::wire::{Lane, Sequence};
+
+use super::pool::{List, Pool, Slot};
+use super::{after, distance};
+use crate::platform::Sram;
+
+/// The frames that a lane may send before it has heard of a window.
+pub const FIRST_WINDOW: u16 = 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Incoming {
+    /// The first frame that is missing.
+    pub expected: Sequence,
+    /// The end of the window that the sender was last told.
+    offered: Sequence,
+    /// Frames before `expected` that have not been released.
+    ready: List,
+    /// Frames beyond it.
+    early: List,
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It was the next one, and none is missing.
+    InOrder,
+    /// It is stored, and it opened, widened or filled a gap.
+    OutOfOrder,
+    Duplicate,
+    NoRoom,
+}
+
+impl Incoming {
+    pub fn new(first: Sequence) -> Self {
+        Self { expected: first, offered: after(first, FIRST_WINDOW), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn oldest(&self) -> Option<Slot> {
+        self.ready.head
+    }
+
+    pub fn has_gap(&self) -> bool {
+        self.early.head.is_some()
+    }
+
+    pub fn store<S: Sram>(
+        &mut self,
+        lane: Lane,
+        pool: &mut Pool<S>,
+        sequence: Sequence,
+        frame: &[u8],
+    ) -> Fate {
+        let ahead = distance(self.expected, sequence);
+        if ahead < 0 {
+            return Fate::Duplicate;
+        }
+        let mut previous = self.early.tail.filter(|&tail| pool[tail].sequence.precedes(sequence));
+        while let Some(next) = pool.following(&self.early, previous)
+            && !sequence.precedes(pool[next].sequence)
+        {
+            if pool[next].sequence == sequence {
+                return Fate::Duplicate;
+            }
+            previous = Some(next);
+        }
+        let granted = match ahead {
+            0 if self.ready.length == 0 => pool.grants_first(lane),
+            // Frames beyond a gap do not count against the one that they wait for.
+            0 => pool.grants_more(self.ready.length) != 0,
+            _ => ahead < MAX_WINDOW.into() && pool.grants_more(self.held()) != 0,
+        };
+        let Some(slot) = granted.then(|| pool.take(sequence, frame.len())).flatten() else {
+            return Fate::NoRoom;
+        };
+        pool.space(Some(slot), 0, frame.len()).copy_from_slice(frame);
+        let fate = if ahead == 0 && !self.has_gap() { Fate::InOrder } else { Fate::OutOfOrder };
+        pool.link(&mut self.early, previous, slot);
+        while let Some(next) = self.early.head.filter(|&next| pool[next].sequence == self.expected)
+        {
+            pool.unlink(&mut self.early, None);
+            pool.append(&mut self.ready, next);
+            self.expected = self.expected.next();
+        }
+        fate
+    }
+
+    /// Frees the oldest frame. Returns whether there was one.
+    #[inline]
+    pub fn release<S: Sram>(&mut self, pool: &mut Pool<S>) -> bool {
+        pool.unlink(&mut self.ready, None).map(|slot| pool.free(slot)).is_some()
+    }
+
+    pub fn drop_early<S: Sram>(&mut self, pool: &mut Pool<S>) {
+        pool.free_all(&mut self.early);
+    }
+
+    fn held(&self) -> u16 {
+        self.ready.length + self.early.length
+    }
+
+    fn window<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> u16 {
+        match pool.grants_more(self.held()) {
+            0 => u16::from(self.ready.length == 0 && pool.grants_first(lane)),
+            more => more + self.early.length,
+        }
+    }
+
+    /// The window to tell the sender.
+    pub fn offer<S: Sram>(&mut self, lane: Lane, pool: &Pool<S>) -> u16 {
+        let window = self.window(lane, pool);
+        self.offered = after(self.expected, window);
+        window
+    }
+
+    /// Whether the sender is short of a window that is now much wider.
+    pub fn has_reopened<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
+        let left = distance(self.expected, self.offered).max(0);
+        left < i32::from(FIRST_WINDOW / 2) && i32::from(self.window(lane, pool)) > 2 * left
+    }
+
+    /// Writes the bitmap of the frames from `expected` on, and returns its length.
+    pub fn write_receipt<S: Sram>(&self, pool: &Pool<S>, room: &mut [u8]) -> usize {
+        let bit = |slot: Slot| distance(self.expected, pool[slot].sequence) as usize;
+        let bytes = self.early.tail.map_or(0, |tail| (bit(tail) / 64 + 1) * 8);
+        room[..bytes].fill(0);
+        for slot in core::iter::successors(self.early.head, |&slot| pool[slot].next) {
+            room[bit(slot) / 8] |= 1 << (bit(slot) % 8);
+        }
+        bytes
+    }
+}

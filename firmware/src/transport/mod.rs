@@ -1,0 +1,260 @@
+//! Reliable, ordered lanes over a network that loses, repeats, reorders and corrupts datagrams.
+//!
+//! Each frame arrives exactly once and in its lane's order, or its peer is reported gone. Lanes are
+//! numbered and flow-controlled apart, so one that its consumer leaves alone holds up nothing else.
+//!
+//! The platform gives each datagram to [`Transport::accept`], polls the NIC, and then calls
+//! [`Transport::emit`], which it calls again by [`Transport::deadline`] at the latest. Records wait
+//! for `emit` so that all lanes, and the acknowledgements, can share a datagram.
+
+mod accept;
+mod congestion;
+mod emit;
+mod incoming;
+mod outgoing;
+mod parse;
+mod peer_set;
+mod pool;
+mod round_trip;
+mod sender;
+mod timers;
+
+use ferrule_abi::datagram::{Contact, MAX_WINDOW};
+use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
+use ferrule_abi::{Peer, Presence};
+
+use self::incoming::Incoming;
+use self::peer_set::PeerSet;
+use self::pool::Pool;
+pub use self::sender::Sender;
+use self::sender::{Path, Stage};
+use crate::platform::{Links, Sram};
+
+/// A moment on the platform's clock, or a length of time.
+pub type Nanoseconds = u64;
+
+const NEVER: Nanoseconds = Nanoseconds::MAX;
+
+/// The way out to an unreliable network.
+pub trait Datagrams {
+    /// Exactly `bytes` of space for a datagram to `peer`, or `None` while the network is busy. The
+    /// platform calls [`Transport::emit`] again once it no longer is.
+    fn room(&mut self, peer: Peer, bytes: usize) -> Option<&mut [u8]>;
+    /// Sends the first `bytes` of the space that `room` just gave.
+    fn send(&mut self, peer: Peer, bytes: usize);
+}
+
+/// A transport's identity, sizes and times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// This NIC's own number.
+    pub rank: Peer,
+    /// The NICs that it can reach, itself included.
+    pub peers: u32,
+    /// What peers need to reach it.
+    pub contact: Contact,
+    /// Buffers for frames, in each direction. At least four.
+    pub buffers: u16,
+    /// The most frames that one lane may hold, and that may be on their way to one peer.
+    pub window: u16,
+    /// How long an acknowledgement waits for a datagram to share. It is the timers' grain too.
+    pub ack_delay: Nanoseconds,
+    /// The round trip that is assumed until one has been measured.
+    pub first_round_trip: Nanoseconds,
+    /// How long a peer may fail to answer before it counts as crashed.
+    pub timeout: Nanoseconds,
+    /// For how long after its last frame a peer is still checked for life.
+    pub vigil: Nanoseconds,
+}
+
+/// The [`Links`] of a NIC on an unreliable network.
+pub struct Transport<S: Sram> {
+    sender: Sender<S>,
+    incoming: S::Table<[Incoming; LANES]>,
+    /// Buffers for frames that have arrived.
+    arrived: Pool<S>,
+    /// Peers with a frame to receive.
+    senders: PeerSet<S>,
+    /// Peers that are gone, and that `departure` has not named.
+    departed: PeerSet<S>,
+    /// Peers whose timers run.
+    watched: PeerSet<S>,
+    /// No timer is due before this.
+    next_timer: Nanoseconds,
+    /// Once this NIC is closing: when it stops waiting for acknowledgements.
+    linger_until: Option<Nanoseconds>,
+}
+
+impl<S: Sram> Transport<S> {
+    /// The bytes that a transport keeps for each peer.
+    pub const BYTES_PER_PEER: usize = size_of::<Path>() + size_of::<[Incoming; LANES]>() + 1;
+
+    /// A transport that knows no peer yet.
+    pub fn new(sram: &mut S, mut settings: Settings) -> Self {
+        settings.window = settings.window.clamp(1, MAX_WINDOW);
+        settings.contact.payload = usable_payload(settings.contact.payload);
+        let frame_bytes = settings.contact.payload as usize + MAX_HEADER;
+        Self {
+            sender: Sender::new(sram, settings, frame_bytes),
+            incoming: sram.table(settings.peers as usize),
+            arrived: Pool::new(sram, &settings, frame_bytes),
+            senders: PeerSet::new(sram, settings.peers),
+            departed: PeerSet::new(sram, settings.peers),
+            watched: PeerSet::new(sram, settings.peers),
+            next_timer: NEVER,
+            linger_until: None,
+        }
+    }
+
+    /// Says who `peer` is, and forgets any earlier incarnation with all its frames. Nothing is
+    /// sent: a flow opens with its first frame.
+    pub fn introduce(&mut self, peer: Peer, contact: Contact) {
+        self.drop_arrivals(peer);
+        self.incoming[peer as usize] = [Incoming::new(Sequence(contact.incarnation)); LANES];
+        self.sender.introduce(peer, contact);
+        self.departed.remove(peer);
+        self.watched.remove(peer);
+    }
+
+    /// Starts to close. From now on frames that arrive are acknowledged and dropped. A NIC that has
+    /// [`Left`](Presence::Left) first waits, for the time-out at most, until its own have arrived.
+    pub fn close(&mut self, now: Nanoseconds, presence: Presence) {
+        let patience = if presence == Presence::Left { self.sender.settings.timeout } else { 0 };
+        self.linger_until = Some(now.saturating_add(patience));
+        for peer in 0..self.sender.settings.peers {
+            self.drain(peer);
+            let path = &mut self.sender.paths[peer as usize];
+            if path.stage != Stage::Open {
+                continue;
+            }
+            if peer == self.sender.settings.rank {
+                self.lose(peer, presence);
+                continue;
+            }
+            if presence != Presence::Left {
+                self.sender.say_goodbye(peer, presence);
+            }
+            self.sender.due.insert(peer);
+            self.watch(now, peer);
+        }
+    }
+
+    /// Whether, after `close`, every peer has heard of it or has been given up.
+    pub fn is_closed(&self) -> bool {
+        self.linger_until.is_some() && self.watched.is_empty() && self.sender.due.is_empty()
+    }
+
+    /// When `emit` must next be called, if ever. The time may have passed.
+    pub fn deadline(&self) -> Option<Nanoseconds> {
+        if self.sender.due.is_empty() {
+            Some(self.next_timer).filter(|&time| time != NEVER)
+        } else {
+            Some(0)
+        }
+    }
+
+    /// Drops every frame of `peer` that could be received.
+    fn drain(&mut self, peer: Peer) {
+        for &lane in Lane::ALL {
+            while self.incoming[peer as usize][lane as usize].oldest().is_some() {
+                self.release(peer, lane);
+            }
+        }
+    }
+
+    fn drop_arrivals(&mut self, peer: Peer) {
+        for lane in &mut self.incoming[peer as usize] {
+            lane.drop_early(&mut self.arrived);
+            while lane.release(&mut self.arrived) {}
+        }
+        self.senders.remove(peer);
+    }
+
+    /// Ends the flows with `peer`. What has arrived in order can still be received.
+    #[cold]
+    fn lose(&mut self, peer: Peer, presence: Presence) {
+        for lane in &mut self.incoming[peer as usize] {
+            lane.drop_early(&mut self.arrived);
+        }
+        self.sender.abandon(peer, Stage::Gone(presence));
+        self.watched.remove(peer);
+        self.departed.insert(peer);
+    }
+
+    /// Whether `peer` has left no frame but those that may wait for ever.
+    fn is_drained(&self, peer: Peer) -> bool {
+        let lanes = Lane::ALL.iter().zip(&self.incoming[peer as usize]);
+        lanes.filter(|(lane, _)| !may_stall(**lane)).all(|(_, lane)| lane.oldest().is_none())
+    }
+}
+
+impl<S: Sram> Links for Transport<S> {
+    type Outbound = Sender<S>;
+
+    #[inline(always)]
+    fn outbound(&mut self) -> &mut Sender<S> {
+        &mut self.sender
+    }
+
+    #[inline]
+    fn next_sender(&mut self, first: Peer) -> Option<Peer> {
+        self.senders.next(first)
+    }
+
+    #[inline]
+    fn receive(&mut self, peer: Peer, lane: Lane) -> Option<(&[u8], &mut Sender<S>)> {
+        let slot = self.incoming.get(peer as usize)?[lane as usize].oldest()?;
+        Some((self.arrived.frame(slot), &mut self.sender))
+    }
+
+    fn release(&mut self, peer: Peer, lane: Lane) {
+        let lanes = &mut self.incoming[peer as usize];
+        lanes[lane as usize].release(&mut self.arrived);
+        let path = &mut self.sender.paths[peer as usize];
+        if path.stage == Stage::Open && lanes[lane as usize].has_reopened(lane, &self.arrived) {
+            path.answer_now = true;
+            self.sender.due.insert(peer);
+        }
+        if lanes.iter().all(|lane| lane.oldest().is_none()) {
+            self.senders.remove(peer);
+        }
+    }
+
+    #[inline]
+    fn departure(&mut self) -> Option<(Peer, Presence)> {
+        let mut peer = self.departed.next(0)?;
+        while !self.is_drained(peer) {
+            peer = self.departed.next(peer + 1)?;
+        }
+        self.departed.remove(peer);
+        match self.sender.paths[peer as usize].stage {
+            Stage::Gone(presence) => Some((peer, presence)),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the lane's consumer may leave a frame unreleased for any length of time.
+const fn may_stall(lane: Lane) -> bool {
+    lane as usize == 3
+}
+
+fn usable_payload(payload: u32) -> u32 {
+    payload.clamp(32, MAX_PAYLOAD as u32) / 32 * 32
+}
+
+/// How far `to` is ahead of `from`. It is negative if it is behind.
+#[inline(always)]
+fn distance(from: Sequence, to: Sequence) -> i32 {
+    to.0.wrapping_sub(from.0).cast_signed()
+}
+
+#[inline(always)]
+fn after(sequence: Sequence, frames: u16) -> Sequence {
+    Sequence(sequence.0.wrapping_add(frames.into()))
+}
+
+#[inline(always)]
+fn before(sequence: Sequence) -> Sequence {
+    Sequence(sequence.0.wrapping_sub(1))
+}

@@ -1,0 +1,152 @@
+//! The sending end of one lane: it keeps each frame until the receiver has it.
+
+use ferrule_abi::wire::Sequence;
+
+use super::pool::{List, Pool, Slot, State};
+use super::{Nanoseconds, after, distance};
+use crate::platform::Sram;
+
+/// A frame is lost once a datagram this much later has arrived.
+const REORDERING: i32 = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outgoing {
+    /// The number of the next new frame.
+    pub next: Sequence,
+    /// The end of the receiver's window.
+    limit: Sequence,
+    /// Frames that the receiver is not known to have.
+    pub frames: List,
+    /// The first of those that has never been sent. It and all after it may still grow.
+    pub unsent: Option<Slot>,
+    lost: u16,
+}
+
+/// What a peer's datagram says about one lane.
+pub struct Report<'a> {
+    pub expected: Sequence,
+    pub window: u16,
+    /// The frames beyond `expected` that it has, if the datagram tells.
+    pub receipt: Option<&'a [u8]>,
+    pub echo: Sequence,
+    /// A frame sent before this time has had long enough to catch up with a later one.
+    pub overdue: Nanoseconds,
+}
+
+/// What the reports of one datagram have settled.
+#[derive(Default)]
+pub struct Settled {
+    /// Frames that have arrived, and those of them that counted as on their way.
+    pub arrived: u16,
+    pub landed: u16,
+    pub lost: u16,
+    /// When the datagram that is echoed was sent.
+    pub echoed_at: Option<Nanoseconds>,
+}
+
+impl Outgoing {
+    pub fn new(first: Sequence, window: u16) -> Self {
+        Self { next: first, limit: after(first, window), ..Self::default() }
+    }
+
+    /// The number of the first frame that has never been sent.
+    pub fn first_unsent<S: Sram>(&self, pool: &Pool<S>) -> Sequence {
+        self.unsent.map_or(self.next, |slot| pool[slot].sequence)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.lost != 0 || self.unsent.is_some()
+    }
+
+    /// The frame to send next, if the window allows one.
+    #[inline]
+    pub fn sendable<S: Sram>(&self, pool: &Pool<S>) -> Option<Slot> {
+        let slot = if self.lost == 0 {
+            self.unsent
+        } else {
+            core::iter::successors(self.frames.head, |&slot| pool[slot].next)
+                .find(|&slot| pool[slot].state == State::Lost)
+        };
+        slot.filter(|&slot| pool[slot].sequence.precedes(self.limit))
+    }
+
+    /// Notes that the `sendable` frame has left. Returns whether it had done so before.
+    pub fn mark_sent<S: Sram>(
+        &mut self,
+        pool: &mut Pool<S>,
+        slot: Slot,
+        serial: Sequence,
+        now: Nanoseconds,
+    ) -> bool {
+        let frame = &mut pool[slot];
+        let again = frame.state == State::Lost;
+        if again {
+            self.lost -= 1;
+        } else {
+            self.unsent = frame.next;
+        }
+        frame.state = if again { State::Resent } else { State::Sent };
+        (frame.serial, frame.sent_at) = (serial, now);
+        again
+    }
+
+    /// Marks the oldest frame for sending again, if it is on its way. Returns whether it was.
+    pub fn suspect_oldest<S: Sram>(&mut self, pool: &mut Pool<S>) -> bool {
+        let on_its_way = |&slot: &Slot| matches!(pool[slot].state, State::Sent | State::Resent);
+        let Some(slot) = self.frames.head.filter(on_its_way) else { return false };
+        pool[slot].state = State::Lost;
+        self.lost += 1;
+        true
+    }
+
+    /// Frees the frames that have arrived, and marks those that never will.
+    pub fn settle<S: Sram>(&mut self, pool: &mut Pool<S>, report: &Report, settled: &mut Settled) {
+        self.limit = after(report.expected, report.window);
+        let mut previous = None;
+        while let Some(slot) = pool.following(&self.frames, previous)
+            && Some(slot) != self.unsent
+        {
+            let frame = pool[slot];
+            let behind_echo = distance(frame.serial, report.echo);
+            let has_arrived = match usize::try_from(distance(report.expected, frame.sequence)) {
+                Err(_) => true,
+                Ok(bit) => {
+                    let Some(receipt) = report.receipt else { return };
+                    receipt.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 != 0)
+                }
+            };
+            if has_arrived {
+                settled.arrived += 1;
+                match frame.state {
+                    State::Lost => self.lost -= 1,
+                    _ => settled.landed += 1,
+                }
+                if behind_echo == 0 {
+                    settled.echoed_at = Some(frame.sent_at);
+                }
+                pool.unlink(&mut self.frames, previous);
+                pool.free(slot);
+                continue;
+            }
+            if frame.state == State::Sent && behind_echo < 0 {
+                // The report is older than this frame, and so than all after it.
+                return;
+            }
+            // The echoed datagram has arrived, so a frame of it that is missing found no room.
+            let is_lost = behind_echo == 0
+                || behind_echo >= REORDERING
+                || (behind_echo > 0 && frame.sent_at <= report.overdue);
+            if is_lost && frame.state != State::Lost {
+                pool[slot].state = State::Lost;
+                self.lost += 1;
+                settled.lost += 1;
+            }
+            previous = Some(slot);
+        }
+    }
+
+    pub fn abandon<S: Sram>(&mut self, pool: &mut Pool<S>) {
+        pool.free_all(&mut self.frames);
+        (self.unsent, self.lost) = (None, 0);
+    }
+}

@@ -1,0 +1,53 @@
+//! A set of peers, one bit each.
+
+use ferrule_abi::Peer;
+
+use crate::platform::Sram;
+
+pub struct PeerSet<S: Sram> {
+    words: S::Table<u32>,
+    members: u32,
+}
+
+impl<S: Sram> PeerSet<S> {
+    pub fn new(sram: &mut S, peers: u32) -> Self {
+        Self { words: sram.table(peers.div_ceil(32) as usize), members: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.members == 0
+    }
+
+    /// Returns whether the peer is new to the set.
+    #[inline]
+    pub fn insert(&mut self, peer: Peer) -> bool {
+        let (word, bit) = (&mut self.words[peer as usize / 32], 1 << (peer % 32));
+        let is_new = *word & bit == 0;
+        *word |= bit;
+        self.members += u32::from(is_new);
+        is_new
+    }
+
+    #[inline]
+    pub fn remove(&mut self, peer: Peer) {
+        let (word, bit) = (&mut self.words[peer as usize / 32], 1 << (peer % 32));
+        self.members -= u32::from(*word & bit != 0);
+        *word &= !bit;
+    }
+
+    /// The lowest member from `first` on.
+    #[inline]
+    pub fn next(&self, first: Peer) -> Option<Peer> {
+        if self.is_empty() {
+            return None;
+        }
+        let mut index = first / 32;
+        let mut word = self.words.get(index as usize)? & u32::MAX << (first % 32);
+        while word == 0 {
+            index += 1;
+            word = *self.words.get(index as usize)?;
+        }
+        Some(index * 32 + word.trailing_zeros())
+    }
+}

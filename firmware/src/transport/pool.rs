@@ -1,0 +1,189 @@
+//! Buffers for frames, shared by every lane of every peer in one direction.
+//!
+//! Half of them, or one for each lane if that is fewer, go only to lanes that hold none. Of the
+//! rest a lane may hold as many as are still free. So stalled lanes cannot take everything, and the
+//! very last buffers go only to lanes that always drain.
+
+use core::num::NonZeroU16;
+use core::ops::{Index, IndexMut};
+
+use ferrule_abi::wire::{LANES, Lane, Sequence};
+
+use super::{Nanoseconds, Settings, may_stall};
+use crate::platform::Sram;
+
+/// Names a buffer. Number zero is the scratch buffer, which is never handed out.
+pub type Slot = NonZeroU16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Unsent,
+    Sent,
+    Lost,
+    Resent,
+}
+
+/// What is known of the frame in a buffer. A receiver uses only its length and sequence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Frame {
+    pub next: Option<Slot>,
+    pub length: u16,
+    pub sequence: Sequence,
+    pub state: State,
+    /// The datagram that last carried it, and when.
+    pub serial: Sequence,
+    pub sent_at: Nanoseconds,
+}
+
+/// Frames in the order of their numbers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct List {
+    pub head: Option<Slot>,
+    pub tail: Option<Slot>,
+    pub length: u16,
+}
+
+pub struct Pool<S: Sram> {
+    frames: S::Table<Frame>,
+    bytes: S::Table<u8>,
+    stride: usize,
+    /// Last freed, first used, while it is still in a cache.
+    free: List,
+    /// Free buffers that only a lane with none may take.
+    firsts: u16,
+    window: u16,
+}
+
+impl<S: Sram> Pool<S> {
+    pub fn new(sram: &mut S, settings: &Settings, frame_bytes: usize) -> Self {
+        let buffers = settings.buffers.max(4);
+        let lanes = settings.peers.saturating_mul(LANES as u32);
+        let stride = frame_bytes.next_multiple_of(64);
+        let mut pool = Self {
+            frames: sram.table(usize::from(buffers) + 1),
+            bytes: sram.table((usize::from(buffers) + 1) * stride),
+            stride,
+            free: List::default(),
+            // Twice the lanes, since up to half of these are closed to a lane that may stall.
+            firsts: lanes.saturating_mul(2).min(u32::from(buffers / 2)) as u16,
+            window: settings.window,
+        };
+        (1..=buffers).rev().filter_map(Slot::new).for_each(|slot| pool.free(slot));
+        pool
+    }
+
+    /// Whether a lane that cannot go on without a buffer may take one.
+    #[inline]
+    pub fn grants_first(&self, lane: Lane) -> bool {
+        let reserved = match lane {
+            Lane::Response => 0,
+            _ if may_stall(lane) => (self.firsts / 2).max(2),
+            _ => (self.firsts / 4).max(1),
+        };
+        self.free.length > reserved
+    }
+
+    /// How many more buffers a lane that holds `held` may take.
+    #[inline]
+    pub fn grants_more(&self, held: u16) -> u16 {
+        let spare = self.free.length.saturating_sub(self.firsts).saturating_sub(held);
+        spare.div_ceil(2).min(self.window.saturating_sub(held))
+    }
+
+    /// The buffer that `take` would give.
+    #[inline]
+    pub fn vacant(&self) -> Option<Slot> {
+        self.free.head
+    }
+
+    #[inline]
+    pub fn take(&mut self, sequence: Sequence, length: usize) -> Option<Slot> {
+        let mut free = self.free;
+        let slot = self.unlink(&mut free, None)?;
+        self.free = free;
+        self[slot] = Frame { sequence, length: length as u16, ..Frame::default() };
+        Some(slot)
+    }
+
+    #[inline]
+    pub fn free(&mut self, slot: Slot) {
+        let mut free = self.free;
+        self.link(&mut free, None, slot);
+        self.free = free;
+    }
+
+    pub fn free_all(&mut self, list: &mut List) {
+        while let Some(slot) = self.unlink(list, None) {
+            self.free(slot);
+        }
+    }
+
+    /// The frame after `previous` in `list`, or its first.
+    #[inline(always)]
+    pub fn following(&self, list: &List, previous: Option<Slot>) -> Option<Slot> {
+        previous.map_or(list.head, |previous| self[previous].next)
+    }
+
+    /// Puts `slot` after `previous`, or first.
+    #[inline]
+    pub fn link(&mut self, list: &mut List, previous: Option<Slot>, slot: Slot) {
+        self[slot].next = match previous {
+            Some(previous) => self[previous].next.replace(slot),
+            None => list.head.replace(slot),
+        };
+        if list.tail == previous {
+            list.tail = Some(slot);
+        }
+        list.length += 1;
+    }
+
+    #[inline]
+    pub fn append(&mut self, list: &mut List, slot: Slot) {
+        self.link(list, list.tail, slot);
+    }
+
+    /// Takes out the frame after `previous`, or the first.
+    #[inline]
+    pub fn unlink(&mut self, list: &mut List, previous: Option<Slot>) -> Option<Slot> {
+        let slot = self.following(list, previous)?;
+        let next = self[slot].next;
+        match previous {
+            Some(previous) => self[previous].next = next,
+            None => list.head = next,
+        }
+        if next.is_none() {
+            list.tail = previous;
+        }
+        list.length -= 1;
+        Some(slot)
+    }
+
+    #[inline]
+    pub fn frame(&self, slot: Slot) -> &[u8] {
+        &self.bytes[usize::from(slot.get()) * self.stride..][..self[slot].length.into()]
+    }
+
+    /// Part of a buffer, or of the scratch buffer.
+    #[inline(always)]
+    pub fn space(&mut self, slot: Option<Slot>, offset: usize, bytes: usize) -> &mut [u8] {
+        let start = usize::from(slot.map_or(0, Slot::get)) * self.stride + offset;
+        &mut self.bytes[start..start + bytes]
+    }
+}
+
+impl<S: Sram> Index<Slot> for Pool<S> {
+    type Output = Frame;
+
+    #[inline(always)]
+    fn index(&self, slot: Slot) -> &Frame {
+        &self.frames[usize::from(slot.get())]
+    }
+}
+
+impl<S: Sram> IndexMut<Slot> for Pool<S> {
+    #[inline(always)]
+    fn index_mut(&mut self, slot: Slot) -> &mut Frame {
+        &mut self.frames[usize::from(slot.get())]
+    }
+}

@@ -1,0 +1,210 @@
+//! What is kept about each peer, and the half of the transport that takes records.
+
+use ferrule_abi::datagram::Contact;
+use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, Sequence};
+use ferrule_abi::{Peer, Presence};
+
+use super::congestion::Congestion;
+use super::incoming::FIRST_WINDOW;
+use super::outgoing::Outgoing;
+use super::peer_set::PeerSet;
+use super::pool::{Pool, Slot};
+use super::round_trip::RoundTrip;
+use super::{NEVER, Nanoseconds, Settings, before, usable_payload};
+use crate::platform::{Outbound, Sram};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// It has not been introduced.
+    #[default]
+    Unknown,
+    Open,
+    /// This NIC is telling it that it has closed.
+    Parting(Presence),
+    Gone(Presence),
+}
+
+/// The way to one peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path {
+    pub stage: Stage,
+    /// The peer's, but with the payload that both ends take.
+    pub contact: Contact,
+    pub lanes: [Outgoing; LANES],
+    /// The lane that is first in line for the next datagram.
+    pub turn: u8,
+    pub congestion: Congestion,
+    pub round_trip: RoundTrip,
+
+    /// Our next datagram, our latest that the peer has seen, and its latest that we have.
+    pub serial: Sequence,
+    pub echoed: Sequence,
+    pub seen: Sequence,
+    pub seen_at: Nanoseconds,
+
+    /// When the peer last proved that it hears us, and when a frame last went either way.
+    pub answered_at: Nanoseconds,
+    pub used_at: Nanoseconds,
+    /// When to ask for an answer, and when to acknowledge.
+    pub probe_at: Nanoseconds,
+    pub acknowledge_at: Nanoseconds,
+    /// Probes since a frame was last acknowledged, and since the peer last answered.
+    pub backoff: u8,
+    pub unanswered: u8,
+
+    /// Whether a datagram must leave even with no frame in it.
+    pub answer_now: bool,
+    /// Whether the next datagram asks for a prompt answer.
+    pub ask: bool,
+    /// Whether the host has been replying to this peer's requests with its own.
+    pub converses: bool,
+    /// Whether a lone response waits for that reply, and the round in which the last one was ready.
+    pub holding: bool,
+    pub responded_in: u32,
+}
+
+impl Path {
+    pub fn has_frames(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.frames.head.is_some())
+    }
+}
+
+/// Where the room that was last given is.
+#[derive(Clone, Copy)]
+enum Room {
+    /// At the end of a frame that has not left yet.
+    Within(Slot),
+    /// In the vacant buffer.
+    Fresh,
+    Nowhere,
+}
+
+/// The sending half of a [`Transport`](super::Transport).
+pub struct Sender<S: Sram> {
+    pub(super) settings: Settings,
+    pub(super) paths: S::Table<Path>,
+    pub(super) pool: Pool<S>,
+    /// Peers that `emit` must look at, and the one that is first in line.
+    pub(super) due: PeerSet<S>,
+    pub(super) first_due: Peer,
+    /// Counts the calls of `emit`.
+    pub(super) round: u32,
+    room: Room,
+}
+
+impl<S: Sram> Sender<S> {
+    pub(super) fn new(sram: &mut S, settings: Settings, frame_bytes: usize) -> Self {
+        Self {
+            settings,
+            paths: sram.table(settings.peers as usize),
+            pool: Pool::new(sram, &settings, frame_bytes),
+            due: PeerSet::new(sram, settings.peers),
+            first_due: 0,
+            round: 0,
+            room: Room::Nowhere,
+        }
+    }
+
+    pub(super) fn introduce(&mut self, peer: Peer, contact: Contact) {
+        self.abandon(peer, Stage::Unknown);
+        let Settings { contact: own, window, first_round_trip, .. } = self.settings;
+        let first = Sequence(own.incarnation);
+        self.paths[peer as usize] = Path {
+            stage: Stage::Open,
+            contact: Contact {
+                payload: usable_payload(contact.payload).min(own.payload),
+                ..contact
+            },
+            lanes: [Outgoing::new(first, FIRST_WINDOW.min(window)); LANES],
+            congestion: Congestion::new(window),
+            round_trip: RoundTrip::assuming(first_round_trip),
+            serial: first,
+            echoed: before(first),
+            seen: before(Sequence(contact.incarnation)),
+            probe_at: NEVER,
+            acknowledge_at: NEVER,
+            responded_in: u32::MAX / 2,
+            ..Path::default()
+        };
+    }
+
+    /// Drops all that waits to be sent to `peer`.
+    pub(super) fn abandon(&mut self, peer: Peer, stage: Stage) {
+        let path = &mut self.paths[peer as usize];
+        path.lanes.iter_mut().for_each(|lane| lane.abandon(&mut self.pool));
+        (path.stage, path.answer_now, path.ask) = (stage, false, false);
+        path.congestion.in_flight = 0;
+        self.due.remove(peer);
+    }
+
+    pub(super) fn say_goodbye(&mut self, peer: Peer, presence: Presence) {
+        self.abandon(peer, Stage::Parting(presence));
+        let path = &mut self.paths[peer as usize];
+        (path.backoff, path.answer_now) = (0, true);
+        self.due.insert(peer);
+    }
+
+    #[inline(never)]
+    fn fresh_room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
+        if bytes > self.max_payload(peer) + MAX_HEADER {
+            return None;
+        }
+        let path = &mut self.paths[peer as usize];
+        if path.stage != Stage::Open {
+            self.room = Room::Nowhere;
+            return Some(self.pool.space(None, 0, bytes));
+        }
+        let granted = match path.lanes[lane as usize].frames.length {
+            0 => self.pool.grants_first(lane),
+            held => self.pool.grants_more(held) != 0,
+        };
+        path.ask |= !granted;
+        let slot = self.pool.vacant().filter(|_| granted)?;
+        self.room = Room::Fresh;
+        Some(self.pool.space(Some(slot), 0, bytes))
+    }
+
+    #[inline(never)]
+    fn commit_fresh(&mut self, peer: Peer, lane: Lane, bytes: usize) {
+        let outgoing = &mut self.paths[peer as usize].lanes[lane as usize];
+        let Some(slot) = self.pool.take(outgoing.next, bytes) else { return };
+        self.pool.append(&mut outgoing.frames, slot);
+        outgoing.next = outgoing.next.next();
+        outgoing.unsent.get_or_insert(slot);
+        self.due.insert(peer);
+    }
+}
+
+impl<S: Sram> Outbound for Sender<S> {
+    #[inline(always)]
+    fn max_payload(&self, peer: Peer) -> usize {
+        self.paths[peer as usize].contact.payload.max(32) as usize
+    }
+
+    #[inline(always)]
+    fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
+        let path = &self.paths[peer as usize];
+        let outgoing = &path.lanes[lane as usize];
+        if let Some(open) = outgoing.unsent.and(outgoing.frames.tail) {
+            let used = usize::from(self.pool[open].length);
+            if used + bytes <= path.contact.payload as usize + MAX_HEADER {
+                self.room = Room::Within(open);
+                return Some(self.pool.space(Some(open), used, bytes));
+            }
+        }
+        self.fresh_room(peer, lane, bytes)
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize) {
+        match self.room {
+            Room::Within(open) => self.pool[open].length += bytes as u16,
+            Room::Fresh if bytes != 0 => self.commit_fresh(peer, lane, bytes),
+            _ => {}
+        }
+    }
+
+    /// Records leave at the `emit` that follows the pass.
+    #[inline(always)]
+    fn transmit(&mut self) {}
+}

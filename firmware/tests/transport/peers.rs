@@ -1,0 +1,117 @@
+//! Peers that die, leave and come back.
+
+use ferrule_abi::Presence;
+use ferrule_abi::wire::Lane;
+
+use crate::cluster::{Cluster, MILLISECOND, Node, STALLING, TIMEOUT};
+
+fn acquainted(seed: u64) -> Cluster {
+    let mut cluster = Cluster::new(seed, 3, |_| {});
+    cluster.want(0, 1, Lane::Request, 10);
+    cluster.want(0, 2, Lane::Request, 10);
+    cluster.wait(MILLISECOND);
+    cluster
+}
+
+fn assert_timed_out(cluster: &Cluster, rank: usize, peer: u32) {
+    let [(lost, Presence::Crashed, time)] = cluster.nodes[rank].departures[..] else {
+        panic!("{:?}", cluster.nodes[rank].departures);
+    };
+    assert_eq!(lost, peer);
+    assert!((TIMEOUT..TIMEOUT + TIMEOUT / 50).contains(&time), "after {time} ns");
+}
+
+#[test]
+fn a_dead_peer_is_given_up_in_time_and_others_are_untouched() {
+    for unacknowledged in [0, 5000] {
+        let mut cluster = acquainted(1);
+        cluster.nodes[1].running = false;
+        cluster.want(0, 1, Lane::Request, unacknowledged);
+        cluster.want(0, 2, Lane::Request, 5000);
+        cluster.wait(10 * MILLISECOND);
+        assert_eq!(cluster.end(0, 2, Lane::Request).received, 5010);
+        cluster.wait(3 * TIMEOUT);
+        assert_timed_out(&cluster, 0, 1);
+        let stream = cluster.nodes[0].streams[1][Lane::Request as usize];
+        assert_eq!(stream.sent, stream.wanted, "a lane to a lost peer stayed full");
+    }
+}
+
+#[test]
+fn both_ends_of_a_one_way_partition_give_up_in_time() {
+    let mut cluster = acquainted(1);
+    cluster.cuts.push((0, 1));
+    cluster.wait(3 * TIMEOUT);
+    assert_timed_out(&cluster, 0, 1);
+    assert_timed_out(&cluster, 1, 0);
+}
+
+#[test]
+fn a_pause_of_the_whole_job_is_nobodys_death() {
+    let mut cluster = acquainted(1);
+    cluster.want(0, 1, Lane::Request, 500);
+    cluster.run(0, |_| true);
+    cluster.now += 10 * TIMEOUT;
+    cluster.wait(2 * TIMEOUT);
+    assert!(cluster.has_delivered());
+    assert_eq!(cluster.total(|counters| counters.peers_timed_out), 0);
+}
+
+#[test]
+fn a_closing_nic_delivers_all_that_it_took_before_its_goodbye() {
+    for seed in 0..50 {
+        let mut cluster = Cluster::new(seed, 3, |_| {});
+        cluster.faults.loss = 0.1;
+        cluster.want(0, 1, Lane::Request, 100);
+        cluster.run(0, |_| true);
+        cluster.nodes[0].transport.close(0, Presence::Left);
+        assert!(cluster.run(TIMEOUT / 2, |cluster| cluster.nodes[0].transport.is_closed()));
+        assert_eq!(cluster.end(0, 1, Lane::Request).received, 100, "seed {seed}");
+        for node in &cluster.nodes[1..] {
+            assert!(matches!(node.departures[..], [(0, Presence::Left, _)]), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn lingering_is_bounded_and_frames_that_arrived_outlive_their_sender() {
+    let mut cluster = Cluster::new(1, 2, |settings| settings.window = 8);
+    cluster.full_frames = true;
+    cluster.end(0, 1, STALLING).stalled = true;
+    cluster.want(0, 1, STALLING, 12);
+    cluster.wait(MILLISECOND);
+    cluster.nodes[0].transport.close(MILLISECOND, Presence::Left);
+    assert!(cluster.run(TIMEOUT + TIMEOUT / 50, |cluster| cluster.nodes[0].transport.is_closed()));
+    cluster.end(0, 1, STALLING).stalled = false;
+    cluster.wait(MILLISECOND);
+    assert_eq!(cluster.end(0, 1, STALLING).received, 8);
+    assert!(matches!(cluster.nodes[1].departures[..], [(0, Presence::Crashed, _)]));
+}
+
+#[test]
+fn a_predecessors_datagrams_do_nothing() {
+    let mut cluster = acquainted(1);
+    cluster.want(1, 0, Lane::Request, 10);
+    cluster.wait(MILLISECOND);
+    let old = std::mem::take(&mut cluster.log);
+
+    // The same key and nearly the same numbers, so that only the incarnation tells them apart.
+    let mut settings = cluster.nodes[1].settings;
+    settings.contact.incarnation -= 1;
+    cluster.nodes[1] = Node::new(settings);
+    let first = cluster.nodes[0].settings.contact;
+    cluster.nodes[1].transport.introduce(0, first);
+    cluster.nodes[0].transport.introduce(1, settings.contact);
+    cluster.nodes[0].streams[1] = Default::default();
+    for (to, datagram) in old {
+        let node = &mut cluster.nodes[to as usize];
+        node.transport.accept(cluster.now, &datagram, &mut node.counters);
+    }
+    cluster.wait(MILLISECOND);
+    assert!(cluster.nodes[..2].iter().all(|node| node.counters.datagrams_stale > 0));
+    assert_eq!(cluster.nodes[1].counters.datagrams_received, 0);
+
+    cluster.want(0, 1, Lane::Request, 30);
+    cluster.want(1, 0, Lane::Request, 30);
+    cluster.deliver();
+}
