@@ -1,0 +1,64 @@
+//! The software NIC between real processes.
+//!
+//! A test starts this same binary under `ferrule run`, where that test alone runs, as each rank.
+
+mod allocation;
+#[path = "../common/mod.rs"]
+mod common;
+mod environment;
+mod examples;
+mod failures;
+mod progress;
+
+use std::process::Command;
+use std::time::Duration;
+use std::{env, process, thread};
+
+use ferrule::{Job, RemoteWindow, Result, Window, WindowOptions};
+
+/// What a rank prints once its checks have passed.
+const PASSED: &str = "<rank passed>";
+
+/// In a rank, runs `program` and gives nothing. Otherwise gives the command that starts the ranks.
+fn job(ranks: usize, program: impl FnOnce() -> Result<()>) -> Option<Command> {
+    if env::var_os("PMI_FD").is_some() {
+        // This only keeps a broken test from hanging.
+        thread::spawn(|| {
+            thread::sleep(Duration::from_secs(120));
+            eprintln!("the rank hangs");
+            process::abort();
+        });
+        program().unwrap();
+        println!("{PASSED}");
+        return None;
+    }
+    let mut command = common::ferrule(&format!("run -n {ranks} --"));
+    command.arg(env::current_exe().unwrap());
+    // Each test runs on a thread that has its name.
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    Some(command)
+}
+
+/// Runs `program` as each of `ranks` processes, which must all pass.
+#[track_caller]
+fn on_ranks(ranks: usize, program: impl FnOnce() -> Result<()>) {
+    if let Some(mut command) = job(ranks, program) {
+        let said = common::succeeds(&mut command);
+        assert_eq!(said.matches(PASSED).count(), ranks, "{said}");
+    }
+}
+
+/// A window on this rank, and every rank's.
+fn windows(job: &mut Job, length: usize, heap: bool) -> Result<(Window, Vec<RemoteWindow>)> {
+    let window = job.domain().window_with(length, WindowOptions::new().heap(heap))?;
+    let all = job.exchange(&window)?;
+    Ok((window, all))
+}
+
+/// Waits for a word to reach `least`, with no call into the device.
+fn compute_until(window: &Window, offset: usize, least: u64) -> Result<()> {
+    while window.load::<u64>(offset)? < least {
+        thread::yield_now();
+    }
+    Ok(())
+}
