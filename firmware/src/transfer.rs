@@ -165,7 +165,11 @@ impl<P: Platform> Core<P> {
             if transfer.segment.length == 0 {
                 transfer.segment = self.segment(id, descriptor, transfer.checked)?;
             }
-            self.resolve(id, transfer.segment, action.returns())?;
+            // An empty one names no memory. It is not kept either, so waiting for its region could
+            // push the list's own out of the tables on every rerun.
+            if transfer.segment.length != 0 {
+                self.resolve(id, transfer.segment, action.returns())?;
+            }
             let length = core::mem::take(&mut transfer.segment).length;
             transfer.checked_bytes = transfer.checked_bytes.saturating_add(length);
             transfer.checked += 1;
