@@ -147,8 +147,12 @@ impl<'a> Work<'a> {
     }
 
     fn vector<T: Element>(mut self, op: AtomicOp) -> Self {
-        // Rounding up leaves an odd length for the NIC to refuse.
-        self.descriptor.length = self.descriptor.length.div_ceil(1 + u64::from(op.compares()));
+        let stride = 1 + u64::from(op.compares());
+        if !self.descriptor.length.is_multiple_of(stride) {
+            // No length at the target describes these arguments. With no opcode, the NIC refuses.
+            self.descriptor.opcode = 0;
+        }
+        self.descriptor.length /= stride;
         self.applying::<T>(op)
     }
 
