@@ -1,0 +1,162 @@
+//! The bytes of the host interface and the wire format, written out a second time.
+//!
+//! Adding to an interface adds a line here. Changing a line needs a new interface version. The
+//! datagram format is pinned by the firmware's transport tests.
+
+use std::mem::offset_of;
+
+use ferrule_abi::wire::{self, Lane, Request, RequestFlags, Response, ResponseKind, Sequence};
+use ferrule_abi::*;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// Reads a layout from the bytes 0, 1, 2..., and checks which of them each field got. The fields
+/// must cover all of it.
+macro_rules! assert_layout {
+    ($name:ty { $($field:ident: $bytes:expr),* $(,)? }) => {{
+        let ramp: Vec<u8> = (0..size_of::<$name>() as u8).collect();
+        let value = <$name>::read_from_bytes(&ramp).unwrap();
+        $(assert_eq!(value.$field.as_bytes(), &ramp[$bytes], stringify!($name, $field));)*
+        assert_eq!([$(value.$field.as_bytes()),*].concat(), ramp, stringify!($name));
+    }};
+}
+
+/// Checks every code both ways, and that no other byte decodes.
+macro_rules! assert_codes {
+    ($name:ident { $($variant:ident = $code:literal),* $(,)? }) => {{
+        $(assert_eq!($name::$variant as u8, $code, stringify!($name, $variant));)*
+        let decoded: Vec<_> = (0..=255).filter_map(|code| Some((code, $name::decode(code)?))).collect();
+        assert_eq!(decoded, [$(($code, $name::$variant)),*]);
+        assert_eq!($name::ALL, [$($name::$variant),*]);
+    }};
+}
+
+macro_rules! assert_flags {
+    ($name:ident { $($flag:ident = $bit:literal),* $(,)? }) => {{
+        $(assert_eq!($name::$flag.bits(), $bit, stringify!($name, $flag));)*
+        assert_eq!($name::all().bits(), 0 $(| $bit)*, stringify!($name));
+    }};
+}
+
+#[test]
+#[rustfmt::skip]
+fn queue_layouts() {
+    assert_layout!(Descriptor {
+        opcode: 0..1, flags: 1..2, atomic_op: 2..3, datatype: 3..4, peer: 4..8, id: 8..16,
+        key: 16..24, offset: 24..32, length: 32..40, notification: 40..42, counter: 42..43,
+        segments: 43..44, token: 44..48, local: 48..64,
+    });
+    assert_layout!(Segment { key: 0..8, offset: 8..16, length: 16..24 });
+    assert_layout!(Completion {
+        id: 0..8, token: 8..12, peer: 12..16, length: 16..24, value: 24..40, reserved: 40..56,
+        seal: 56..64,
+    });
+    assert_layout!(Seal { opcode: 0..1, status: 1..2, flags: 2..3, reserved: 3..4, count: 4..8 });
+    assert_layout!(Progress { consumed: 0..4, events: 4..8 });
+    assert_layout!(Arm { seen: 0..4, serial: 4..8 });
+    assert_layout!(Tally { succeeded: 0..8, failed: 8..16 });
+    assert_layout!(StatusBlock { progress: 0..8, tallies: 8..136 });
+    assert_eq!(offset_of!(DoorbellPage, posted), 0);
+    assert_eq!(offset_of!(DoorbellPage, reaped), 4);
+    assert_eq!(offset_of!(DoorbellPage, arm), 8);
+    assert_eq!(size_of::<DoorbellPage>(), 64);
+}
+
+#[test]
+#[rustfmt::skip]
+fn device_and_admin_layouts() {
+    assert_layout!(Identity {
+        magic: 0..4, version: 4..8, features: 8..12, contexts: 12..16, rank: 16..20, peers: 20..24,
+    });
+    assert_layout!(Boot { admin: 0..32, regions: 32..40, health: 40..48 });
+    assert_layout!(Health { crashes: 0..4, last_crashed: 4..8 });
+    assert_layout!(Command { code: 0..1, reserved: 1..8, body: 8..64 });
+    assert_layout!(ContextLayout {
+        work: 0..8, completions: 8..16, status: 16..24, domain: 24..28, context: 28..30,
+        work_log2: 30..31, completions_log2: 31..32,
+    });
+    assert_layout!(Registration { region: 0..48, share: 48..56 });
+    assert_layout!(Region {
+        key: 0..8, base: 8..16, length: 16..24, counters: 24..32, notifications: 32..36,
+        domain: 36..40, context: 40..42, access: 42..43, policy: 43..44, reserved: 44..48,
+    });
+    assert_eq!((Region::TABLE_STRIDE, ADMIN_CONTEXT), (64, 0));
+}
+
+#[test]
+#[rustfmt::skip]
+fn wire_layouts() {
+    assert_layout!(Request {
+        opcode: 0..1, flags: 1..2, atomic_op: 2..3, datatype: 3..4, length: 4..6,
+        notification: 6..8, key: 8..16, offset: 16..24,
+    });
+    assert_layout!(Response { kind: 0..1, status: 1..2, length: 2..4, sequence: 4..8 });
+    assert_eq!((wire::VERSION, wire::MAX_PAYLOAD), (1, 16_384));
+    assert_eq!([0, 1, 8, 9].map(wire::padded), [0, 8, 8, 16]);
+}
+
+#[test]
+fn values_are_little_endian() {
+    assert_eq!(
+        Identity::new(Features::MODELLED, 0x100, 2, 3).as_bytes(),
+        b"FRUL\x01\0\0\0\x02\0\0\0\0\x01\0\0\x02\0\0\0\x03\0\0\0"
+    );
+    assert_eq!(Key::new(0x0201, 0x0807_0605_0403).as_bytes(), [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(HostAddress(0x0201).as_bytes(), [1, 2, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(Sequence(0x0403_0201).as_bytes(), [1, 2, 3, 4]);
+
+    let mut command = [0; 64];
+    (command[0], command[8], command[9]) = (0x82, 1, 2);
+    assert_eq!(Command::new(CommandCode::DestroyContext, 0x0201_u16).as_bytes(), command);
+}
+
+#[test]
+#[rustfmt::skip]
+fn codes() {
+    assert_codes!(Opcode { Put = 1, Get = 2, Atomic = 3, FetchAtomic = 4, Flush = 5, FlushAll = 6 });
+    assert_codes!(CommandCode {
+        CreateContext = 0x81, DestroyContext = 0x82, Register = 0x83, Deregister = 0x84,
+        Synchronize = 0x85, ReadCounters = 0x86,
+    });
+    assert_codes!(Status {
+        Success = 0, BadDescriptor = 1, BadPeer = 2, LocalKey = 3, LocalBounds = 4, LocalAccess = 5,
+        RemoteKey = 6, RemoteBounds = 7, RemoteAccess = 8, Misaligned = 9, BadAtomic = 10,
+        BadNotification = 11, PeerLost = 12, Unreachable = 13, Fault = 14,
+    });
+    assert_codes!(AtomicOp {
+        Sum = 0, Product = 1, Min = 2, Max = 3, LogicalAnd = 4, LogicalOr = 5, LogicalXor = 6,
+        And = 7, Or = 8, Xor = 9, Read = 10, Write = 11, SwapIfEqual = 12, SwapIfNotEqual = 13,
+        SwapIfLessOrEqual = 14, SwapIfLess = 15, SwapIfGreaterOrEqual = 16, SwapIfGreater = 17,
+        MaskedSwap = 18,
+    });
+    assert_codes!(Datatype {
+        U8 = 0, I8 = 1, U16 = 2, I16 = 3, U32 = 4, I32 = 5, U64 = 6, I64 = 7, F32 = 8, F64 = 9,
+        ComplexF32 = 10, ComplexF64 = 11,
+    });
+    assert_codes!(Policy { Transient = 0, WriteThrough = 1, WriteBack = 2 });
+    assert_codes!(Presence { Present = 0, Left = 1, Crashed = 2 });
+    assert_codes!(Lane { Response = 0, Request = 1 });
+    assert_codes!(ResponseKind { Data = 1, Refusal = 2, Acknowledgement = 3 });
+}
+
+#[test]
+#[rustfmt::skip]
+fn flags() {
+    assert_flags!(Flags { SIGNAL = 1, FENCE = 2, INLINE = 4, NOTIFY = 8, COUNT = 16 });
+    assert_flags!(Access { READ = 1, WRITE = 2, ATOMIC = 4, LOCAL_WRITE = 8 });
+    assert_flags!(Features { COHERENT = 1, MODELLED = 2 });
+    assert_flags!(RequestFlags { PARTIAL = 1, NOTIFY = 8 });
+}
+
+#[test]
+fn counters_are_only_ever_appended() {
+    let pinned = "descriptors direct_operations requests_sent puts_served gets_served \
+        atomics_served requests_refused notifications frames_received frames_malformed \
+        completions errors interrupts cache_hits cache_misses cache_merges cache_evictions \
+        cache_write_backs cache_stalls completion_queue_full link_full in_flight_full peers_lost \
+        datagrams_sent datagrams_received datagrams_malformed datagrams_unkeyed datagrams_corrupt \
+        datagrams_stale frames_resent frames_duplicate frames_deferred probes peers_timed_out";
+    let pinned: Vec<_> = pinned.split_whitespace().zip(0..).collect();
+    let ramp: Vec<u64> = (0..size_of::<Counters>() as u64 / 8).collect();
+    let counters = Counters::read_from_bytes(ramp.as_bytes()).unwrap();
+    assert_eq!(counters.named().take(pinned.len()).collect::<Vec<_>>(), pinned);
+}
