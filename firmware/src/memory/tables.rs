@@ -1,5 +1,8 @@
 //! SRAM copies of the tables that live in host memory. Only the NIC writes those, always through
 //! to the host, so a copy is never stale and can be dropped at any time.
+//!
+//! Lines that compete for a slot get it in turn. If it went to whoever asks first in a pass, two
+//! streams that wait for a third could keep it from that one for ever.
 
 use ferrule_abi::{HostAddress, Status};
 
@@ -21,12 +24,14 @@ enum State<T> {
 struct Line<T> {
     number: u64,
     state: State<T>,
+    /// Of the lines that were asked for meanwhile, the one that follows `number`, wrapping.
+    next: Option<u64>,
     data: [u8; LINE_BYTES],
 }
 
 impl<T> Default for Line<T> {
     fn default() -> Self {
-        Self { number: 0, state: State::Empty, data: [0; _] }
+        Self { number: 0, state: State::Empty, next: None, data: [0; _] }
     }
 }
 
@@ -63,6 +68,12 @@ impl<D: Dma, S: Sram> Tables<D, S> {
         let (number, slot, _) = self.locate(address);
         let line = &mut self.lines[slot];
         loop {
+            let distance = |other: u64| other.wrapping_sub(line.number);
+            if number != line.number
+                && line.next.is_none_or(|next| distance(number) < distance(next))
+            {
+                line.next = Some(number);
+            }
             match line.state {
                 State::Valid { .. } if line.number == number => return Ok(()),
                 State::Valid { kept_until } if self.pass <= kept_until => {
@@ -70,10 +81,11 @@ impl<D: Dma, S: Sram> Tables<D, S> {
                     return Err(Halt::Memory);
                 }
                 State::Valid { .. } | State::Empty => {
-                    let start = HostAddress(number * LINE_BYTES as u64);
+                    let next = line.next.unwrap_or(number);
+                    let start = HostAddress(next * LINE_BYTES as u64);
                     line.state =
                         State::Filling(dma.request(start, LINE_BYTES).ok_or(Halt::Memory)?);
-                    line.number = number;
+                    (line.number, line.next) = (next, None);
                 }
                 State::Filling(ticket) => {
                     line.state = match dma.collect(ticket, 0, &mut line.data) {
