@@ -327,7 +327,7 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     fn end_pass(&mut self) -> bool {
-        self.tables.end_pass()
+        self.tables.end_pass() | self.fills.end_pass() | self.transfers.end_pass()
     }
 
     fn report(&self, counters: &mut Counters) {

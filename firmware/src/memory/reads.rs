@@ -26,12 +26,14 @@ pub struct Reads<D: Dma, S: Sram> {
     count: usize,
     /// Times that a needed read could not start.
     pub stalls: u64,
+    /// Whether one has found no slot in this pass.
+    starved: bool,
 }
 
 impl<D: Dma, S: Sram> Reads<D, S> {
     pub fn new(sram: &mut S, capacity: usize) -> Self {
         assert!(capacity > 0);
-        Self { slots: sram.table(capacity), count: 0, stalls: 0 }
+        Self { slots: sram.table(capacity), count: 0, stalls: 0, starved: false }
     }
 
     fn active(&mut self) -> impl Iterator<Item = &mut Read<D::Ticket>> {
@@ -107,6 +109,7 @@ impl<D: Dma, S: Sram> Reads<D, S> {
         }
         self.start(dma, stream, span).ok_or_else(|| {
             self.stalls += 1;
+            self.starved |= self.count == self.slots.len();
             Halt::Memory
         })
     }
@@ -120,6 +123,12 @@ impl<D: Dma, S: Sram> Reads<D, S> {
     pub fn join(&mut self, stream: Stream, span: Span) -> bool {
         let shared = self.active().find(|read| read.span.covers(span) && read.stream == stream);
         shared.map(|read| read.waiters += 1).is_some()
+    }
+
+    /// Returns whether a stream that found no slot would find one now. Nothing else tells it so.
+    pub fn end_pass(&mut self) -> bool {
+        core::mem::take(&mut self.starved)
+            && self.slots.iter().any(|slot| slot.is_none_or(|read| !read.needed))
     }
 
     pub fn forget(&mut self, dma: &mut D, stream: Stream) {
