@@ -1,1 +1,30 @@
-//! What the tests of the whole of Ferrule share.
+//! What the tests of the whole of Ferrule share: the rigs that they run on, and their oracles.
+//!
+//! A case is a `fn(&Rig) -> Result<()>` that its module names in [`on_every_rig!`]. A new rig is a
+//! constructor of [`Rig`] and a name in that macro.
+
+mod cluster;
+mod guard;
+pub mod oracle;
+mod rig;
+mod seeds;
+
+pub use cluster::{Cluster, Pair, assert_same, contents, pattern};
+pub use rig::Rig;
+pub use seeds::for_each_seed;
+
+/// Makes a test of each case on each rig, named `case::rig`.
+#[macro_export]
+macro_rules! on_every_rig {
+    ($($case:ident),* $(,)?) => {$(
+        $crate::on_every_rig!(@ $case: soft_shared, soft_heap, timed, stalling, cramped);
+    )*};
+    (@ $case:ident: $($rig:ident),*) => {
+        mod $case {$(
+            #[test]
+            fn $rig() -> ferrule::Result<()> {
+                super::$case(&$crate::Rig::$rig())
+            }
+        )*}
+    };
+}

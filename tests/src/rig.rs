@@ -1,0 +1,118 @@
+//! The devices that a case can run on. On a model, every case also checks that no DMA faulted.
+
+use ferrule::model::{Config, Fabric};
+use ferrule::soft::{self, Progress};
+use ferrule::{Job, Result, WindowOptions};
+
+use crate::guard::Guard;
+use crate::{Cluster, Pair};
+
+/// A kind of device, with a way to place its windows.
+#[derive(Clone, Debug)]
+pub struct Rig {
+    platform: Platform,
+    heap: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Platform {
+    Soft,
+    Model(Box<Config>),
+}
+
+impl Rig {
+    /// Software NICs that work on each other's windows directly.
+    pub fn soft_shared() -> Self {
+        Self { platform: Platform::Soft, heap: false }
+    }
+
+    /// Software NICs that each serve their own windows.
+    pub fn soft_heap() -> Self {
+        Self { platform: Platform::Soft, heap: true }
+    }
+
+    /// The model as it comes.
+    pub fn timed() -> Self {
+        Self::model(Config::default())
+    }
+
+    /// The model with a bus and links that refuse, delay and hurry at random.
+    pub fn stalling() -> Self {
+        Self::model(Config::default().stalling(true).seed(1))
+    }
+
+    /// The stalling model with the least of everything, and hosts that sleep in every wait.
+    pub fn cramped() -> Self {
+        let config = Config::default()
+            .stalling(true)
+            .seed(2)
+            .host_spin_ns(0.0)
+            .pcie_reads_in_flight(2)
+            .link_payload_bytes(32)
+            .link_credit_frames(1)
+            .firmware_requests_in_flight(4)
+            .firmware_burst_descriptors(1)
+            .firmware_transfers_in_flight(1)
+            .firmware_table_lines(1)
+            .cache_size_bytes(16)
+            .cache_line_bytes(16)
+            .cache_misses_in_flight(1);
+        Self::model(config)
+    }
+
+    /// Any model.
+    pub fn model(config: Config) -> Self {
+        Self { platform: Platform::Model(Box::new(config)), heap: false }
+    }
+
+    /// The most data in one frame.
+    pub fn frame_bytes(&self) -> usize {
+        match &self.platform {
+            Platform::Soft => ferrule_abi::wire::MAX_PAYLOAD,
+            Platform::Model(config) => config.link.payload_bytes as usize,
+        }
+    }
+
+    /// A length that overruns every ring and table: some MiB, unless frames are tiny.
+    pub fn long_bytes(&self) -> usize {
+        (1000 * self.frame_bytes()).min(3 << 20)
+    }
+
+    /// What every window on this rig starts from.
+    pub fn window_options(&self) -> WindowOptions<'static> {
+        WindowOptions::new().heap(self.heap)
+    }
+
+    /// The devices of `ranks` ranks, for the calling thread to drive.
+    pub fn open(&self, ranks: u32) -> Result<Cluster> {
+        let mut guard = Guard::start();
+        let devices = match &self.platform {
+            Platform::Soft => soft::devices(ranks, Progress::Standby)?,
+            Platform::Model(config) => guard.watch(Fabric::new(config, ranks)?).devices().to_vec(),
+        };
+        Ok(Cluster::new(&devices, self.window_options(), guard))
+    }
+
+    /// Runs `case` with another rank as the target, and then with the initiator's own.
+    pub fn pairs(&self, case: impl Fn(&mut Pair<'_>) -> Result<()>) -> Result<()> {
+        let cluster = self.open(2)?;
+        [1, 0].into_iter().try_for_each(|target| {
+            println!("rank 0 works on rank {target}");
+            case(&mut cluster.pair(0, target)?)
+        })
+    }
+
+    /// Runs `program` as a job of `ranks` ranks, each on its own thread.
+    pub fn run<T: Send>(
+        &self,
+        ranks: u32,
+        program: impl Fn(Job) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let mut guard = Guard::start();
+        let results = match &self.platform {
+            Platform::Soft => soft::run(ranks, program)?,
+            Platform::Model(config) => guard.watch(Fabric::new(config, ranks)?).run(program)?,
+        };
+        results.into_iter().collect()
+    }
+}
