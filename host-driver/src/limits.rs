@@ -15,5 +15,8 @@ pub const COMPLETION_COUNTERS: usize = ferrule_abi::COMPLETION_COUNTERS;
 /// Notification counters of one window.
 pub const NOTIFICATIONS: usize = ferrule_abi::MAX_NOTIFICATIONS as usize;
 
-/// Ranks of one job on software NICs.
+/// Ranks of one job on software NICs, over all of its hosts.
+pub const JOB_RANKS: u32 = ferrule_hw_model::soft::MAX_JOB_RANKS;
+
+/// Ranks of one job on the software NICs of one host.
 pub const SOFT_RANKS: u32 = ferrule_hw_model::soft::MAX_RANKS;

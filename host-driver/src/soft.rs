@@ -6,15 +6,35 @@
 use std::sync::Arc;
 
 use ferrule_hw_model::soft::{Address, Unconnected};
-pub use ferrule_hw_model::soft::{LiveNic, Progress, live};
+pub use ferrule_hw_model::soft::{LiveNic, Progress, UdpOptions, live};
 
 use crate::{Device, Error, Job, Rank, Result, limits};
 
 /// The connected devices of `ranks` ranks, all in this process.
 pub fn devices(ranks: u32, progress: Progress) -> Result<Vec<Device>> {
+    check_neighbours(ranks as usize)?;
     let nics = (0..ranks.max(1)).map(|rank| create(rank, ranks)).collect::<Result<Vec<_>>>()?;
     let addresses: Vec<_> = nics.iter().map(Unconnected::address).collect();
-    nics.into_iter().map(|nic| connect(nic, &addresses, progress)).collect()
+    nics.into_iter().map(|nic| connect(nic, &addresses, |_| true, progress)).collect()
+}
+
+/// Like [`devices`], as if each run of `ranks_per_host` ranks had a host of its own: those share
+/// memory, and reach the others over UDP on the loopback interface.
+pub fn udp_devices(
+    ranks: u32,
+    ranks_per_host: u32,
+    progress: Progress,
+    options: &UdpOptions,
+) -> Result<Vec<Device>> {
+    check_neighbours(ranks as usize)?;
+    let mut nics = (0..ranks.max(1)).map(|rank| create(rank, ranks)).collect::<Result<Vec<_>>>()?;
+    nics.iter_mut().try_for_each(|nic| listen(nic, options, true))?;
+    let addresses: Vec<_> = nics.iter().map(Unconnected::address).collect();
+    let host = |rank: Rank| rank / ranks_per_host.max(1);
+    (0..)
+        .zip(nics)
+        .map(|(rank, nic)| connect(nic, &addresses, |peer| host(peer) == host(rank), progress))
+        .collect()
 }
 
 /// Runs `program` as `ranks` ranks, each on a thread of its own, and returns their results.
@@ -31,7 +51,21 @@ pub fn devices(ranks: u32, progress: Progress) -> Result<Vec<Device>> {
 /// # Panics
 /// If a rank does.
 pub fn run<T: Send>(ranks: u32, program: impl Fn(Job) -> T + Sync) -> Result<Vec<T>> {
-    let jobs = Job::of_devices(devices(ranks, Progress::Standby)?)?;
+    run_on(devices(ranks, Progress::Standby)?, program)
+}
+
+/// Like [`run`], on all the `devices` that one call of [`devices`] or [`udp_devices`] gave.
+///
+/// # Panics
+/// If a rank does.
+pub fn run_on<T: Send>(devices: Vec<Device>, program: impl Fn(Job) -> T + Sync) -> Result<Vec<T>> {
+    let in_place = |(rank, device): (Rank, &Device)| {
+        (device.rank(), device.ranks() as usize) == (rank, devices.len())
+    };
+    if !(0..).zip(&devices).all(in_place) {
+        return Err(Error::Invalid("these are not one job's devices; pass all, in order".into()));
+    }
+    let jobs = Job::of_devices(devices)?;
     Ok(std::thread::scope(|scope| {
         let threads: Vec<_> = jobs.into_iter().map(|job| scope.spawn(|| program(job))).collect();
         let results = threads.into_iter().map(|thread| thread.join());
@@ -41,8 +75,19 @@ pub fn run<T: Send>(ranks: u32, program: impl Fn(Job) -> T + Sync) -> Result<Vec
     }))
 }
 
+pub(crate) fn check_neighbours(ranks: usize) -> Result<()> {
+    Error::check_limit("ranks on one host", ranks, limits::SOFT_RANKS as usize)
+}
+
+pub(crate) fn listen(nic: &mut Unconnected, options: &UdpOptions, loopback: bool) -> Result<()> {
+    nic.listen(options, loopback).map_err(|cause| {
+        let cure = "check FERRULE_INTERFACE, FERRULE_PORTS, FERRULE_MTU and FERRULE_TIMEOUT";
+        Error::system("listen for other ranks", cause, cure)
+    })
+}
+
 pub(crate) fn create(rank: Rank, ranks: u32) -> Result<Unconnected> {
-    Error::check_limit("ranks on one host", ranks as usize, limits::SOFT_RANKS as usize)?;
+    Error::check_limit("ranks", ranks as usize, limits::JOB_RANKS as usize)?;
     if rank >= ranks {
         return Err(Error::Invalid(format!(
             "a job of {ranks} ranks has no rank {rank}; use more ranks"
@@ -56,10 +101,11 @@ pub(crate) fn create(rank: Rank, ranks: u32) -> Result<Unconnected> {
 pub(crate) fn connect(
     nic: Unconnected,
     addresses: &[Address],
+    is_neighbour: impl Fn(Rank) -> bool,
     progress: Progress,
 ) -> Result<Device> {
-    let nic = nic.connect(addresses, progress).map_err(|(rank, cause)| {
-        let cure = "all ranks must be alive, on one host, and run by one user";
+    let nic = nic.connect(addresses, is_neighbour, progress).map_err(|(rank, cause)| {
+        let cure = "all ranks must be alive, and run by one user";
         Error::system(format!("attach to rank {rank}"), cause, cure)
     })?;
     Device::open(Arc::new(nic))

@@ -28,7 +28,7 @@ use self::peer_set::PeerSet;
 use self::pool::Pool;
 pub use self::sender::Sender;
 use self::sender::{Path, Stage};
-use crate::platform::{Links, Sram};
+use crate::platform::{Links, Outbound, Sram};
 
 /// A moment on the platform's clock, or a length of time.
 pub type Nanoseconds = u64;
@@ -142,6 +142,12 @@ impl<S: Sram> Transport<S> {
     /// Whether, after `close`, every peer has heard of it or has been given up.
     pub fn is_closed(&self) -> bool {
         self.linger_until.is_some() && self.watched.is_empty() && self.sender.due.is_empty()
+    }
+
+    /// As [`Outbound::max_payload`].
+    #[inline(always)]
+    pub fn max_payload(&self, peer: Peer) -> usize {
+        self.sender.max_payload(peer)
     }
 
     /// When `emit` must next be called, if ever. The time may have passed.

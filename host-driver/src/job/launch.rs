@@ -1,34 +1,62 @@
 //! From a launcher and the environment to a connected job.
 
+use ferrule_hw_model::soft::Host;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::Job;
-use super::pmi::Launcher;
+use super::launcher::Launcher;
+use super::settings::{Link, Settings};
 use crate::soft::{self, Progress};
-use crate::{Error, RemoteWindow, Result};
+use crate::{Error, Rank, RemoteWindow, Result};
+
+/// What a rank tells the others before it opens anything.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Place {
+    host: Host,
+    /// Zero, or a number of its own for a rank that shares memory with no other.
+    island: u64,
+}
 
 pub(super) fn join(progress: Progress) -> Result<Job> {
-    choice("FERRULE_DEVICE", &["soft"])?;
-    choice("FERRULE_LINK", &["shm"])?;
+    let settings = Settings::from_environment()?;
     let Some(mut launcher) = Launcher::find()? else {
         return Ok(Job::of_devices(soft::devices(1, progress)?)?.remove(0));
     };
-    let nic = soft::create(launcher.rank, launcher.ranks)?;
+    let mut nic = soft::create(launcher.rank, launcher.ranks)?;
+    let host = Host::current()
+        .map_err(|cause| Error::system("identify this host", cause, "mount /proc"))?;
+    let island = if settings.link == Link::Udp { u64::from(launcher.rank) + 1 } else { 0 };
+    let own = Place { host, island };
+    let places = launcher.all_gather(&own)?;
+    soft::check_neighbours(places.iter().filter(|&&place| place == own).count())?;
+    let stranger = places.iter().position(|&place| place != own);
+    if let Some(rank) = stranger {
+        if settings.link == Link::Shm {
+            return Err(Error::Invalid(format!(
+                "FERRULE_LINK is shm, but rank {rank} is on another host or uses UDP; unset it"
+            )));
+        }
+        let loopback = places.iter().all(|place| place.host.shares_loopback(&host));
+        soft::listen(&mut nic, &settings.udp, loopback)?;
+    }
+
     let addresses = launcher.all_gather(&nic.address())?;
-    let mut job = Job::unconnected(&soft::connect(nic, &addresses, progress)?)?;
-    // This second meeting also keeps every rank alive until all have attached to it.
+    let is_neighbour = |rank: Rank| places[rank as usize] == own;
+    let mut job = Job::unconnected(&soft::connect(nic, &addresses, is_neighbour, progress)?)?;
+    // This last meeting also keeps every rank alive until all have attached to it.
     let mailbox = job.channels.mailbox();
     let keys = launcher.all_gather(&mailbox.key())?;
     let mailboxes =
         (0..).zip(keys).map(|(rank, key)| RemoteWindow::new(rank, key, mailbox.length()));
     job.channels.connect(mailboxes.collect());
-    launcher.finish().map(|()| job)
-}
-
-/// The value of an environment variable, or the first of `choices` if it is unset or empty.
-fn choice(variable: &str, choices: &[&'static str]) -> Result<&'static str> {
-    let value = std::env::var_os(variable).unwrap_or_default();
-    let value = value.to_string_lossy();
-    let wanted = Some(value.trim()).filter(|value| !value.is_empty()).unwrap_or(choices[0]);
-    choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
-        Error::Invalid(format!("{variable} is {value:?}; set it to {}", choices.join(" or ")))
-    })
+    launcher.finish()?;
+    if stranger.is_some() {
+        // This tries the network at once, and has each NIC watch the ranks that collectives wait for.
+        job.barrier().map_err(|error| {
+            let cure = "let UDP through the firewall, or choose a network with FERRULE_INTERFACE";
+            Error::system("reach the other ranks", std::io::Error::other(error), cure)
+        })?;
+    }
+    Ok(job)
 }

@@ -3,7 +3,10 @@
 mod channels;
 mod collectives;
 mod launch;
+mod launcher;
 mod pmi;
+mod pmix;
+mod settings;
 
 use self::channels::Channels;
 use crate::soft::Progress;
@@ -23,7 +26,9 @@ impl Job {
     /// Finds the other ranks that the launcher started, and opens this one's NIC. A program that no
     /// launcher started is a job of one rank.
     ///
-    /// `FERRULE_DEVICE` and `FERRULE_LINK` choose the device and the link.
+    /// `FERRULE_DEVICE` and `FERRULE_LINK` choose the device and the link. For UDP there are
+    /// `FERRULE_INTERFACE`, `FERRULE_PORTS`, `FERRULE_MTU` and `FERRULE_TIMEOUT`, as in
+    /// [`UdpOptions`](crate::soft::UdpOptions).
     pub fn join() -> Result<Self> {
         Self::join_with(Progress::default())
     }

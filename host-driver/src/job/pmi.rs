@@ -1,18 +1,17 @@
-//! A client of the PMI-1 wire protocol, through which a launcher introduces its ranks.
+//! A client of the PMI-1 wire protocol, for `ferrule run`, MPICH's `mpiexec` and
+//! `srun --mpi=pmi2`.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::launcher::{Store, failure};
 use crate::{Error, Rank, Result};
 
-pub(super) struct Launcher {
-    pub rank: Rank,
-    pub ranks: u32,
+pub(super) struct Pmi {
+    rank: Rank,
     socket: BufReader<UnixStream>,
     space: String,
-    exchanges: u32,
 }
 
 fn variable<T: std::str::FromStr>(name: &str) -> Result<T> {
@@ -23,36 +22,20 @@ fn variable<T: std::str::FromStr>(name: &str) -> Result<T> {
     })
 }
 
-fn failure(cause: io::Error) -> Error {
-    Error::system("meet the other ranks", cause, "a rank or the launcher has ended; see its output")
-}
-
-impl Launcher {
-    /// The launcher that started this process, if one did.
-    pub fn find() -> Result<Option<Self>> {
-        static JOINED: AtomicBool = AtomicBool::new(false);
-        if std::env::var_os("PMI_FD").is_none() {
-            return Ok(None);
-        }
-        if JOINED.swap(true, Ordering::Relaxed) {
-            return Err(Error::Invalid(
-                "a process joins its job once; keep the first `Job`".into(),
-            ));
-        }
+impl Pmi {
+    pub fn open() -> Result<Self> {
         let fd = RawFd::from(variable::<u16>("PMI_FD")?);
         // SAFETY: by the protocol, the launcher left this descriptor open for us. It is only
         // duplicated, which fails cleanly if that is untrue.
         let socket = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map_err(failure)?;
         let mut launcher = Self {
             rank: variable("PMI_RANK")?,
-            ranks: variable("PMI_SIZE")?,
             socket: BufReader::new(socket.into()),
             space: String::new(),
-            exchanges: 0,
         };
         launcher.ask("init pmi_version=1 pmi_subversion=1", "cmd")?;
         launcher.space = launcher.ask("get_my_kvsname", "kvsname")?;
-        Ok(Some(launcher))
+        Ok(launcher)
     }
 
     /// Sends a command, and returns one field of the reply.
@@ -72,30 +55,24 @@ impl Launcher {
                 failure(io::Error::other(format!("the launcher answered {:?}", reply.trim())))
             })
     }
+}
 
-    /// Every rank's value, by rank. No rank returns before all have called it.
-    pub fn all_gather<T>(&mut self, own: &T) -> Result<Vec<T>>
-    where
-        T: zerocopy::FromBytes + zerocopy::IntoBytes + zerocopy::Immutable,
-    {
-        self.exchanges += 1;
-        let key = format!("kvsname={} key=ferrule-{}", self.space, self.exchanges);
-        self.ask(&format!("put {key}-{} value={}", self.rank, hex::encode(own.as_bytes())), "cmd")?;
-        self.ask("barrier_in", "cmd")?;
-        (0..self.ranks)
-            .map(|rank| {
-                let mut value = T::new_zeroed();
-                let text = self.ask(&format!("get {key}-{rank}"), "value")?;
-                hex::decode_to_slice(text, value.as_mut_bytes()).map(|()| value).map_err(|_| {
-                    Error::Invalid(format!(
-                        "rank {rank} runs another version of Ferrule; build all with one"
-                    ))
-                })
-            })
-            .collect()
+impl Store for Pmi {
+    fn place(&mut self) -> Result<(Rank, u32)> {
+        Ok((self.rank, variable("PMI_SIZE")?))
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    fn publish(&mut self, key: &str, value: &str) -> Result<()> {
+        let (space, rank) = (&self.space, self.rank);
+        self.ask(&format!("put kvsname={space} key={key}-{rank} value={value}"), "cmd")?;
+        self.ask("barrier_in", "cmd").map(drop)
+    }
+
+    fn get(&mut self, rank: Rank, key: &str) -> Result<String> {
+        self.ask(&format!("get kvsname={} key={key}-{rank}", self.space), "value")
+    }
+
+    fn finish(&mut self) -> Result<()> {
         self.ask("finalize", "cmd").map(drop)
     }
 }

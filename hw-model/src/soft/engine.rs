@@ -8,17 +8,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use ferrule_firmware::platform::Platform;
-use ferrule_firmware::{Direct, Nic};
 use spin::mutex::SpinMutex;
 use zerocopy::transmute;
 
-use super::cpu::Cpu;
-use super::links::ShmLinks;
+use super::firmware::Firmware;
 use super::neighbour::Neighbour;
 use super::segment::COUNTER_WORDS;
 use super::watch::Watch;
-use crate::heap::Heap;
 
 /// How often the standby thread looks in on a program that keeps calling.
 const TICK: Duration = Duration::from_millis(2);
@@ -29,17 +25,8 @@ const CHORE_INTERVAL_MS: u64 = 10;
 /// Steps between two looks at the clock for that. A step may take 10 ns, or copy many megabytes.
 const STEPS_PER_CLOCK: u32 = 32;
 
-pub struct Soft;
-
-impl Platform for Soft {
-    type Memory = Direct<Cpu>;
-    type Links = ShmLinks;
-    type Sram = Heap;
-}
-
 pub struct Engine {
-    /// `None` before the start and after the stop.
-    pub nic: SpinMutex<Option<Nic<Soft>>>,
+    pub nic: SpinMutex<Firmware>,
     /// Whether the program has called since the standby thread last looked.
     called: AtomicBool,
     steps: AtomicU32,
@@ -54,7 +41,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(own: Arc<Neighbour>, watch: Watch) -> Self {
         Self {
-            nic: SpinMutex::new(None),
+            nic: SpinMutex::new(Firmware::Off),
             called: AtomicBool::new(false),
             steps: AtomicU32::new(0),
             epoch: Instant::now(),
@@ -68,7 +55,7 @@ impl Engine {
     /// Polls the firmware once, unless another thread is doing so. Says whether that advanced.
     #[inline(never)]
     fn step(&self) -> Option<bool> {
-        Some(self.nic.try_lock()?.as_mut().is_some_and(Nic::poll))
+        Some(self.nic.try_lock()?.step())
     }
 
     /// A step for the program. Returns false if another thread had the firmware.
@@ -114,8 +101,7 @@ impl Engine {
     }
 
     fn report(&self) {
-        let Some(counters) = self.nic.try_lock().and_then(|nic| nic.as_ref().map(Nic::counters))
-        else {
+        let Some(counters) = self.nic.try_lock().and_then(|nic| nic.counters()) else {
             return;
         };
         let words: [u64; COUNTER_WORDS] = transmute!(counters);
@@ -134,7 +120,8 @@ impl Engine {
             Some(true) => {}
             Some(false) => {
                 self.report();
-                self.watch.wait(timeout);
+                let timer = self.nic.try_lock().map_or(Some(TICK), |mut nic| nic.prepare_sleep());
+                self.watch.wait_for_work(timeout.into_iter().chain(timer).min());
             }
             None => self.watch.wait(Some(TICK)),
         }
@@ -166,7 +153,21 @@ impl Engine {
         }
     }
 
-    /// Ends `stand_by` and `run_dedicated`.
+    /// Answers other hosts for a program that runs the firmware itself, so that it does not look
+    /// dead while it computes.
+    pub fn keep_alive(&self) {
+        while !self.stopping.load(SeqCst) {
+            std::thread::sleep(TICK);
+            if !self.called.swap(false, Relaxed)
+                && let Some(Firmware::Networked(nic)) = self.nic.try_lock().as_deref_mut()
+                && nic.exchange()
+            {
+                self.own.wake_if_asleep();
+            }
+        }
+    }
+
+    /// Ends `stand_by`, `run_dedicated` and `keep_alive`.
     pub fn dismiss(&self) {
         self.stopping.store(true, SeqCst);
         self.own.wake();

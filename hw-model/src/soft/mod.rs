@@ -1,13 +1,17 @@
-//! The software NIC: the firmware on the host's own CPU, with links over shared memory.
+//! The software NIC: the firmware on the host's own CPU, with links over shared memory and UDP.
 
 mod cpu;
 mod engine;
+mod firmware;
+mod host;
 mod links;
 mod live;
 mod neighbour;
 pub mod ring;
 mod segment;
 pub mod sleep;
+mod udp;
+mod unconnected;
 mod visits;
 mod watch;
 
@@ -22,21 +26,26 @@ use ferrule_abi::{Boot, ContextId, DoorbellPage, Features, HostAddress, Identity
 use ferrule_firmware::{Capacities, Direct, Nic};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+pub use self::host::Host;
 pub use self::live::{LiveNic, live};
-pub use self::neighbour::Address;
+pub use self::udp::UdpOptions;
+pub use self::unconnected::{Address, Unconnected};
 
 use self::cpu::{CONTEXTS, Cpu, Registers};
 use self::engine::Engine;
+use self::firmware::Firmware;
 use self::links::ShmLinks;
 use self::neighbour::Neighbour;
-use self::segment::Segment;
-use self::watch::Watch;
+use self::udp::{Endpoint, Listener, Networked};
 use crate::heap::Heap;
 use crate::pages::{HUGE_PAGE, Pages};
 use crate::{Backend, Deadlock, racy};
 
 /// The most ranks on one host. Each costs every other three file descriptors.
 pub const MAX_RANKS: u32 = 256;
+
+/// The most ranks of a job that spans hosts.
+pub const MAX_JOB_RANKS: u32 = 65_536;
 
 /// With no thread of the NIC's own, how long a sleeper may miss what another thread has done.
 const MANUAL_NAP: Duration = Duration::from_millis(10);
@@ -54,63 +63,6 @@ pub enum Progress {
     Dedicated,
 }
 
-/// A software NIC that its peers can find, but that has not met them yet.
-pub struct Unconnected {
-    rank: Peer,
-    own: Arc<Neighbour>,
-}
-
-impl Unconnected {
-    /// Makes the NIC of `rank`, one of `ranks`, of which there are at most [`MAX_RANKS`].
-    pub fn new(rank: Peer, ranks: u32) -> io::Result<Self> {
-        if rank >= ranks || ranks > MAX_RANKS {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        Ok(Self { rank, own: Arc::new(Neighbour::create(rank, ranks)?) })
-    }
-
-    /// What the peers need to find it.
-    pub fn address(&self) -> Address {
-        self.own.address()
-    }
-
-    /// Attaches to the NICs of all ranks. A failure comes with the rank that it concerns.
-    pub fn connect(
-        self,
-        addresses: &[Address],
-        progress: Progress,
-    ) -> Result<SoftNic, (Peer, io::Error)> {
-        let Self { rank, own } = self;
-        let ranks = addresses.len() as u32;
-        let mut watch = Watch::new(Arc::clone(&own)).map_err(|error| (rank, error))?;
-        let mut attach = |peer, address: &Address| {
-            if peer == rank {
-                return Ok(Arc::clone(&own));
-            }
-            // Watching first, so that a NIC which then answers belongs to the watched process.
-            watch.add(peer, address.process)?;
-            Neighbour::attach(address, peer, ranks).map(Arc::new)
-        };
-        let neighbours = (0..)
-            .zip(addresses)
-            .map(|(peer, address)| attach(peer, address).map_err(|error| (peer, error)))
-            .collect::<Result<_, _>>()?;
-        // SAFETY: it only reads a system setting.
-        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-        Ok(SoftNic {
-            engine: Arc::new(Engine::new(own, watch)),
-            registers: Arc::default(),
-            progress,
-            rounds_before_yield: if i64::from(ranks) > cores { 1 } else { 512 },
-            rank,
-            neighbours,
-            thread: Mutex::default(),
-            file_end: Mutex::new(Segment::control_bytes(ranks) as u64),
-            epoch: Instant::now(),
-        })
-    }
-}
-
 /// A software NIC.
 pub struct SoftNic {
     engine: Arc<Engine>,
@@ -119,7 +71,13 @@ pub struct SoftNic {
     /// With more ranks than cores, the rank that we wait for probably needs ours.
     rounds_before_yield: u32,
     rank: Peer,
+    ranks: u32,
+    /// The NICs that it shares memory with, their ranks, and its own place among them.
     neighbours: Arc<[Arc<Neighbour>]>,
+    neighbour_ranks: Vec<Peer>,
+    place: Peer,
+    /// Until it starts: its socket and every rank's endpoint, if some rank is no neighbour.
+    network: Mutex<Option<(Listener, Vec<Endpoint>)>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     /// Where the next shared window goes. Ranges are never reused, so a stale mapping is harmless.
     file_end: Mutex<u64>,
@@ -159,7 +117,7 @@ impl SoftNic {
 
 impl Backend for SoftNic {
     fn identity(&self) -> Identity {
-        Identity::new(Features::COHERENT, CONTEXTS as u32, self.rank, self.neighbours.len() as u32)
+        Identity::new(Features::COHERENT, CONTEXTS as u32, self.rank, self.ranks)
     }
 
     fn doorbells(&self) -> &[DoorbellPage] {
@@ -181,11 +139,21 @@ impl Backend for SoftNic {
         let capacities =
             Capacities { rank, peers, contexts: CONTEXTS as u16, in_flight: 8192, burst: 256 };
         let memory = Direct(Cpu(Arc::clone(&self.registers)));
-        let links = ShmLinks::new(rank, Arc::clone(&self.neighbours));
-        *self.engine.nic.lock() = Some(Nic::new(memory, links, &mut Heap, capacities, boot));
+        let links = ShmLinks::new(self.place, Arc::clone(&self.neighbours));
+        let network = self.network.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let is_networked = network.is_some();
+        *self.engine.nic.lock() = match network {
+            None => Firmware::Local(Nic::new(memory, links, &mut Heap, capacities, boot)),
+            Some((listener, endpoints)) => {
+                let near = (links, &self.neighbour_ranks[..]);
+                let nic = Networked::new(listener, &endpoints, near, memory, (capacities, boot));
+                Firmware::Networked(Box::new(nic))
+            }
+        };
         let run = match self.progress {
             Progress::Standby => Engine::stand_by,
             Progress::Dedicated => Engine::run_dedicated,
+            Progress::Manual if is_networked => Engine::keep_alive,
             Progress::Manual => return Ok(()),
         };
         let engine = Arc::clone(&self.engine);
@@ -199,10 +167,13 @@ impl Backend for SoftNic {
         self.engine.dismiss();
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let crashed = thread.is_some_and(|thread| thread.join().is_err()) || crashed;
-        self.engine.nic.lock().take();
+        let firmware = std::mem::replace(&mut *self.engine.nic.lock(), Firmware::Off);
         let presence = if crashed { Presence::Crashed } else { Presence::Left };
         for neighbour in self.neighbours.iter() {
-            neighbour.tell_departure(self.rank, presence);
+            neighbour.tell_departure(self.place, presence);
+        }
+        if let Firmware::Networked(mut nic) = firmware {
+            nic.close(presence);
         }
     }
 

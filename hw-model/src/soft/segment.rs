@@ -74,7 +74,7 @@ pub struct Segment {
 impl Segment {
     /// The bytes before the windows.
     pub fn control_bytes(ranks: u32) -> usize {
-        RINGS + ranks as usize * LANES * RING_STRIDE
+        RINGS + ranks.min(MAX_RANKS) as usize * LANES * RING_STRIDE
     }
 
     pub fn create(rank: Peer, ranks: u32, token: u64) -> io::Result<Self> {
@@ -125,7 +125,7 @@ impl Segment {
     /// # Safety
     /// The ring is not used after this segment is dropped.
     pub unsafe fn ring(&self, sender: Peer, lane: Lane) -> RingMemory {
-        assert!(sender < self.ranks);
+        assert!(sender < self.ranks.min(MAX_RANKS));
         let index = sender as usize * LANES + lane as usize;
         RingMemory(self.pages.start().wrapping_add(RINGS + index * RING_STRIDE + RING_PREFIX))
     }

@@ -1,4 +1,4 @@
-//! Where a software NIC blocks: on its pipe, and on the processes of its peers.
+//! Where a software NIC blocks: on its pipe, its socket, and the processes of its neighbours.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrule_abi::{Peer, Presence};
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::neighbour::Neighbour;
@@ -19,13 +19,14 @@ pub struct Watch {
     own: Arc<Neighbour>,
     epoll: OwnedFd,
     processes: Vec<OwnedFd>,
+    socket: Option<OwnedFd>,
 }
 
 impl Watch {
-    pub fn new(own: Arc<Neighbour>) -> io::Result<Self> {
+    pub fn new(own: Arc<Neighbour>, socket: Option<OwnedFd>) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &own.pipe, EventData::new_u64(PIPE), EventFlags::IN)?;
-        Ok(Self { own, epoll, processes: Vec::new() })
+        Ok(Self { own, epoll, processes: Vec::new(), socket })
     }
 
     /// Counts `peer` as crashed if its process ends before it has said goodbye.
@@ -36,6 +37,17 @@ impl Watch {
         epoll::add(&self.epoll, &process, EventData::new_u64(peer.into()), once)?;
         self.processes.push(process);
         Ok(())
+    }
+
+    /// Like `wait`, but a datagram ends it too.
+    pub fn wait_for_work(&self, timeout: Option<Duration>) {
+        let Some(socket) = &self.socket else { return self.wait(timeout) };
+        // Unlike epoll, this keeps times of less than a millisecond.
+        let mut sources = [&self.epoll, socket].map(|fd| PollFd::new(fd, PollFlags::IN));
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        if poll(&mut sources, timeout.as_ref()).is_ok() && !sources[0].revents().is_empty() {
+            self.wait(Some(Duration::ZERO));
+        }
     }
 
     /// Blocks until the NIC is woken, a peer dies, a signal comes or `timeout` passes.

@@ -32,12 +32,15 @@ const ORPHANED: Signal = Signal::USR1;
 pub enum Link {
     /// Rings in shared memory.
     Shm,
+    /// UDP on the loopback interface, as between hosts.
+    Udp,
 }
 
 impl Link {
     fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
+            Self::Udp => "udp",
         }
     }
 }

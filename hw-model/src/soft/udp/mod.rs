@@ -1,0 +1,84 @@
+//! The software NIC's way to other hosts: the firmware's transport on a UDP socket.
+
+mod interface;
+mod links;
+mod options;
+mod pump;
+mod socket;
+
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use ferrule_abi::datagram::{self, Contact};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use self::options::UdpOptions;
+pub use self::pump::Networked;
+use self::socket::Socket;
+use crate::random_word;
+
+/// Where a NIC listens, with its key. All zero if it does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Endpoint {
+    contact: Contact,
+    /// An IPv4 address is mapped.
+    ip: [u8; 16],
+    port: u16,
+    reserved: [u8; 6],
+}
+
+impl Endpoint {
+    pub fn socket_address(&self) -> SocketAddr {
+        SocketAddr::new(Ipv6Addr::from(self.ip).to_canonical(), self.port)
+    }
+}
+
+/// A bound socket that knows no peer yet.
+pub struct Listener {
+    socket: Socket,
+    options: UdpOptions,
+    pub endpoint: Endpoint,
+}
+
+impl Listener {
+    pub fn bind(options: &UdpOptions, loopback: bool) -> io::Result<Self> {
+        options.check()?;
+        let (name, ip) = interface::choose(options.interface.as_deref(), loopback)?;
+        let socket = Socket::bind(ip, options.ports.clone())?;
+        let mtu = socket.interface_mtu(&name)?.min(options.mtu.unwrap_or(u32::MAX));
+        let (headers, ip) = match ip {
+            IpAddr::V4(ip) => (28, ip.to_ipv6_mapped()),
+            IpAddr::V6(ip) => (48, ip),
+        };
+        let payload = datagram::payload_for(mtu.saturating_sub(headers) as usize);
+        let payload = payload.ok_or_else(|| {
+            io::Error::other(format!("{name} has an MTU of {mtu}, below {}", UdpOptions::MIN_MTU))
+        })?;
+        let (key, incarnation) = (random_word()?, random_word()? as u32);
+        let endpoint = Endpoint {
+            contact: Contact { key, incarnation, payload: payload as u32 },
+            ip: ip.octets(),
+            port: socket.port()?,
+            reserved: [0; 6],
+        };
+        Ok(Self { socket, options: options.clone(), endpoint })
+    }
+
+    /// Checks that this socket can send to `peer`.
+    pub fn check_peer(&self, peer: &Endpoint) -> io::Result<()> {
+        let (own, theirs) = (self.endpoint.socket_address().ip(), peer.socket_address().ip());
+        if peer.port != 0 && own.is_ipv4() == theirs.is_ipv4() {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "it listens on {theirs} and this rank on {own}; \
+             choose one IP version for all with a subnet in FERRULE_INTERFACE"
+        )))
+    }
+
+    /// Another descriptor for the socket, to wait on.
+    pub fn waitable(&self) -> io::Result<std::os::fd::OwnedFd> {
+        self.socket.duplicate()
+    }
+}

@@ -1,0 +1,72 @@
+//! What a user may choose about UDP links.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ferrule_abi::datagram;
+
+/// How a software NIC uses UDP.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct UdpOptions {
+    pub(super) interface: Option<String>,
+    pub(super) ports: RangeInclusive<u16>,
+    pub(super) mtu: Option<u32>,
+    pub(super) timeout: Duration,
+}
+
+impl Default for UdpOptions {
+    fn default() -> Self {
+        Self { interface: None, ports: 0..=0, mtu: None, timeout: Duration::from_secs(10) }
+    }
+}
+
+impl UdpOptions {
+    /// The smallest MTU that works, with either version of IP.
+    pub const MIN_MTU: u32 = datagram::MIN_BYTES as u32 + 48;
+    /// The time-outs that may be set.
+    pub const TIMEOUTS: RangeInclusive<Duration> =
+        Duration::from_millis(100)..=Duration::from_secs(1_000_000);
+
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Listens on the interface with this name, address or subnet, and not on the default route's.
+    /// A job on one host listens on loopback regardless: on `::1` if this is an IPv6 one.
+    pub fn interface(self, interface: impl Into<String>) -> Self {
+        Self { interface: Some(interface.into()), ..self }
+    }
+
+    /// Takes the first free one of these ports, and not any that the kernel likes.
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { ports, ..self }
+    }
+
+    /// Keeps IP packets to this many bytes, for a path that is narrower than the interface.
+    pub fn mtu(self, bytes: u32) -> Self {
+        Self { mtu: Some(bytes), ..self }
+    }
+
+    /// How long a peer may fail to answer before it counts as crashed. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub(super) fn check(&self) -> io::Result<()> {
+        let Self { ports, timeout, .. } = self;
+        let complaint = match self.mtu {
+            Some(mtu) if mtu < Self::MIN_MTU => {
+                format!("an MTU of {mtu} is below the limit of {}", Self::MIN_MTU)
+            }
+            _ if !Self::TIMEOUTS.contains(timeout) => {
+                format!("a time-out of {timeout:?} is outside {:?}", Self::TIMEOUTS)
+            }
+            _ if ports.is_empty() => format!("{}-{} holds no port", ports.start(), ports.end()),
+            _ => return Ok(()),
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, complaint))
+    }
+}

@@ -1,0 +1,200 @@
+//! Runs the firmware of a NIC that has a socket, and decides when a system call is worth making.
+//!
+//! A lone operation leaves in the step that starts it. Only a program that posts many, back to
+//! back, has them gathered, until it pauses or for [`GATHER`] at most.
+
+use std::time::{Duration, Instant};
+
+use ferrule_abi::datagram::{self, MAX_WINDOW};
+use ferrule_abi::{Boot, Counters, Peer, Presence};
+use ferrule_firmware::platform::Platform;
+use ferrule_firmware::transport::{Nanoseconds, Settings, Transport};
+use ferrule_firmware::{Capacities, Direct, Nic};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::links::MixedLinks;
+use super::socket::Socket;
+use super::{Endpoint, Listener};
+use crate::heap::Heap;
+use crate::soft::cpu::Cpu;
+use crate::soft::links::ShmLinks;
+
+/// Steps with new work, one after another, that make a burst.
+const BURST_STEPS: u32 = 4;
+/// A burst ends with this many idle steps in a row, or with this long between two steps.
+const IDLE_STEPS: u32 = 3;
+const PAUSE: Nanoseconds = 3000;
+/// The longest that a burst goes without the socket.
+const GATHER: Nanoseconds = 50_000;
+/// About what the firmware may produce or consume between two uses of the socket.
+const BATCH_BYTES: usize = 128 << 10;
+/// The transport's buffers, in each direction.
+const BUFFER_BYTES: usize = 4 << 20;
+
+struct OnUdp;
+
+impl Platform for OnUdp {
+    type Memory = Direct<Cpu>;
+    type Links = MixedLinks;
+    type Sram = Heap;
+}
+
+/// The firmware with its socket.
+pub struct Networked {
+    nic: Nic<OnUdp>,
+    socket: Socket,
+    epoch: Instant,
+    /// The passes that handle `BATCH_BYTES`, since a pass takes one frame from each lane.
+    batch_passes: usize,
+    busy_steps: u32,
+    idle_steps: u32,
+    stepped_at: Nanoseconds,
+    exchanged_at: Nanoseconds,
+}
+
+impl Networked {
+    /// `near` leads to `neighbours`, and the other ranks are at their `endpoints`.
+    pub fn new(
+        Listener { mut socket, options, endpoint }: Listener,
+        endpoints: &[Endpoint],
+        (near, neighbours): (ShmLinks, &[Peer]),
+        memory: Direct<Cpu>,
+        (capacities, boot): (Capacities, Boot),
+    ) -> Self {
+        let Capacities { rank, peers, .. } = capacities;
+        let datagram_bytes = datagram::bytes_for(endpoint.contact.payload as usize);
+        // A peer's kernel probably buffers what ours does, and charges up to double for a datagram.
+        let window = (socket.kernel_bytes().min(BUFFER_BYTES) / 2 / datagram_bytes).max(4);
+        let buffers = BUFFER_BYTES / datagram_bytes + 8 * peers.min(256) as usize;
+        let settings = Settings {
+            rank,
+            peers,
+            contact: endpoint.contact,
+            buffers: buffers as u16,
+            window: window.min(MAX_WINDOW.into()) as u16,
+            ack_delay: 50_000,
+            first_round_trip: 500_000,
+            timeout: options.timeout.as_nanos() as Nanoseconds,
+            // The NIC cannot see which peer its host waits for, so it may be any that it knows.
+            vigil: Nanoseconds::MAX,
+        };
+        let mut far = Transport::new(&mut Heap, settings);
+        for (peer, endpoint) in (0..).zip(endpoints) {
+            if neighbours.binary_search(&peer).is_err() {
+                far.introduce(peer, endpoint.contact);
+            }
+        }
+        socket.set_peers(endpoints.iter().map(Endpoint::socket_address));
+        let links = MixedLinks::new(near, far, neighbours, peers);
+        Self {
+            nic: Nic::new(memory, links, &mut Heap, capacities, boot),
+            socket,
+            epoch: Instant::now(),
+            batch_passes: BATCH_BYTES / datagram_bytes,
+            busy_steps: 0,
+            idle_steps: 0,
+            stepped_at: 0,
+            exchanged_at: 0,
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.nic.counters()
+    }
+
+    #[inline]
+    fn now(&self) -> Nanoseconds {
+        self.epoch.elapsed().as_nanos() as Nanoseconds
+    }
+
+    /// Returns false if another step is useless until something arrives or `prepare_sleep` is up.
+    #[inline(never)]
+    pub fn step(&mut self) -> bool {
+        let now = self.now();
+        let mut busy = self.nic.poll();
+        self.idle_steps = if busy { 0 } else { self.idle_steps.saturating_add(1) };
+        if self.idle_steps >= IDLE_STEPS || now - self.stepped_at > PAUSE {
+            self.busy_steps = 0;
+        }
+        self.busy_steps = self.busy_steps.saturating_add(busy.into());
+        self.stepped_at = now;
+        if self.busy_steps > BURST_STEPS && now - self.exchanged_at < GATHER {
+            return true;
+        }
+
+        if busy {
+            self.work_off();
+            self.send();
+        }
+        if self.receive() {
+            self.work_off();
+            busy = true;
+        }
+        busy |= self.send();
+        if busy {
+            self.stepped_at = self.now();
+        }
+        self.exchanged_at = self.stepped_at;
+        busy
+    }
+
+    fn work_off(&mut self) {
+        for _ in 0..self.batch_passes {
+            if !self.nic.poll() {
+                break;
+            }
+        }
+    }
+
+    /// Returns whether anything arrived.
+    fn receive(&mut self) -> bool {
+        let (links, counters) = self.nic.links_and_counters();
+        let (epoch, mut now) = (self.epoch, None);
+        self.socket.receive(|datagram| {
+            let now = *now.get_or_insert_with(|| epoch.elapsed().as_nanos() as Nanoseconds);
+            links.transport().accept(now, datagram, counters);
+        })
+    }
+
+    /// Returns whether a peer was given up.
+    fn send(&mut self) -> bool {
+        let now = self.now();
+        let (links, counters) = self.nic.links_and_counters();
+        let has_lost = links.transport().emit(now, &mut self.socket, counters);
+        self.socket.flush();
+        has_lost
+    }
+
+    /// Keeps the flows alive without running the rest of the firmware. Returns whether that has
+    /// work now.
+    pub fn exchange(&mut self) -> bool {
+        let arrived = self.receive();
+        self.nic.links().transport().hurry();
+        self.send() | arrived
+    }
+
+    /// Sends all that waits for company, and says how long the NIC may sleep.
+    pub fn prepare_sleep(&mut self) -> Option<Duration> {
+        self.nic.links().transport().hurry();
+        if self.send() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.nic.links().transport().deadline()?;
+        Some(Duration::from_nanos(deadline.saturating_sub(self.now())))
+    }
+
+    /// Waits, for the time-out at most, until the peers have all that was sent, and says goodbye.
+    pub fn close(&mut self, presence: Presence) {
+        let now = self.now();
+        self.nic.links().transport().close(now, presence);
+        loop {
+            self.receive();
+            let timeout = self.prepare_sleep().and_then(|time| Timespec::try_from(time).ok());
+            if self.nic.links().transport().is_closed() {
+                return;
+            }
+            // A signal only ends the sleep early.
+            let _ = poll(&mut [PollFd::new(&self.socket.fd(), PollFlags::IN)], timeout.as_ref());
+        }
+    }
+}

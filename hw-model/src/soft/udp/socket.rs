@@ -1,0 +1,237 @@
+//! A UDP socket that moves many datagrams with each system call. It never blocks: what the kernel
+//! will not take is lost, like anything else on a network.
+
+use std::io;
+use std::mem::zeroed;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::ops::{Range, RangeInclusive};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr::null_mut;
+
+use ferrule_abi::Peer;
+use ferrule_firmware::transport::Datagrams;
+use libc::{c_int, cmsghdr, iovec, mmsghdr};
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{SocketAddrAny, sockopt};
+
+/// The most bytes and datagrams that the kernel segments in one go.
+const RUN_BYTES: usize = 65_000;
+const RUN_DATAGRAMS: usize = 64;
+/// Runs for one call that sends, and for one that receives.
+const SEND_BATCH: usize = 32;
+const RECEIVE_BATCH: usize = 4;
+const RECEIVE_BYTES: usize = 1 << 16;
+/// What the kernel is asked to buffer each way. It grants no more than `net.core.rmem_max`.
+const KERNEL_BYTES: usize = 4 << 20;
+
+/// Datagrams to one peer that the kernel can cut apart: all but the last have `segment` bytes.
+struct Run {
+    peer: Peer,
+    bytes: Range<usize>,
+    segment: usize,
+}
+
+/// A control message that holds one number.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Control<T> {
+    header: cmsghdr,
+    value: T,
+}
+
+pub struct Socket {
+    socket: UdpSocket,
+    peers: Vec<SocketAddrAny>,
+    staged: Box<[u8]>,
+    runs: Vec<Run>,
+    /// Whether the kernel and the path take runs of several datagrams.
+    segments: bool,
+    received: Box<[u8]>,
+}
+
+impl Socket {
+    pub fn bind(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<Self> {
+        let addresses: Vec<_> = ports.map(|port| SocketAddr::new(ip, port)).collect();
+        let socket = UdpSocket::bind(&addresses[..])
+            .map_err(|error| io::Error::new(error.kind(), format!("on {ip}, {error}")))?;
+        socket.set_nonblocking(true)?;
+        sockopt::set_socket_recv_buffer_size(&socket, KERNEL_BYTES)?;
+        sockopt::set_socket_send_buffer_size(&socket, KERNEL_BYTES)?;
+        let set = |option, value: c_int| {
+            let (fd, value) = (socket.as_raw_fd(), (&raw const value).cast());
+            // SAFETY: the option's value is an `int`, which outlives the call.
+            unsafe { libc::setsockopt(fd, libc::SOL_UDP, option, value, 4) == 0 }
+        };
+        // Without it, datagrams merely arrive one by one.
+        set(libc::UDP_GRO, 1);
+        Ok(Self {
+            segments: set(libc::UDP_SEGMENT, 0),
+            socket,
+            peers: Vec::new(),
+            staged: vec![0; RUN_BYTES].into(),
+            runs: Vec::with_capacity(SEND_BATCH),
+            received: vec![0; RECEIVE_BATCH * RECEIVE_BYTES].into(),
+        })
+    }
+
+    pub fn port(&self) -> io::Result<u16> {
+        Ok(self.socket.local_addr()?.port())
+    }
+
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.socket.as_fd().try_clone_to_owned()
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// What the kernel will queue for this socket, its own overhead included.
+    pub fn kernel_bytes(&self) -> usize {
+        sockopt::socket_recv_buffer_size(&self.socket).unwrap_or(0)
+    }
+
+    pub fn interface_mtu(&self, name: &str) -> io::Result<u32> {
+        // SAFETY: zero is a value of this plain C structure.
+        let mut request: libc::ifreq = unsafe { zeroed() };
+        let letters = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes());
+        letters.for_each(|(letter, byte)| *letter = byte as _);
+        // SAFETY: this request reads the name, and writes the union's `ifru_mtu`.
+        unsafe {
+            match libc::ioctl(self.socket.as_raw_fd(), libc::SIOCGIFMTU as _, &raw mut request) {
+                0 => Ok(request.ifr_ifru.ifru_mtu.cast_unsigned()),
+                _ => Err(io::Error::last_os_error()),
+            }
+        }
+    }
+
+    /// Sets where each rank's datagrams go.
+    pub fn set_peers(&mut self, peers: impl Iterator<Item = SocketAddr>) {
+        self.peers = peers.map(|address| address.as_any()).collect();
+    }
+
+    /// Gives a batch of the datagrams that are waiting to `take`. Returns whether there were any.
+    pub fn receive(&mut self, mut take: impl FnMut(&[u8])) -> bool {
+        // SAFETY: zero is a value of these plain C structures.
+        let (mut messages, mut parts, mut controls): (
+            [mmsghdr; RECEIVE_BATCH],
+            [iovec; RECEIVE_BATCH],
+            [Control<c_int>; RECEIVE_BATCH],
+        ) = unsafe { zeroed() };
+        let buffers = self.received.chunks_exact_mut(RECEIVE_BYTES);
+        for (((message, part), control), buffer) in
+            messages.iter_mut().zip(&mut parts).zip(&mut controls).zip(buffers)
+        {
+            describe(message, part, buffer, Some(control));
+        }
+        let (fd, batch) = (self.socket.as_raw_fd(), RECEIVE_BATCH as u32);
+        // SAFETY: each message points at its own buffer and control, with their sizes.
+        let count = unsafe { libc::recvmmsg(fd, messages.as_mut_ptr(), batch, 0, null_mut()) };
+        for (index, buffer) in
+            self.received.chunks_exact(RECEIVE_BYTES).enumerate().take(count.max(0) as usize)
+        {
+            let Control { header, value } = controls[index];
+            let run = &buffer[..messages[index].msg_len as usize];
+            if (header.cmsg_level, header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO) && value > 0
+            {
+                run.chunks(value as usize).for_each(&mut take);
+            } else {
+                take(run);
+            }
+        }
+        count > 0
+    }
+
+    /// Sends all that is staged.
+    pub fn flush(&mut self) {
+        let mut done = 0;
+        while done < self.runs.len() {
+            let sent = self.send_runs(done);
+            let is_unsupported = |error: &io::Error| {
+                matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
+            };
+            if sent.as_ref().is_err_and(is_unsupported) {
+                // The path is narrower than its interface, or the device cannot segment. Sent one
+                // by one, datagrams are fragmented as needed.
+                self.segments = false;
+            }
+            done += sent.unwrap_or(1);
+        }
+        self.runs.clear();
+    }
+
+    /// Sends the runs from `first` on, and says how many the kernel took.
+    fn send_runs(&mut self, first: usize) -> io::Result<usize> {
+        let (fd, runs) = (self.socket.as_raw_fd(), &self.runs[first..]);
+        // SAFETY: zero is a value of these plain C structures.
+        let (mut messages, mut parts, mut controls): (
+            [mmsghdr; SEND_BATCH],
+            [iovec; SEND_BATCH],
+            [Control<u16>; SEND_BATCH],
+        ) = unsafe { zeroed() };
+        let mut staged = &mut self.staged[runs[0].bytes.start..];
+        for (((message, part), control), run) in
+            messages.iter_mut().zip(&mut parts).zip(&mut controls).zip(runs)
+        {
+            let bytes;
+            (bytes, staged) = staged.split_at_mut(run.bytes.len());
+            control.header.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
+            (control.header.cmsg_level, control.header.cmsg_type) =
+                (libc::SOL_UDP, libc::UDP_SEGMENT);
+            control.value = run.segment as u16;
+            describe(message, part, bytes, (run.bytes.len() > run.segment).then_some(control));
+            let peer = &self.peers[run.peer as usize];
+            message.msg_hdr.msg_name = peer.as_ptr().cast_mut().cast();
+            message.msg_hdr.msg_namelen = peer.addr_len();
+        }
+        // SAFETY: each of these messages points at live bytes, an address and perhaps a control.
+        let sent = unsafe { libc::sendmmsg(fd, messages.as_mut_ptr(), runs.len() as u32, 0) };
+        if sent > 0 { Ok(sent as usize) } else { Err(io::Error::last_os_error()) }
+    }
+
+    fn staged_bytes(&self) -> usize {
+        self.runs.last().map_or(0, |run| run.bytes.end)
+    }
+}
+
+fn describe<T>(
+    message: &mut mmsghdr,
+    part: &mut iovec,
+    bytes: &mut [u8],
+    control: Option<&mut Control<T>>,
+) {
+    *part = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (part, 1);
+    if let Some(control) = control {
+        message.msg_hdr.msg_control = std::ptr::from_mut(control).cast();
+        message.msg_hdr.msg_controllen = size_of::<Control<T>>() as _;
+    }
+}
+
+impl Datagrams for Socket {
+    #[inline]
+    fn room(&mut self, _peer: Peer, bytes: usize) -> Option<&mut [u8]> {
+        if self.staged_bytes() + bytes > RUN_BYTES || self.runs.len() == SEND_BATCH {
+            self.flush();
+        }
+        let start = self.staged_bytes();
+        self.staged.get_mut(start..start + bytes)
+    }
+
+    #[inline]
+    fn send(&mut self, peer: Peer, bytes: usize) {
+        let start = self.staged_bytes();
+        match self.runs.last_mut() {
+            Some(run)
+                if self.segments
+                    && run.peer == peer
+                    && bytes <= run.segment
+                    && run.bytes.len().is_multiple_of(run.segment)
+                    && run.bytes.len() < RUN_DATAGRAMS * run.segment =>
+            {
+                run.bytes.end += bytes;
+            }
+            _ => self.runs.push(Run { peer, bytes: start..start + bytes, segment: bytes }),
+        }
+    }
+}

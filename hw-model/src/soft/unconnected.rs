@@ -1,0 +1,114 @@
+//! A software NIC before it has met its peers.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use ferrule_abi::Peer;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::engine::Engine;
+use super::neighbour::{self, Neighbour};
+use super::segment::Segment;
+use super::udp::{Endpoint, Listener, UdpOptions};
+use super::watch::Watch;
+use super::{MAX_JOB_RANKS, MAX_RANKS, Progress, SoftNic};
+
+/// Where a software NIC is, with the secrets that open it. It travels as its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Address {
+    on_host: neighbour::Address,
+    on_network: Endpoint,
+}
+
+/// A software NIC that its peers can find, but that has not met them yet.
+pub struct Unconnected {
+    rank: Peer,
+    own: Arc<Neighbour>,
+    listener: Option<Listener>,
+}
+
+impl Unconnected {
+    /// Makes the NIC of `rank`, one of `ranks`, of which there are at most [`MAX_JOB_RANKS`].
+    pub fn new(rank: Peer, ranks: u32) -> io::Result<Self> {
+        if rank >= ranks || ranks > MAX_JOB_RANKS {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Ok(Self { rank, own: Arc::new(Neighbour::create(rank, ranks)?), listener: None })
+    }
+
+    /// Opens its socket, which only this host can reach if `loopback` is set.
+    pub fn listen(&mut self, options: &UdpOptions, loopback: bool) -> io::Result<()> {
+        self.listener = Some(Listener::bind(options, loopback)?);
+        Ok(())
+    }
+
+    /// What the peers need to find it.
+    pub fn address(&self) -> Address {
+        let on_network = self.listener.as_ref().map(|listener| listener.endpoint);
+        Address { on_host: self.own.address(), on_network: on_network.unwrap_or_default() }
+    }
+
+    /// Attaches to the NICs of its neighbours, which are at most [`MAX_RANKS`] and must all agree
+    /// on who they are. The other ranks are reached through the socket. A failure comes with the
+    /// rank that it concerns.
+    pub fn connect(
+        self,
+        addresses: &[Address],
+        is_neighbour: impl Fn(Peer) -> bool,
+        progress: Progress,
+    ) -> Result<SoftNic, (Peer, io::Error)> {
+        let Self { rank, own, listener } = self;
+        let ranks = addresses.len() as u32;
+        let (near, far): (Vec<_>, Vec<_>) =
+            (0..ranks).partition(|&peer| peer == rank || is_neighbour(peer));
+        if near.len() > MAX_RANKS as usize || (listener.is_none() && !far.is_empty()) {
+            return Err((rank, io::ErrorKind::InvalidInput.into()));
+        }
+        let listener = listener.filter(|_| !far.is_empty());
+        let endpoints: Vec<_> = addresses.iter().map(|address| address.on_network).collect();
+        if let Some(listener) = &listener {
+            far.iter().try_for_each(|&peer| {
+                listener.check_peer(&endpoints[peer as usize]).map_err(|error| (peer, error))
+            })?;
+        }
+
+        let socket = listener.as_ref().map(Listener::waitable).transpose();
+        let watch = socket.and_then(|socket| Watch::new(Arc::clone(&own), socket));
+        let mut watch = watch.map_err(|error| (rank, error))?;
+        let mut attach = |place, peer| {
+            if peer == rank {
+                return Ok(Arc::clone(&own));
+            }
+            let address = &addresses[peer as usize].on_host;
+            // Watching first, so that a NIC which then answers belongs to the watched process.
+            watch.add(place, address.process)?;
+            Neighbour::attach(address, peer, ranks).map(Arc::new)
+        };
+        let neighbours = (0..)
+            .zip(&near)
+            .map(|(place, &peer)| attach(place, peer).map_err(|error| (peer, error)))
+            .collect::<Result<_, _>>()?;
+
+        // SAFETY: it only reads a system setting.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        let ip = |peer: Peer| endpoints[peer as usize].socket_address().ip();
+        let on_this_host = near.len() + far.iter().filter(|&&peer| ip(peer) == ip(rank)).count();
+        Ok(SoftNic {
+            engine: Arc::new(Engine::new(own, watch)),
+            registers: Arc::default(),
+            progress,
+            rounds_before_yield: if on_this_host as i64 > cores { 1 } else { 512 },
+            rank,
+            ranks,
+            neighbours,
+            place: near.partition_point(|&peer| peer < rank) as Peer,
+            neighbour_ranks: near,
+            network: Mutex::new(listener.map(|listener| (listener, endpoints))),
+            thread: Mutex::default(),
+            file_end: Mutex::new(Segment::control_bytes(ranks) as u64),
+            epoch: Instant::now(),
+        })
+    }
+}
