@@ -15,18 +15,13 @@ use crate::platform::{Outbound, Platform};
 use crate::regions;
 
 impl<P: Platform> Core<P> {
-    #[inline(always)]
-    pub fn serve_admin(&mut self, out: &mut Out<P>) {
-        let admin = &self.contexts[usize::from(ADMIN_CONTEXT)];
-        let waiting = admin.waiting(ADMIN_CONTEXT, self.memory.bus());
-        if waiting != 0 {
-            self.run_command(waiting, out);
-        }
-    }
-
     #[cold]
-    fn run_command(&mut self, waiting: u32, out: &mut Out<P>) {
+    pub fn serve_admin(&mut self, out: &mut Out<P>) {
         let admin = &mut self.contexts[usize::from(ADMIN_CONTEXT)];
+        let waiting = admin.waiting(ADMIN_CONTEXT, self.memory.bus());
+        if waiting == 0 {
+            return;
+        }
         if !admin.has_room(ADMIN_CONTEXT, self.memory.bus()) {
             return admin.forget_reads(ADMIN_CONTEXT, &mut self.memory);
         }
@@ -54,8 +49,8 @@ impl<P: Platform> Core<P> {
         };
         let outcome =
             Outcome { opcode: command.code, flags: Flags::SIGNAL, status, ..Outcome::default() };
-        admin.complete(&mut self.memory, &outcome);
-        admin.consume();
+        admin.complete(&mut self.memory, outcome.completion());
+        admin.consume(1);
         self.advanced = true;
     }
 

@@ -41,9 +41,12 @@ impl<P: Platform> Core<P> {
 
         let first =
             if flow.answered == Link::NONE { flow.unacknowledged.head } else { flow.answered };
-        flow.answered = self.in_flight.find(first, |entry| entry.sequence == sequence)?;
+        flow.answered = self.in_flight.find(first, |entry| !entry.sequence.precedes(sequence))?;
         let entry = &mut self.in_flight[flow.answered];
         if kind == ResponseKind::Refusal {
+            if entry.outcome.status != Status::Success {
+                entry.more_failures = entry.repeats.min(entry.more_failures + 1);
+            }
             entry.outcome.fail(Status::decode(status).filter(|&status| status != Status::Success)?);
             return Some(rest);
         }
@@ -97,7 +100,9 @@ impl<P: Platform> Core<P> {
                 self.pass_on_failure(link);
             }
         } else if !entry.outcome.needs_completion()
-            || (context.backlog.is_empty() && context.has_room(id, self.memory.bus()))
+            || (entry.more_failures == 0
+                && context.backlog.is_empty()
+                && context.has_room(id, self.memory.bus()))
         {
             context.entries -= 1;
             context.report(&mut self.memory, &mut self.counters, &entry.outcome);
@@ -122,12 +127,16 @@ impl<P: Platform> Core<P> {
     pub fn drain_backlog(&mut self, id: ContextId) {
         let context = &mut self.contexts[usize::from(id)];
         while context.has_room(id, self.memory.bus())
-            && let Some(link) = self.in_flight.pop(&mut context.backlog)
+            && let Some(entry) = self.in_flight.get(context.backlog.head)
         {
-            context.entries -= 1;
-            context.report(&mut self.memory, &mut self.counters, &self.in_flight[link].outcome);
-            self.in_flight.release(link);
+            context.report(&mut self.memory, &mut self.counters, &entry.outcome);
             self.advanced = true;
+            if entry.more_failures != 0 {
+                self.in_flight[context.backlog.head].more_failures -= 1;
+            } else if let Some(link) = self.in_flight.pop(&mut context.backlog) {
+                context.entries -= 1;
+                self.in_flight.release(link);
+            }
         }
     }
 
@@ -141,7 +150,9 @@ impl<P: Platform> Core<P> {
         (flow.presence, flow.answered) = (presence, Link::NONE);
         let mut lost = core::mem::take(&mut flow.unacknowledged);
         while let Some(link) = self.in_flight.pop(&mut lost) {
-            self.in_flight[link].outcome.fail(Status::PeerLost);
+            let entry = &mut self.in_flight[link];
+            entry.outcome.fail(Status::PeerLost);
+            entry.more_failures = entry.repeats;
             self.retire(link);
         }
         self.memory.forget(Stream::Requests(peer));

@@ -4,7 +4,7 @@ use core::mem::offset_of;
 
 use ferrule_abi::{
     Arm, COMPLETION_COUNTERS, Completion, ContextId, ContextLayout, Counters, Descriptor, Flags,
-    HostAddress, Progress, Seal, Status, StatusBlock, Tally,
+    HostAddress, Progress, Status, StatusBlock, Tally,
 };
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
@@ -87,6 +87,14 @@ impl Context {
         self.work.depth != 0
     }
 
+    /// Whether the host has asked nothing of it, and it has nothing left over.
+    #[inline(always)]
+    pub fn is_quiet(&self, id: ContextId, bus: &impl Bus) -> bool {
+        bus.posted(id) == self.consumed
+            && bus.arm(id).serial == self.fired
+            && self.backlog.is_empty()
+    }
+
     /// Descriptors that wait. A doorbell that claims more than the ring holds is ignored.
     #[inline(always)]
     pub fn waiting(&self, id: ContextId, bus: &impl Bus) -> u32 {
@@ -135,8 +143,8 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn consume(&mut self) {
-        self.consumed = self.consumed.wrapping_add(1);
+    pub fn consume(&mut self, count: u32) {
+        self.consumed = self.consumed.wrapping_add(count);
         self.eventful = true;
     }
 
@@ -167,18 +175,16 @@ impl Context {
         if outcome.needs_completion() {
             counters.completions += 1;
             counters.errors += u64::from(outcome.status != Status::Success);
-            self.complete(memory, outcome);
+            self.complete(memory, outcome.completion());
         }
     }
 
     /// Writes a completion. `has_room` must just have said yes.
     #[inline(always)]
-    pub fn complete(&mut self, memory: &mut impl Memory, outcome: &Outcome) {
+    pub fn complete(&mut self, memory: &mut impl Memory, mut completion: Completion) {
         let entry = self.completions.entry(self.produced);
         self.produced = self.produced.wrapping_add(1);
-        let &Outcome { id, length, value, token, peer, opcode, flags, status, .. } = outcome;
-        let seal = Seal { opcode, status: status as u8, flags, reserved: 0, count: self.produced };
-        let completion = Completion { id, token, peer, length, value, reserved: [0; 2], seal };
+        completion.seal.count = self.produced;
         let [body @ .., seal]: [u64; 8] = transmute!(completion);
         memory.store(entry, body);
         memory.publish(entry + offset_of!(Completion, seal) as u64, seal);

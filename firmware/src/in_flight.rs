@@ -4,7 +4,7 @@
 use core::ops::{Index, IndexMut};
 
 use ferrule_abi::wire::Sequence;
-use ferrule_abi::{ContextId, Descriptor, Flags, HostAddress, Peer, Status};
+use ferrule_abi::{Completion, ContextId, Descriptor, Flags, HostAddress, Peer, Seal, Status};
 
 use crate::platform::Sram;
 
@@ -34,6 +34,13 @@ impl Outcome {
         self.flags.contains(Flags::SIGNAL) || self.status != Status::Success
     }
 
+    #[inline(always)]
+    pub fn completion(&self) -> Completion {
+        let &Self { id, length, value, token, peer, opcode, flags, status, .. } = self;
+        let seal = Seal { opcode, status: status as u8, flags, ..Seal::default() };
+        Completion { id, token, peer, length, value, seal, ..Completion::default() }
+    }
+
     /// The first failure is the one reported.
     pub fn fail(&mut self, status: Status) {
         if self.status == Status::Success {
@@ -42,7 +49,7 @@ impl Outcome {
     }
 }
 
-/// One request.
+/// One request, or a run of unsignalled ones.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Entry {
     pub outcome: Outcome,
@@ -55,6 +62,10 @@ pub struct Entry {
     /// Bytes of results that it asked for, and that have come.
     pub expected: u16,
     pub received: u16,
+    /// Further operations just like it that came right before, and how many of them all failed
+    /// after the first that did.
+    pub repeats: u16,
+    pub more_failures: u16,
     /// Whether its operation has later requests, the last of which reports for all.
     pub partial: bool,
 }

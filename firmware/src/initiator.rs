@@ -9,11 +9,10 @@ use zerocopy::IntoBytes;
 
 use crate::action::Action;
 use crate::halt::Halt;
-use crate::in_flight::{Entry, Link, Outcome};
+use crate::in_flight::{Entry, Outcome};
 use crate::memory::Memory;
 use crate::nic::{Core, Out};
 use crate::platform::{Bus, Effort, Outbound, Platform};
-use crate::shortcut::Scout;
 
 /// How far a descriptor has come when nothing halted it.
 pub enum Step {
@@ -24,46 +23,53 @@ pub enum Step {
 }
 
 impl<P: Platform> Core<P> {
-    #[inline(always)]
+    #[inline(never)]
     pub fn serve_context(&mut self, id: ContextId, out: &mut Out<P>) {
         let context = &self.contexts[usize::from(id)];
-        let waiting = context.waiting(id, self.memory.bus());
+        let mut waiting = context.waiting(id, self.memory.bus());
         if !context.backlog.is_empty() {
             self.drain_backlog(id);
         }
-        if waiting != 0 {
-            self.start_operations(id, waiting, out);
+        let mut burst = waiting.min(self.capacities.burst);
+        while burst != 0 {
+            let context = &self.contexts[usize::from(id)];
+            let unhindered =
+                P::Memory::DIRECT && context.held.is_none() && context.backlog.is_empty();
+            let run = if unhindered { self.start_words(id, burst, out) } else { None };
+            if run.is_none() && !self.start_next(id, waiting, out) {
+                return;
+            }
+            let started = run.unwrap_or(1);
+            self.contexts[usize::from(id)].consume(started);
+            self.counters.descriptors += u64::from(started);
+            self.advanced = true;
+            (waiting, burst) = (waiting - started, burst - started);
         }
     }
 
+    /// Returns whether the work queue is done with its oldest descriptor.
     #[inline(never)]
-    fn start_operations(&mut self, id: ContextId, waiting: u32, out: &mut Out<P>) {
-        let burst = waiting.min(self.capacities.burst);
-        let mut scout = Scout::new(burst);
-        for started in 0..burst {
-            let context = &mut self.contexts[usize::from(id)];
-            let descriptor = match context.held {
-                Some(held) => {
-                    context.held = None;
-                    held
-                }
-                None => match context.fetch(id, &mut self.memory, waiting - started) {
-                    Ok(descriptor) => descriptor,
-                    // An unreadable descriptor is as good as a malformed one.
-                    Err(Halt::Failed(_)) => Descriptor::default(),
-                    Err(_) => return,
-                },
-            };
-            match self.start(id, &descriptor, &mut scout, started, out) {
-                Ok(Step::Consumed) => {}
-                Err(Halt::Failed(status)) => self.report(id, &Outcome::of(&descriptor, status)),
-                stopped => return self.hold(id, descriptor, stopped.err()),
+    fn start_next(&mut self, id: ContextId, waiting: u32, out: &mut Out<P>) -> bool {
+        let context = &mut self.contexts[usize::from(id)];
+        let descriptor = match context.held.take() {
+            Some(held) => held,
+            None => match context.fetch(id, &mut self.memory, waiting) {
+                Ok(descriptor) => descriptor,
+                // An unreadable descriptor is as good as a malformed one.
+                Err(Halt::Failed(_)) => Descriptor::default(),
+                Err(_) => return false,
+            },
+        };
+        match self.start(id, &descriptor, out) {
+            Ok(Step::Consumed) => {}
+            Err(Halt::Failed(status)) => self.report(id, &Outcome::of(&descriptor, status)),
+            stopped => {
+                self.hold(id, descriptor, stopped.err());
+                return false;
             }
-            self.memory.bus().spend(Effort::Descriptor);
-            self.contexts[usize::from(id)].consume();
-            self.counters.descriptors += 1;
-            self.advanced = true;
         }
+        self.memory.bus().spend(Effort::Descriptor);
+        true
     }
 
     #[inline(always)]
@@ -86,8 +92,6 @@ impl<P: Platform> Core<P> {
         &mut self,
         id: ContextId,
         descriptor: &Descriptor,
-        scout: &mut Scout,
-        started: u32,
         out: &mut Out<P>,
     ) -> Result<Step, Halt> {
         let context = &mut self.contexts[usize::from(id)];
@@ -95,12 +99,8 @@ impl<P: Platform> Core<P> {
             self.counters.completion_queue_full += 1;
             return Err(Halt::Room);
         }
-        // Most operations are inline, with no option that needs a closer look.
-        if descriptor.flags.difference(Flags::SIGNAL | Flags::NOTIFY) != Flags::INLINE {
-            let copy = *descriptor;
-            if let Some(step) = self.start_unusual(id, &copy, out)? {
-                return Ok(step);
-            }
+        if let Some(step) = self.start_unless_inline(id, descriptor, out)? {
+            return Ok(step);
         }
 
         let &Descriptor { opcode, atomic_op, datatype, length, peer, .. } = descriptor;
@@ -116,7 +116,6 @@ impl<P: Platform> Core<P> {
             return Err(Status::Unreachable.into());
         }
         if let Some(region) = self.shortcut(descriptor, action, out) {
-            self.look_ahead(id, scout, started, out);
             self.apply_inline(id, descriptor, action, &region)?;
         } else {
             self.send_inline(id, descriptor, action, out)?;
@@ -124,9 +123,9 @@ impl<P: Platform> Core<P> {
         Ok(Step::Consumed)
     }
 
-    /// Deals with a descriptor's rarer options. Returns `None` if an inline operation is left.
-    #[inline(never)]
-    fn start_unusual(
+    /// Checks a descriptor's options. Returns `None` if an inline put, get or atomic is left.
+    #[inline(always)]
+    fn start_unless_inline(
         &mut self,
         id: ContextId,
         descriptor: &Descriptor,
@@ -242,11 +241,10 @@ impl<P: Platform> Core<P> {
             outcome,
             destination: results.destination,
             sequence: flow.sent,
-            next: Link::NONE,
             context: id,
             expected: results.length,
-            received: 0,
             partial,
+            ..Entry::default()
         };
         self.in_flight.insert(&mut flow.unacknowledged, entry);
         self.contexts[usize::from(id)].entries += 1;

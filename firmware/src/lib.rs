@@ -24,6 +24,7 @@ mod responder;
 mod shortcut;
 mod transfer;
 pub mod transport;
+mod words;
 
 pub use memory::{CacheShape, Cached, CachedCapacities, Direct, Memory, Replacement};
 pub use nic::{Capacities, Nic};

@@ -86,34 +86,41 @@ impl<P: Platform> Nic<P> {
     #[inline]
     pub fn poll(&mut self) -> bool {
         self.core.advanced = false;
-        let out = self.links.outbound();
-        self.core.serve_admin(out);
-        for context in 1..self.core.context_limit {
-            self.core.serve_context(context, out);
-        }
-        out.transmit();
-
-        if let Some(first) = self.links.next_sender(0) {
-            self.serve_links(first);
-        }
-        if self.core.owed.is_some() {
-            self.core.acknowledge(self.links.outbound());
+        // The contexts that may have something to announce.
+        let mut touched = 0..0;
+        let descriptors = self.core.counters.descriptors;
+        while let Some(context) = self.core.next_busy_context(touched.end) {
+            match context {
+                ADMIN_CONTEXT => self.core.serve_admin(self.links.outbound()),
+                _ => self.core.serve_context(context, self.links.outbound()),
+            }
+            touched = if touched.is_empty() { context } else { touched.start }..context + 1;
         }
         self.links.outbound().transmit();
-        if let Some((peer, presence)) = self.links.departure() {
-            self.core.lose(peer, presence);
+
+        // A host that posts one operation is waiting for it, so the links mostly wait their turn.
+        let started = self.core.counters.descriptors;
+        if started != descriptors + 1 || started.is_multiple_of(8) || !P::Memory::DIRECT {
+            let sender = self.links.next_sender(0);
+            if sender.is_some() || self.core.owed.is_some() {
+                self.serve_links(sender);
+                touched = 0..self.core.context_limit;
+            }
+            if let Some((peer, presence)) = self.links.departure() {
+                self.core.lose(peer, presence);
+                touched = 0..self.core.context_limit;
+            }
         }
 
-        for context in 0..self.core.context_limit {
-            let Core { contexts, memory, counters, .. } = &mut self.core;
+        let Core { contexts, memory, counters, .. } = &mut self.core;
+        for context in touched {
             contexts[usize::from(context)].announce(context, memory, counters);
         }
         self.core.memory.end_pass() | self.core.advanced
     }
 
     #[inline(never)]
-    fn serve_links(&mut self, first: Peer) {
-        let mut sender = Some(first);
+    fn serve_links(&mut self, mut sender: Option<Peer>) {
         while let Some(peer) = sender {
             self.serve_lane(peer, Lane::Response, |core, frame, _| {
                 core.take_responses(peer, frame)
@@ -123,6 +130,10 @@ impl<P: Platform> Nic<P> {
             });
             sender = self.links.next_sender(peer + 1);
         }
+        if self.core.owed.is_some() {
+            self.core.acknowledge(self.links.outbound());
+        }
+        self.links.outbound().transmit();
     }
 
     /// Gives a lane's oldest frame to `serve`.
@@ -171,6 +182,17 @@ impl<P: Platform> Nic<P> {
 }
 
 impl<P: Platform> Core<P> {
+    #[inline(always)]
+    fn next_busy_context(&mut self, first: ContextId) -> Option<ContextId> {
+        let bus = self.memory.bus();
+        let contexts = self.contexts.get(first.into()..self.context_limit.into())?;
+        contexts
+            .iter()
+            .zip(first..)
+            .find(|&(context, id)| !context.is_quiet(id, bus))
+            .map(|(_, id)| id)
+    }
+
     pub fn counters(&self) -> Counters {
         let mut counters = self.counters;
         self.memory.report(&mut counters);

@@ -15,6 +15,7 @@ use crate::memory::{Element, Memory, Span, Stream};
 use crate::nic::{Core, Out, Served};
 use crate::platform::{Bus, Effort, Outbound, Platform};
 use crate::regions;
+use crate::words::WORD_REQUEST;
 
 const RESPONSE: usize = size_of::<Response>();
 
@@ -70,6 +71,13 @@ impl<P: Platform> Core<P> {
         let before = (at, turn.done);
         let halt = loop {
             let Some(rest) = frame.get(at..).filter(|rest| !rest.is_empty()) else { break None };
+            if turn.done == 0
+                && let Some(words) = self.serve_words(peer, rest)
+            {
+                at += words * WORD_REQUEST;
+                turn.sequence = Sequence(turn.sequence.0.wrapping_add(words as u32));
+                continue;
+            }
             let Some(record) = Record::parse(rest) else { return Served::Malformed };
             if record.action.returns() && usize::from(record.header.length) > out.max_payload(peer)
             {

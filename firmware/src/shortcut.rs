@@ -11,36 +11,26 @@ use crate::in_flight::Outcome;
 use crate::memory::{Memory, Span, Stream};
 use crate::nic::{Core, Out};
 use crate::platform::{Outbound, Platform};
-use crate::regions;
+use crate::regions::{self, Regions};
 
-/// How many descriptors ahead the target's memory is prefetched.
-const SCOUT_DISTANCE: u32 = 16;
-
-/// How far into a burst of descriptors the prefetching has come.
-pub struct Scout {
-    next: u32,
-    burst: u32,
-    /// The target of the last descriptor. Runs on one line or the next need no help.
-    last_offset: u64,
-}
-
-impl Scout {
-    #[inline(always)]
-    pub fn new(burst: u32) -> Self {
-        Self { next: 1, burst, last_offset: 0 }
+/// A window of `peer`, if the NIC of `rank` can reach its memory.
+#[inline(always)]
+pub fn reachable(
+    regions: Regions,
+    memory: &mut impl Memory,
+    out: &mut impl Outbound,
+    rank: Peer,
+    peer: Peer,
+    key: Key,
+) -> Option<Region> {
+    if peer == rank {
+        regions.open(memory, key, Status::RemoteKey).ok()
+    } else {
+        out.shared_region(peer, key).copied()
     }
 }
 
 impl<P: Platform> Core<P> {
-    #[inline(always)]
-    fn reachable(&mut self, peer: Peer, key: Key, out: &mut Out<P>) -> Option<Region> {
-        if peer == self.capacities.rank {
-            self.regions.open(&mut self.memory, key, Status::RemoteKey).ok()
-        } else {
-            out.shared_region(peer, key).copied()
-        }
-    }
-
     /// The operation's window, if this NIC may do the work itself. Whatever it may not, a wrong
     /// key included, goes to the target.
     #[inline(always)]
@@ -60,30 +50,14 @@ impl<P: Platform> Core<P> {
         {
             return None;
         }
-        self.reachable(descriptor.peer, descriptor.key, out)
-    }
-
-    /// Prefetches for the descriptors after the burst's number `started`.
-    #[inline(always)]
-    pub fn look_ahead(&mut self, id: ContextId, scout: &mut Scout, started: u32, out: &mut Out<P>) {
-        scout.next = scout.next.max(started + 1);
-        while scout.next < scout.burst.min(started + SCOUT_DISTANCE) {
-            let context = &self.contexts[usize::from(id)];
-            let entry = context.work.entry(context.consumed.wrapping_add(scout.next - started));
-            scout.next += 1;
-            // Only a hint comes of this early read: the descriptor is copied when its turn comes.
-            let Ok(Descriptor { peer, key, offset, .. }) =
-                self.memory.load(Stream::Descriptors(id), entry)
-            else {
-                return;
-            };
-            let stride = offset.wrapping_sub(core::mem::replace(&mut scout.last_offset, offset));
-            if stride > 64
-                && let Some(region) = self.reachable(peer, key, out)
-            {
-                self.memory.expect_write(region.base + offset);
-            }
-        }
+        reachable(
+            self.regions,
+            &mut self.memory,
+            out,
+            self.capacities.rank,
+            descriptor.peer,
+            descriptor.key,
+        )
     }
 
     #[inline(always)]
@@ -96,12 +70,9 @@ impl<P: Platform> Core<P> {
     ) -> Result<(), Halt> {
         let (stream, length) = (Stream::Payload(id), descriptor.length as usize);
         let at = regions::admit(region, action.access(), descriptor.offset, descriptor.length)?;
-        let [first, second] = descriptor.local;
         let mut outcome = Outcome::of(descriptor, Status::Success);
         match action {
-            // Whole words stay in registers.
-            Action::Put if length == 8 => self.memory.write(at, &first.to_le_bytes()),
-            Action::Put => self.memory.write(at, &[first, second].as_bytes()[..length]),
+            Action::Put => self.memory.write(at, &descriptor.local.as_bytes()[..length]),
             Action::Get => {
                 let mut value = [0_u64; 2];
                 self.memory.read(stream, at, &mut value.as_mut_bytes()[..length])?;
@@ -109,13 +80,10 @@ impl<P: Platform> Core<P> {
             }
             Action::Atomic { atomic, fetches } => {
                 regions::check_alignment(at, length)?;
-                let arguments = match length {
-                    8 => Arguments { operand: first.into(), compare: second.into() },
-                    _ => Arguments::parse(
-                        &[first, second].as_bytes()[..length * atomic.arguments()],
-                        length,
-                    ),
-                };
+                let arguments = Arguments::parse(
+                    &descriptor.local.as_bytes()[..length * atomic.arguments()],
+                    length,
+                );
                 let element = regions::element(region, Span::new(at, length), at);
                 let old = self.memory.update(stream, element, atomic, arguments)?;
                 if fetches {

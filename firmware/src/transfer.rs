@@ -51,6 +51,7 @@ impl Transfer {
 
 impl<P: Platform> Core<P> {
     /// Moves a descriptor that is not inline on by one piece.
+    #[inline(never)]
     pub fn transfer(
         &mut self,
         id: ContextId,

@@ -93,7 +93,13 @@ impl Datatype {
     /// Bytes in one element.
     #[inline]
     pub const fn width(self) -> usize {
-        [1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16][self as usize]
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 | Self::ComplexF32 => 8,
+            Self::ComplexF64 => 16,
+        }
     }
 
     /// Whether this is one of the integer types.

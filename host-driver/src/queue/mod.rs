@@ -60,8 +60,6 @@ pub struct Queue {
     rings: Rings,
     /// Completions that were taken from the ring while a call waited for something else.
     ready: VecDeque<Completion>,
-    /// What the current blocking call waits for, once that has come.
-    answer: Option<Completion>,
     blocking_calls: u64,
     /// Signalled operations whose completions are not out of the ring yet.
     expected: u64,
@@ -92,7 +90,6 @@ impl Queue {
         Ok(Self {
             rings,
             ready: VecDeque::new(),
-            answer: None,
             blocking_calls: 0,
             expected: 0,
             unflushed: false,
@@ -202,29 +199,31 @@ impl Queue {
     #[inline(always)]
     fn reap(&mut self) -> Option<Completion> {
         loop {
-            let ferrule_abi::Completion { id, token, peer, length, value, seal, .. } =
-                self.rings.pop()?;
-            let mut completion = Completion {
-                id,
-                length,
-                value,
-                rank: peer,
-                status: Status::decode(seal.status).unwrap_or(Status::BadDescriptor),
-                signalled: seal.flags.contains(Flags::SIGNAL) && token & token::SILENT == 0,
-                memory: None,
-            };
-            if token & token::PLACE != 0 {
-                (completion.memory, completion.value) = self.release(token, value);
-            }
-            if token & token::BLOCKING != 0 {
-                // An earlier call may have given up before its answer came.
-                self.answer =
-                    Some(completion).filter(|_| id == self.blocking_calls).or(self.answer.take());
-            } else if completion.signalled || completion.status != Status::Success {
-                self.expected -= u64::from(completion.signalled);
+            let entry = self.rings.pop()?;
+            let completion = self.interpret(entry);
+            if self.is_for_program(entry.token, &completion) {
                 return Some(completion);
             }
         }
+    }
+
+    #[inline(always)]
+    fn interpret(&mut self, entry: ferrule_abi::Completion) -> Completion {
+        let ferrule_abi::Completion { id, token, peer: rank, length, value, seal, .. } = entry;
+        let (memory, value) =
+            if token & token::PLACE == 0 { (None, value) } else { self.release(token, value) };
+        let status = Status::decode(seal.status).unwrap_or(Status::BadDescriptor);
+        let signalled = seal.flags.contains(Flags::SIGNAL) && token & token::SILENT == 0;
+        Completion { id, length, value, rank, status, signalled, memory }
+    }
+
+    /// A blocking call's completion never is: it gets here only if that call gave up.
+    #[inline(always)]
+    fn is_for_program(&mut self, token: u32, completion: &Completion) -> bool {
+        let wanted = token & token::BLOCKING == 0
+            && (completion.signalled || completion.status != Status::Success);
+        self.expected -= u64::from(wanted && completion.signalled);
+        wanted
     }
 
     /// Lets go of what an operation held. Returns what goes back to the program, and its value.

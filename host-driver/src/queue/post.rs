@@ -1,5 +1,7 @@
 //! From work to descriptors.
 
+use std::time::Duration;
+
 use ferrule_abi::{Descriptor, Flags, MAX_SEGMENTS, Segment};
 use zerocopy::IntoBytes;
 
@@ -12,45 +14,64 @@ use crate::{Error, Result};
 /// Held-back work starts when there is this much of it.
 const BATCH: u32 = 128;
 
+#[derive(Clone, Copy)]
+enum WhenFull {
+    Wait,
+    Refuse,
+}
+
 #[allow(clippy::result_large_err, reason = "a refusal hands the work back, and posting is inlined")]
 impl Queue {
     /// Posts `work`, and waits for room if the work queue is full. Completions that come meanwhile
     /// are kept for [`poll`](Self::poll) and [`wait`](Self::wait).
     #[inline(always)]
     pub fn post<'a>(&mut self, work: Work<'a>) -> Result<(), Refused<'a>> {
-        match self.rings.vacancy().map_or_else(|| self.wait_for_vacancy(), Ok) {
-            Ok(slot) => self.post_in(slot, work),
-            Err(error) => Err(Refused { work, error }),
-        }
+        self.submit(work, WhenFull::Wait)
     }
 
     /// Posts `work`, or hands it back with [`Error::QueueFull`].
     #[inline(always)]
     pub fn try_post<'a>(&mut self, work: Work<'a>) -> Result<(), Refused<'a>> {
-        if self.rings.vacancy().is_none() {
-            self.ring();
-        }
-        match self.rings.vacancy() {
-            Some(slot) => self.post_in(slot, work),
-            None => Err(Refused { work, error: Error::QueueFull }),
-        }
+        self.submit(work, WhenFull::Refuse)
+    }
+
+    #[inline(always)]
+    fn vacancy(&mut self, when_full: WhenFull) -> Result<usize> {
+        self.rings.vacancy().map_or_else(|| self.make_room(when_full), Ok)
     }
 
     #[inline(never)]
-    fn wait_for_vacancy(&mut self) -> Result<usize> {
-        self.wait_until(None, |queue| {
+    fn make_room(&mut self, when_full: WhenFull) -> Result<usize> {
+        match when_full {
+            WhenFull::Wait => self.wait_for_vacancy(None),
+            WhenFull::Refuse => {
+                self.ring();
+                self.rings.vacancy().ok_or(Error::QueueFull)
+            }
+        }
+    }
+
+    pub(super) fn wait_for_vacancy(&mut self, timeout: Option<Duration>) -> Result<usize> {
+        self.wait_until(timeout, |queue| {
             queue.set_completions_aside();
             Ok(queue.rings.vacancy())
         })
     }
 
     #[inline(always)]
-    fn post_in<'a>(&mut self, slot: usize, work: Work<'a>) -> Result<(), Refused<'a>> {
+    fn submit<'a>(&mut self, work: Work<'a>, when_full: WhenFull) -> Result<(), Refused<'a>> {
+        // Taken apart, and never passed on whole, so that inline work stays in registers.
         let Work { descriptor, local, more } = work;
         if let Local::Inline = local {
+            if let Err(error) = self.vacancy(when_full) {
+                return Err(Refused {
+                    work: Work { descriptor, local: Local::Inline, more },
+                    error,
+                });
+            }
             self.rings.push(descriptor);
         } else {
-            self.post_with_memory(slot, Work { descriptor, local, more })?;
+            self.post_with_memory(Work { descriptor, local, more }, when_full)?;
         }
         let is_expected = descriptor.flags.contains(Flags::SIGNAL) && descriptor.token == 0;
         self.expected += u64::from(is_expected);
@@ -62,9 +83,16 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn post_with_memory<'a>(&mut self, slot: usize, work: Work<'a>) -> Result<(), Refused<'a>> {
+    fn post_with_memory<'a>(
+        &mut self,
+        work: Work<'a>,
+        when_full: WhenFull,
+    ) -> Result<(), Refused<'a>> {
         let mut descriptor = work.descriptor;
-        let staged = match self.describe(slot, &work.local, &mut descriptor) {
+        let staged = match self
+            .vacancy(when_full)
+            .and_then(|slot| self.describe(slot, &work.local, &mut descriptor))
+        {
             Ok(staged) => staged,
             Err(error) => return Err(Refused { work, error }),
         };

@@ -162,7 +162,10 @@ impl Shared for Mapped {
 
     #[inline(always)]
     unsafe fn read_completion(&self, index: usize) -> Completion {
+        // Word by word, as it was written: a wider load would wait for those stores to drain.
         // SAFETY: the caller's promise.
-        unsafe { self.completions.add(index).read() }
+        let word =
+            |at| unsafe { self.completions.add(index).cast::<u64>().add(at).read_volatile() };
+        zerocopy::transmute!(std::array::from_fn::<u64, 8, _>(word))
     }
 }

@@ -7,9 +7,11 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{compiler_fence, fence};
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{Access, HostAddress, Key, Peer, Presence, Region};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::neighbour::Neighbour;
 use crate::pages::Pages;
@@ -36,6 +38,8 @@ pub struct Visits {
     owners: Box<[Owner]>,
     /// Our `visiting` word.
     epoch: u64,
+    /// Whether an owner's `membarrier` reaches this process, which spares each visit its fence.
+    owner_fences: bool,
     /// While a revocation waits: since when, and the visitors with their odd words.
     revocation: Option<(Instant, Vec<(usize, u64)>)>,
 }
@@ -47,6 +51,7 @@ impl Visits {
             own: Arc::clone(&neighbours[rank as usize]),
             owners: neighbours.iter().map(owner).collect(),
             epoch: 0,
+            owner_fences: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
             revocation: None,
         }
     }
@@ -61,7 +66,12 @@ impl Visits {
         }
         if self.epoch.is_multiple_of(2) {
             self.epoch += 1;
-            self.own.segment.header().visiting.0.swap(self.epoch, SeqCst);
+            self.own.segment.header().visiting.0.store(self.epoch, Relaxed);
+            if self.owner_fences {
+                compiler_fence(SeqCst)
+            } else {
+                fence(SeqCst)
+            }
             if listed.load(SeqCst) != key.0 {
                 return None;
             }
@@ -100,6 +110,8 @@ impl Visits {
         let listed = &self.own.segment.listing(key.slot()).key;
         if listed.load(Relaxed) == key.0 {
             listed.store(Key::NONE.0, SeqCst);
+            // Where this is refused, so was the visitors' registration.
+            let _ = membarrier(MembarrierCommand::GlobalExpedited);
             let words = (0..self.owners.len()).map(|peer| (peer, visiting(peer)));
             self.revocation =
                 Some((Instant::now(), words.filter(|(_, word)| word % 2 == 1).collect()));

@@ -32,6 +32,9 @@ impl Watch {
     /// Counts `peer` as crashed if its process ends before it has said goodbye.
     pub fn add(&mut self, peer: Peer, process: i32) -> io::Result<()> {
         let process = Pid::from_raw(process.max(0)).ok_or(io::ErrorKind::InvalidInput)?;
+        if process == rustix::process::getpid() {
+            return Ok(());
+        }
         let process = pidfd_open(process, PidfdFlags::empty())?;
         let once = EventFlags::IN | EventFlags::ONESHOT;
         epoll::add(&self.epoll, &process, EventData::new_u64(peer.into()), once)?;
