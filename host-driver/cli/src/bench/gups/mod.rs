@@ -20,8 +20,9 @@ use table::Block;
 /// The rules' limit on a rank's updates that are generated and not yet applied.
 const LOOK_AHEAD: u64 = 1024;
 
-/// Updates posted between two looks at how many are complete.
-const BATCH: u64 = LOOK_AHEAD / 4;
+/// The look-ahead is cut into this many batches, so that waiting for the oldest leaves work in flight.
+const BATCHES: usize = 4;
+const BATCH: u64 = LOOK_AHEAD / BATCHES as u64;
 
 fn table_log2(options: &Options, asked: Option<u32>) -> u32 {
     asked.unwrap_or(if options.device == Device::Model { 16 } else { 24 })
@@ -97,22 +98,38 @@ fn update(
     let (mut stream, total) = (Stream::skipping(positions.start), positions.end - positions.start);
     let mut own = 0;
     progress.set_length(total);
-    let complete = queue.counter()?;
+    // Each batch ends with a flush of every rank, which costs less than counting each update.
+    let mut flushes_pending = [0; BATCHES];
     for posted in (0..total).step_by(BATCH as usize) {
-        let needed = (posted + BATCH).saturating_sub(LOOK_AHEAD);
-        if queue.wait_count(complete, needed, None)?.failed != 0 {
-            queue.flush()?;
+        let batch = (posted / BATCH) as usize % BATCHES;
+        while flushes_pending[batch] != 0 {
+            flushes_pending[next_flush(queue)?] -= 1;
         }
         for _ in 0..BATCH.min(total - posted) {
             let update = stream.draw();
             let (owner, index) = layout.locate(update);
             own += u64::from(owner == rank);
             let xor = Work::atomic(windows[owner].at(8 * index), AtomicOp::Xor, update);
-            queue.post(xor.count(complete).more()).map_err(|no| no.error)?;
+            queue.post(xor.more()).map_err(|no| no.error)?;
         }
+        for window in windows {
+            queue
+                .post(Work::flush(window.rank()).id(batch as u64).more())
+                .map_err(|no| no.error)?;
+        }
+        flushes_pending[batch] = windows.len();
         if posted % (64 * BATCH) == 0 {
             progress.set_position(posted);
         }
     }
+    for _ in 0..flushes_pending.iter().sum() {
+        next_flush(queue)?;
+    }
     Ok(own)
+}
+
+/// The batch of the next flush to complete. An update has a completion only if it failed.
+fn next_flush(queue: &mut Queue) -> ferrule::Result<usize> {
+    let completion = queue.wait()?;
+    completion.result().map(|()| completion.id() as usize)
 }
