@@ -25,8 +25,8 @@ use std::time::Duration;
 
 use ferrule_hw_model::model::Fabric as Model;
 pub use ferrule_hw_model::model::{
-    CacheConfig, Config, ConfigError, FirmwareConfig, HostConfig, LinkConfig, PcieConfig,
-    Replacement, Traffic,
+    CacheConfig, Config, ConfigError, FaultConfig, FirmwareConfig, HostConfig, LinkConfig,
+    PcieConfig, Replacement, Traffic, TransportConfig,
 };
 
 use crate::{Counters, Device, Error, Job, Rank, Result};
@@ -124,6 +124,30 @@ impl Monitor {
     /// DMA reads and writes outside mapped memory, over all NICs. It should stay zero.
     pub fn faults(&self) -> u64 {
         self.0.faults()
+    }
+}
+
+/// The network. These methods panic unless the fabric is [`unreliable`](Config::unreliable).
+impl Monitor {
+    /// Drops every datagram from `sender` to `receiver` from now on, or stops doing so. A rank that
+    /// is cut off from all others looks to them as if it had lost power.
+    pub fn partition(&self, sender: Rank, receiver: Rank, cut: bool) {
+        self.0.partition(sender, receiver, cut);
+    }
+
+    /// Ends the configured faults. Partitions stay.
+    pub fn heal(&self) {
+        self.0.heal();
+    }
+
+    /// Records every datagram that reaches the switch from now on, up to 256 MiB.
+    pub fn start_capture(&self) {
+        self.0.start_capture();
+    }
+
+    /// Ends the capture, if one was started, and returns it as a pcap file.
+    pub fn finish_capture(&self) -> Option<Vec<u8>> {
+        self.0.finish_capture()
     }
 }
 

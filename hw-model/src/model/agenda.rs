@@ -7,6 +7,7 @@ use ferrule_abi::wire::Lane;
 use ferrule_abi::{ContextId, Peer, Presence};
 
 use super::link::Frame;
+use super::network::Datagram;
 use super::pcie::PcieEvent;
 use super::time::Picoseconds;
 
@@ -24,6 +25,12 @@ pub enum Event {
     Credit(Peer, Lane),
     /// Word that the NIC has stopped reaches every other port.
     Departure(Presence),
+    /// A datagram for this rank reaches the switch.
+    Route(Box<Datagram>),
+    /// It reaches the queue of the rank's port.
+    Arrival(Box<Datagram>),
+    /// A timer of the transport may be due.
+    Timer,
 }
 
 /// An event at one rank.
@@ -44,6 +51,7 @@ pub struct Agenda {
     serial: u64,
     slots: Vec<Option<(Peer, Event)>>,
     free_slots: Vec<usize>,
+    timers: usize,
 }
 
 impl Agenda {
@@ -53,6 +61,7 @@ impl Agenda {
             self.slots.push(None);
             self.slots.len() - 1
         });
+        self.timers += usize::from(matches!(event, Event::Timer));
         self.slots[slot] = Some((rank, event));
         if self.serial == 1 << (u64::BITS - SLOT_BITS) {
             self.renumber();
@@ -93,7 +102,14 @@ impl Agenda {
         }
         self.keys.pop();
         self.free_slots.push(slot);
-        self.slots[slot].take().map(|(rank, event)| Appointment { time, rank, event })
+        let (rank, event) = self.slots[slot].take()?;
+        self.timers -= usize::from(matches!(event, Event::Timer));
+        Some(Appointment { time, rank, event })
+    }
+
+    /// Whether there are timers, and nothing else.
+    pub fn only_waits(&self) -> bool {
+        self.timers != 0 && self.timers == self.keys.len()
     }
 
     pub fn is_empty(&self) -> bool {

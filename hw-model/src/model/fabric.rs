@@ -7,8 +7,9 @@ use std::time::Duration;
 use ferrule_abi::{Counters, Peer};
 
 use super::backend::ModelBackend;
-use super::config::{Config, ConfigError};
+use super::config::{Config, ConfigError, FaultConfig};
 use super::hosts::{Caller, Wait};
+use super::network::Switch;
 use super::pcie::Traffic;
 use super::time::{from_duration, to_duration};
 use super::turns::Turns;
@@ -92,6 +93,35 @@ impl Fabric {
     /// DMA reads and writes outside mapped memory, over all NICs. It should stay zero.
     pub fn faults(&self) -> u64 {
         (0..self.ranks()).map(|rank| self.traffic(rank).faults).sum()
+    }
+
+    /// Drops every datagram from `sender` to `receiver` from now on, or stops doing so.
+    pub fn partition(&self, sender: Peer, receiver: Peer, cut: bool) {
+        self.check_rank(sender.max(receiver));
+        let pair = (sender, receiver);
+        self.switch(
+            |switch| if cut { switch.cuts.insert(pair) } else { switch.cuts.remove(&pair) },
+        );
+    }
+
+    /// Ends the configured faults. Partitions stay.
+    pub fn heal(&self) {
+        self.switch(|switch| switch.faults = FaultConfig::default());
+    }
+
+    /// Records every datagram that reaches the switch from now on, up to 256 MiB.
+    pub fn start_capture(&self) {
+        self.switch(Switch::start_capture);
+    }
+
+    /// Ends the capture, and returns it as a pcap file.
+    pub fn finish_capture(&self) -> Option<Vec<u8>> {
+        self.switch(|switch| Some(switch.capture.take()?.0))
+    }
+
+    fn switch<T>(&self, change: impl FnOnce(&mut Switch) -> T) -> T {
+        let result = self.turns.lock().world.switch.as_mut().map(change);
+        result.expect("lossless links have no datagrams; set `unreliable` in the configuration")
     }
 
     fn counts(&self, rank: Peer) -> (Counters, Traffic) {

@@ -10,6 +10,7 @@ mod fabric;
 mod hosts;
 mod iommu;
 mod link;
+mod network;
 mod node;
 mod pcie;
 #[cfg(test)]
@@ -19,7 +20,8 @@ mod turns;
 mod world;
 
 pub use config::{
-    CacheConfig, Config, ConfigError, FirmwareConfig, HostConfig, LinkConfig, PcieConfig,
+    CacheConfig, Config, ConfigError, FaultConfig, FirmwareConfig, HostConfig, LinkConfig,
+    PcieConfig, TransportConfig,
 };
 pub use fabric::Fabric;
 pub use ferrule_firmware::Replacement;

@@ -1,36 +1,45 @@
 //! One NIC through its life: the firmware, with its bus and its port.
 
 use std::io;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use ferrule_abi::{Boot, Counters, DoorbellPage, Peer, Presence};
-use ferrule_firmware::platform::Platform;
+use ferrule_firmware::platform::{Links, Platform};
+use ferrule_firmware::transport::Transport;
 use ferrule_firmware::{Cached, Nic};
 
 use super::agenda::{Agenda, Appointment, Event};
 use super::config::Config;
 use super::link::Port;
+use super::network::Interface;
 use super::pcie::{Pcie, Traffic};
 use super::time::{Clock, Picoseconds};
 use crate::heap::Heap;
 
-struct Modelled;
+struct Modelled<L>(PhantomData<L>);
 
-impl Platform for Modelled {
+impl<L: Links> Platform for Modelled<L> {
     type Memory = Cached<Pcie, Heap>;
-    type Links = Port;
+    type Links = L;
     type Sram = Heap;
 }
 
 enum Stage {
     /// Memory can be mapped, and frames wait for the firmware.
     Off(Box<(Pcie, Port)>),
-    Running(Box<Nic<Modelled>>),
+    Running(Box<Nic<Modelled<Port>>>),
+    /// Running on the unreliable network.
+    Networked(Box<Nic<Modelled<Transport<Heap>>>>),
+    /// Only the transport still runs, to get its last frames and its goodbye out.
+    Lingering(Box<Nic<Modelled<Transport<Heap>>>>),
     Stopped,
 }
 
 pub struct Node {
     pub doorbells: Arc<[DoorbellPage]>,
+    /// Its port, if the network is unreliable.
+    pub interface: Option<Interface>,
     rank: Peer,
     stage: Stage,
     clock: Clock,
@@ -46,6 +55,9 @@ impl Node {
         let port = Port::new(config, rank, clock.clone(), random);
         Self {
             doorbells: (0..config.firmware.contexts).map(|_| DoorbellPage::default()).collect(),
+            interface: config
+                .unreliable
+                .then(|| Interface::new(config, rank, clock.clone(), random)),
             rank,
             stage: Stage::Off(Box::new((bus, port))),
             clock,
@@ -58,7 +70,8 @@ impl Node {
         match &mut self.stage {
             Stage::Off(parts) => Some(&mut parts.0),
             Stage::Running(nic) => Some(nic.bus()),
-            Stage::Stopped => None,
+            Stage::Networked(nic) => Some(nic.bus()),
+            Stage::Lingering(_) | Stage::Stopped => None,
         }
     }
 
@@ -66,13 +79,14 @@ impl Node {
         match &mut self.stage {
             Stage::Off(parts) => Some(&mut parts.1),
             Stage::Running(nic) => Some(nic.links()),
-            Stage::Stopped => None,
+            _ => None,
         }
     }
 
     pub fn counts(&mut self) -> (Counters, Traffic) {
         match &mut self.stage {
             Stage::Running(nic) => (nic.counters(), nic.bus().traffic),
+            Stage::Networked(nic) | Stage::Lingering(nic) => (nic.counters(), nic.bus().traffic),
             _ => self.last_counts,
         }
     }
@@ -89,7 +103,13 @@ impl Node {
         };
         let memory = Cached::new(bus, &mut Heap, config.memory_capacities());
         let capacities = config.capacities(self.rank, peers);
-        self.stage = Stage::Running(Box::new(Nic::new(memory, port, &mut Heap, capacities, boot)));
+        self.stage = match &self.interface {
+            None => Stage::Running(Box::new(Nic::new(memory, port, &mut Heap, capacities, boot))),
+            Some(interface) => {
+                let links = interface.transport(config, peers);
+                Stage::Networked(Box::new(Nic::new(memory, links, &mut Heap, capacities, boot)))
+            }
+        };
         Ok(())
     }
 
@@ -101,14 +121,25 @@ impl Node {
             port.close(presence);
             agenda.take_from(&mut port.egress.outbox);
         }
-        self.stage = Stage::Stopped;
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Stopped) {
+            Stage::Networked(mut nic) => {
+                nic.links().close(self.clock.now() / 1000, presence);
+                self.wake(now, agenda);
+                Stage::Lingering(nic)
+            }
+            lingering @ Stage::Lingering(_) => lingering,
+            _ => Stage::Stopped,
+        };
     }
 
     pub fn snoop(&mut self, now: Picoseconds, agenda: &mut Agenda) {
-        if let Stage::Running(nic) = &mut self.stage {
-            nic.bus().snoop(now, &self.doorbells);
-            agenda.take_from(&mut nic.bus().outbox);
-        }
+        let bus = match &mut self.stage {
+            Stage::Running(nic) => nic.bus(),
+            Stage::Networked(nic) => nic.bus(),
+            _ => return,
+        };
+        bus.snoop(now, &self.doorbells);
+        agenda.take_from(&mut bus.outbox);
     }
 
     /// Has the firmware polled as soon as its current pass is over.
@@ -130,6 +161,22 @@ impl Node {
             let again = nic.poll();
             agenda.take_from(&mut nic.bus().outbox);
             agenda.take_from(&mut nic.links().egress.outbox);
+            if again {
+                self.wake(now, agenda);
+            }
+        }
+        let is_running = matches!(stage, Stage::Networked(_));
+        if let Stage::Networked(nic) | Stage::Lingering(nic) = &mut stage
+            && let Some(interface) = &mut self.interface
+        {
+            self.clock.set(now + overhead);
+            let (transport, counters) = nic.links_and_counters();
+            interface.deliver(transport, counters);
+            let mut again = is_running && nic.poll();
+            let (transport, counters) = nic.links_and_counters();
+            again |= interface.emit(transport, counters);
+            agenda.take_from(&mut interface.outbox);
+            agenda.take_from(&mut nic.bus().outbox);
             if again {
                 self.wake(now, agenda);
             }

@@ -54,6 +54,10 @@ impl Wire {
         (bytes as f64 * self.picoseconds_per_byte) as Picoseconds
     }
 
+    pub fn free_at(&self) -> Picoseconds {
+        self.free_at
+    }
+
     /// Queues `bytes` that are `ready` then, and returns when the last of them is through.
     pub fn carry(&mut self, ready: Picoseconds, bytes: usize) -> Picoseconds {
         self.free_at = self.free_at.max(ready) + self.duration(bytes);

@@ -8,6 +8,7 @@ use super::agenda::{Agenda, Appointment, Event};
 use super::config::Config;
 use super::hosts::{Caller, Hosts, Signal};
 use super::link::Latency;
+use super::network::Switch;
 use super::node::Node;
 use super::time::{Picoseconds, from_ns};
 
@@ -15,6 +16,8 @@ pub struct World {
     pub now: Picoseconds,
     pub nodes: Vec<Node>,
     pub hosts: Hosts,
+    /// Present if the network is unreliable.
+    pub switch: Option<Switch>,
     /// What one call into the model costs a host.
     pub call_time: Picoseconds,
     agenda: Agenda,
@@ -22,6 +25,9 @@ pub struct World {
     latency: Latency,
     /// The rank whose doorbells were last looked at unasked.
     patrol: Peer,
+    /// When a bus was last used, and how long after that the transports' timers can still matter.
+    bus_used_at: Picoseconds,
+    patience: Picoseconds,
 }
 
 impl World {
@@ -36,6 +42,9 @@ impl World {
             pass_overhead: from_ns(config.firmware.pass_ns),
             latency: Latency::new(&config.link),
             patrol: 0,
+            switch: config.unreliable.then(|| Switch::new(config)),
+            bus_used_at: 0,
+            patience: 4 * config.timeout(),
         }
     }
 
@@ -78,8 +87,21 @@ impl World {
     /// Runs until the wait of `caller`, or of a rank that it takes turns with, is over, and says
     /// whose.
     pub fn run(&mut self, caller: Caller) -> Caller {
+        let start = self.now;
         loop {
             let next = self.hosts.next(caller);
+            if self.agenda.only_waits() {
+                if caller == Caller::Outsider
+                    && next.is_none_or(|(due, _)| due > self.now + self.call_time)
+                {
+                    self.snoop_all();
+                }
+                // A lane that stays full is probed for ever.
+                if next.is_none() && self.now > self.bus_used_at.max(start) + self.patience {
+                    self.hosts.give_up(self.now, caller);
+                    continue;
+                }
+            }
             if let Some(appointment) = self.agenda.next(next.map(|(due, _)| due)) {
                 self.now = appointment.time;
                 self.handle(appointment);
@@ -107,8 +129,20 @@ impl World {
         let node = &mut nodes[rank as usize];
         match event {
             Event::Poll => node.poll(now, self.pass_overhead, agenda),
-            Event::Wake => node.wake(now, agenda),
+            Event::Wake | Event::Timer => node.wake(now, agenda),
+            Event::Route(datagram) => {
+                let Some(switch) = &mut self.switch else { return };
+                switch.route(now, rank, datagram, agenda);
+            }
+            Event::Arrival(datagram) => {
+                let port = node.interface.as_mut();
+                let Some(through) = port.and_then(|port| port.arrive(now, *datagram)) else {
+                    return;
+                };
+                agenda.add(wake(through, rank));
+            }
             Event::Pcie(event) => {
+                self.bus_used_at = now;
                 let Some(bus) = node.bus() else { return };
                 let noticeable = bus.handle(now, event);
                 agenda.take_from(&mut bus.outbox);

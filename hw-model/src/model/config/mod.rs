@@ -46,6 +46,9 @@ macro_rules! sections {
             /// Makes the bus and the links refuse, delay and hurry at random, to shake out bugs.
             /// Times then mean nothing.
             pub stalling: bool,
+            /// Puts the NICs on a network that may drop datagrams, where they run the firmware's
+            /// transport. Otherwise links are lossless, and `transport` and `faults` do not apply.
+            pub unreliable: bool,
             $($(#[doc = $section_doc])* pub $section: $Section,)*
         }
 
@@ -131,6 +134,32 @@ sections! {
         /// Frames on one lane to one peer that the peer may not yet have released.
         credit_frames, link_credit_frames: u32 = 8, 1..=65_536;
     }
+    /// The firmware's transport, on an unreliable network.
+    transport: TransportConfig {
+        /// Buffers for frames, in each direction.
+        buffers, transport_buffers: u32 = 128, 4..=16_384;
+        /// The most frames that one lane may hold, and that may be on their way to one peer.
+        window_frames, transport_window_frames: u32 = 64, 1..=1024;
+        /// How long an acknowledgement waits for a datagram to share.
+        ack_delay_ns, transport_ack_delay_ns: f64 = 4000.0, 100.0..=SECOND;
+        /// How long a peer may fail to answer before it counts as crashed.
+        timeout_ms, transport_timeout_ms: f64 = 10_000.0, 0.01..=1e7;
+        /// What the switch queues for each port before it drops datagrams.
+        switch_queue_bytes, transport_switch_queue_bytes: u32 = 524_288, 0..=1 << 30;
+        /// Sequence numbers start this far below 2^32, or anywhere if it is zero.
+        wrap_after, transport_wrap_after: u32 = 0, 0..=1 << 30;
+    }
+    /// What an unreliable network does to datagrams.
+    faults: FaultConfig {
+        /// The share that is dropped.
+        loss, faults_loss: f64 = 0.0, 0.0..=1.0;
+        /// The share that arrives twice.
+        duplication, faults_duplication: f64 = 0.0, 0.0..=1.0;
+        /// The share in which one byte changes.
+        corruption, faults_corruption: f64 = 0.0, 0.0..=1.0;
+        /// Each takes up to this much longer, drawn evenly, and so may be overtaken.
+        jitter_ns, faults_jitter_ns: f64 = 0.0, 0.0..=SECOND;
+    }
     /// What the firmware's steps cost, and the sizes of its tables.
     firmware: FirmwareConfig {
         /// One pass over all queues and links, beside the work that it finds.
@@ -189,6 +218,13 @@ impl Config {
     #[must_use]
     pub fn stalling(mut self, stalling: bool) -> Self {
         self.stalling = stalling;
+        self
+    }
+
+    /// Switches between the unreliable network and lossless links.
+    #[must_use]
+    pub fn unreliable(mut self, unreliable: bool) -> Self {
+        self.unreliable = unreliable;
         self
     }
 

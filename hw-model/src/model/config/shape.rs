@@ -3,7 +3,8 @@
 use ferrule_abi::Peer;
 use ferrule_firmware::{CacheShape, CachedCapacities, Capacities};
 
-use super::{CacheConfig, Config, ConfigError};
+use super::{CacheConfig, Config, ConfigError, FaultConfig};
+use crate::model::time::{Picoseconds, from_ns};
 
 /// The most that the tables of all NICs may take of this process's memory.
 const MAX_FOOTPRINT_GIB: u64 = 4;
@@ -28,6 +29,10 @@ impl Config {
     pub(super) fn check_shapes(&self) -> Result<(), ConfigError> {
         let refuse = |key, value, rule| Err(ConfigError::of(key, format!("{value} is not {rule}")));
         let Self { link, firmware, cache, .. } = self;
+        if !self.unreliable && self.faults != FaultConfig::default() {
+            let problem = "lossless links have none; set `unreliable = true`";
+            return Err(ConfigError::of("faults", problem.to_owned()));
+        }
         if !link.payload_bytes.is_multiple_of(32) {
             return refuse("link.payload_bytes", link.payload_bytes, "a multiple of 32");
         }
@@ -59,6 +64,9 @@ impl Config {
         let Self { firmware, cache, .. } = self;
         let entries = cache.lines() + firmware.requests_in_flight + firmware.table_lines + ranks;
         let bytes = u64::from(ranks) * 128 * u64::from(entries + 4 * firmware.contexts);
+        let buffers = 2 * u64::from(self.transport.buffers * (self.link.payload_bytes + 128));
+        let transport = u64::from(ranks) * (buffers + 320 * u64::from(ranks));
+        let bytes = bytes + if self.unreliable { transport } else { 0 };
         let gib = bytes.div_ceil(1 << 30);
         if gib > MAX_FOOTPRINT_GIB {
             return Err(ConfigError::new(format!(
@@ -67,6 +75,10 @@ impl Config {
             )));
         }
         Ok(())
+    }
+
+    pub(in crate::model) fn timeout(&self) -> Picoseconds {
+        from_ns(self.transport.timeout_ms * 1e6)
     }
 
     pub(in crate::model) fn capacities(&self, rank: Peer, peers: u32) -> Capacities {

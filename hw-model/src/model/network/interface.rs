@@ -1,0 +1,163 @@
+//! One NIC's port on the unreliable network, with the timer of its transport.
+
+use std::collections::VecDeque;
+
+use ferrule_abi::datagram::{self, Contact};
+use ferrule_abi::{Counters, Peer};
+use ferrule_firmware::transport::{Datagrams, Nanoseconds, Settings, Transport};
+
+use super::Datagram;
+use crate::heap::Heap;
+use crate::model::agenda::{Appointment, Event};
+use crate::model::config::Config;
+use crate::model::time::{Clock, Picoseconds, Stalls, Wire, from_ns};
+
+/// The longest datagrams that may wait for the sender's wire.
+const SEND_QUEUE: usize = 4;
+
+pub struct Interface {
+    pub outbox: Vec<Appointment>,
+    rank: Peer,
+    clock: Clock,
+    stalls: Stalls,
+    latency: Picoseconds,
+    loopback: Picoseconds,
+    overhead: usize,
+    /// Each way: the wire, and the longest wait for it.
+    outward: (Wire, Picoseconds),
+    inward: (Wire, Picoseconds),
+    /// What is coming down the wire, with the time when it is through.
+    inbox: VecDeque<(Picoseconds, Vec<u8>)>,
+    room: Vec<u8>,
+    /// Whether the port has refused room in this pass.
+    refused: bool,
+    /// The earliest timer event that is known to be pending.
+    timer: Picoseconds,
+}
+
+fn contact(config: &Config, rank: Peer) -> Contact {
+    let mut random = fastrand::Rng::with_seed(config.seed ^ u64::from(rank + 1) << 32);
+    let incarnation = match config.transport.wrap_after {
+        0 => random.u32(..),
+        frames => frames.wrapping_neg(),
+    };
+    Contact { key: random.u64(..), incarnation, payload: config.link.payload_bytes }
+}
+
+impl Interface {
+    pub fn new(config: &Config, rank: Peer, clock: Clock, random: &mut fastrand::Rng) -> Self {
+        let wire = |queue_bytes: usize| {
+            let wire = Wire::new(config.link.gbit_per_s / 8.0);
+            let wait = wire.duration(queue_bytes);
+            (wire, wait)
+        };
+        Self {
+            outbox: Vec::new(),
+            rank,
+            clock,
+            stalls: Stalls::new(config.stalling, random.fork()),
+            latency: from_ns(config.link.latency_ns),
+            loopback: from_ns(config.link.loopback_ns),
+            overhead: config.link.frame_overhead_bytes as usize,
+            outward: wire(SEND_QUEUE * datagram::bytes_for(config.link.payload_bytes as usize)),
+            inward: wire(config.transport.switch_queue_bytes as usize),
+            inbox: VecDeque::new(),
+            room: Vec::new(),
+            refused: false,
+            timer: Picoseconds::MAX,
+        }
+    }
+
+    /// This NIC's transport, which knows all of its `peers`.
+    pub fn transport(&self, config: &Config, peers: u32) -> Transport<Heap> {
+        let (timeout, ack_delay) = (config.timeout() / 1000, config.transport.ack_delay_ns);
+        let settings = Settings {
+            rank: self.rank,
+            peers,
+            contact: contact(config, self.rank),
+            buffers: config.transport.buffers as u16,
+            window: config.transport.window_frames as u16,
+            ack_delay: ack_delay as Nanoseconds,
+            first_round_trip: (4.0 * (config.link.latency_ns + ack_delay)) as Nanoseconds,
+            timeout,
+            vigil: 2 * timeout,
+        };
+        let mut transport = Transport::new(&mut Heap, settings);
+        (0..peers).for_each(|peer| transport.introduce(peer, contact(config, peer)));
+        transport
+    }
+
+    /// Queues a datagram that would be through `now` if no other were in its way. Returns when it
+    /// is, unless the queue is full.
+    pub fn arrive(&mut self, now: Picoseconds, datagram: Datagram) -> Option<Picoseconds> {
+        let Datagram { sender, bytes } = datagram;
+        let (wire, longest_wait) = &mut self.inward;
+        let size = bytes.len() + self.overhead;
+        let start = now.saturating_sub(wire.duration(size));
+        let through = match sender == self.rank {
+            true => now,
+            false if wire.free_at() > start + *longest_wait => return None,
+            false => wire.carry(start, size),
+        };
+        let place = self.inbox.partition_point(|&(time, _)| time <= through);
+        self.inbox.insert(place, (through, bytes));
+        Some(through)
+    }
+
+    /// Gives the transport all that is through.
+    pub fn deliver(&mut self, transport: &mut Transport<Heap>, counters: &mut Counters) {
+        let now = self.clock.now();
+        while let Some((_, bytes)) = self.inbox.pop_front_if(|next| next.0 <= now) {
+            transport.accept(now / 1000, &bytes, counters);
+        }
+    }
+
+    /// Lets the transport send, and sets its timer. Returns whether it must run again at once.
+    pub fn emit(&mut self, transport: &mut Transport<Heap>, counters: &mut Counters) -> bool {
+        let now = self.clock.now();
+        self.refused = false;
+        let has_lost = transport.emit(now / 1000, self, counters);
+        let Some(deadline) = transport.deadline().filter(|_| !self.refused) else {
+            return has_lost;
+        };
+        let time = deadline.saturating_mul(1000);
+        if time > now && (self.timer <= now || time < self.timer) {
+            self.timer = time;
+            self.outbox.push(Appointment { time, rank: self.rank, event: Event::Timer });
+        }
+        has_lost || time <= now
+    }
+}
+
+impl Datagrams for Interface {
+    fn room(&mut self, _peer: Peer, bytes: usize) -> Option<&mut [u8]> {
+        let (now, (wire, longest_wait)) = (self.clock.now(), &self.outward);
+        let vacant_at = wire.free_at().saturating_sub(*longest_wait);
+        if vacant_at > now || self.stalls.one_in(16) {
+            // One event is enough for all the passes that are refused until then.
+            let time = vacant_at.max(now) + self.stalls.delay() + 1;
+            if self.timer <= now || time < self.timer {
+                self.timer = time;
+                self.outbox.push(Appointment { time, rank: self.rank, event: Event::Wake });
+            }
+            self.refused = true;
+            return None;
+        }
+        self.room.resize(bytes, 0xa5);
+        Some(&mut self.room)
+    }
+
+    fn send(&mut self, peer: Peer, bytes: usize) {
+        let datagram = Box::new(Datagram { sender: self.rank, bytes: self.room[..bytes].to_vec() });
+        let now = self.clock.now();
+        let (time, event) = if peer == self.rank {
+            (now + self.loopback, Event::Arrival(datagram))
+        } else {
+            (
+                self.outward.0.carry(now, bytes + self.overhead) + self.latency,
+                Event::Route(datagram),
+            )
+        };
+        self.outbox.push(Appointment { time, rank: peer, event });
+    }
+}

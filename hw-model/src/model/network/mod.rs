@@ -1,0 +1,71 @@
+//! An unreliable network, on which NICs run the firmware's transport.
+//!
+//! A datagram takes its turn on the sender's wire, meets its faults in the switch, and queues for
+//! the receiver's wire. A full queue drops it. A NIC's datagrams to itself meet none of this.
+
+mod interface;
+mod pcap;
+
+use std::collections::BTreeSet;
+
+use ferrule_abi::Peer;
+
+pub use self::interface::Interface;
+use self::pcap::Capture;
+use super::agenda::{Agenda, Appointment, Event};
+use super::config::{Config, FaultConfig};
+use super::time::{Picoseconds, from_ns};
+
+#[derive(Clone)]
+pub struct Datagram {
+    sender: Peer,
+    bytes: Vec<u8>,
+}
+
+pub struct Switch {
+    pub faults: FaultConfig,
+    /// Senders and receivers between which nothing passes.
+    pub cuts: BTreeSet<(Peer, Peer)>,
+    pub capture: Option<Capture>,
+    random: fastrand::Rng,
+}
+
+impl Switch {
+    pub fn new(config: &Config) -> Self {
+        let random = fastrand::Rng::with_seed(!config.seed);
+        Self { faults: config.faults.clone(), cuts: BTreeSet::new(), capture: None, random }
+    }
+
+    pub fn start_capture(&mut self) {
+        self.capture = Some(Capture::new());
+    }
+
+    /// Sends none, one or two copies of `datagram` on to `receiver`.
+    pub fn route(
+        &mut self,
+        now: Picoseconds,
+        receiver: Peer,
+        datagram: Box<Datagram>,
+        agenda: &mut Agenda,
+    ) {
+        if let Some(capture) = &mut self.capture {
+            capture.add(now, datagram.sender, receiver, &datagram.bytes);
+        }
+        if self.cuts.contains(&(datagram.sender, receiver)) {
+            return;
+        }
+        let FaultConfig { loss, duplication, corruption, jitter_ns } = self.faults;
+        let copy = (self.random.f64() < duplication).then(|| datagram.clone());
+        for mut datagram in copy.into_iter().chain([datagram]) {
+            if self.random.f64() < loss {
+                continue;
+            }
+            if self.random.f64() < corruption {
+                let at = self.random.usize(..datagram.bytes.len());
+                datagram.bytes[at] ^= self.random.u8(1..);
+            }
+            let time = now + self.random.u64(..=from_ns(jitter_ns));
+            agenda.add(Appointment { time, rank: receiver, event: Event::Arrival(datagram) });
+        }
+    }
+}
