@@ -1,8 +1,8 @@
 //! The devices that a case can run on. On a model, every case also checks that no DMA faulted.
 
 use ferrule::model::{Config, Fabric};
-use ferrule::soft::{self, Progress};
-use ferrule::{Job, Result, WindowOptions};
+use ferrule::soft::{self, Progress, UdpOptions};
+use ferrule::{Device, Job, Result, WindowOptions};
 
 use crate::guard::Guard;
 use crate::{Cluster, Pair};
@@ -17,6 +17,7 @@ pub struct Rig {
 #[derive(Clone, Debug)]
 enum Platform {
     Soft,
+    Udp,
     Model(Box<Config>),
 }
 
@@ -29,6 +30,26 @@ impl Rig {
     /// Software NICs that each serve their own windows.
     pub fn soft_heap() -> Self {
         Self { platform: Platform::Soft, heap: true }
+    }
+
+    /// Software NICs on UDP with Ethernet's MTU. With more than two, pairs of them share memory.
+    pub fn udp() -> Self {
+        Self { platform: Platform::Udp, heap: false }
+    }
+
+    /// The model on a network with every fault, and with sequence numbers that soon wrap.
+    pub fn lossy() -> Self {
+        let config = Config::default()
+            .seed(3)
+            .unreliable(true)
+            .link_payload_bytes(1024)
+            .transport_buffers(32)
+            .transport_wrap_after(3)
+            .faults_loss(0.05)
+            .faults_duplication(0.05)
+            .faults_corruption(0.02)
+            .faults_jitter_ns(1000.0);
+        Self::model(config)
     }
 
     /// The model as it comes.
@@ -69,6 +90,7 @@ impl Rig {
     pub fn frame_bytes(&self) -> usize {
         match &self.platform {
             Platform::Soft => ferrule_abi::wire::MAX_PAYLOAD,
+            Platform::Udp => ferrule_abi::datagram::payload_for(1472).unwrap(),
             Platform::Model(config) => config.link.payload_bytes as usize,
         }
     }
@@ -88,6 +110,7 @@ impl Rig {
         let mut guard = Guard::start();
         let devices = match &self.platform {
             Platform::Soft => soft::devices(ranks, Progress::Standby)?,
+            Platform::Udp => udp_devices(ranks)?,
             Platform::Model(config) => guard.watch(Fabric::new(config, ranks)?).devices().to_vec(),
         };
         Ok(Cluster::new(&devices, self.window_options(), guard))
@@ -111,8 +134,14 @@ impl Rig {
         let mut guard = Guard::start();
         let results = match &self.platform {
             Platform::Soft => soft::run(ranks, program)?,
+            Platform::Udp => soft::run_on(udp_devices(ranks)?, program)?,
             Platform::Model(config) => guard.watch(Fabric::new(config, ranks)?).run(program)?,
         };
         results.into_iter().collect()
     }
+}
+
+fn udp_devices(ranks: u32) -> Result<Vec<Device>> {
+    let ranks_per_host = if ranks > 2 { 2 } else { 1 };
+    soft::udp_devices(ranks, ranks_per_host, Progress::Standby, &UdpOptions::new().mtu(1500))
 }

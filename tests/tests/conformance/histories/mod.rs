@@ -47,6 +47,23 @@ fn write_back_windows_on_drawn_models() {
 }
 
 #[test]
+fn mixed_windows_on_drawn_faulty_networks() {
+    for_each_seed(20, |random| {
+        let model = draw::model(random)
+            .unreliable(true)
+            .transport_buffers(4 << random.u32(..5))
+            .transport_window_frames(1 << random.u32(..6))
+            .transport_wrap_after(random.u32(..40))
+            .faults_loss(0.2 * random.f64())
+            .faults_duplication(0.2 * random.f64())
+            .faults_corruption(0.1 * random.f64())
+            .faults_jitter_ns(5000.0 * random.f64());
+        println!("{model:?}");
+        run(&Rig::model(model), Policy::ALL, random)
+    });
+}
+
+#[test]
 fn mixed_windows_on_drawn_models() {
     on_drawn_models(Policy::ALL);
 }

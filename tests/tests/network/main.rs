@@ -1,0 +1,5 @@
+//! The whole firmware over its transport: on the model's unreliable network, and on real sockets.
+
+mod modelled;
+mod simulation;
+mod sockets;

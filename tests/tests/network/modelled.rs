@@ -1,0 +1,107 @@
+//! Particular faults and loads, on virtual time.
+
+use std::time::Duration;
+
+use ferrule::model::{Config, Fabric};
+use ferrule::{AtomicOp, Error, Result, Status, WindowOptions, Work};
+use ferrule_tests::{assert_same, contents, pattern};
+
+fn fabric(ranks: u32) -> Result<Fabric> {
+    Fabric::new(&Config::default().unreliable(true), ranks)
+}
+
+#[test]
+fn a_notified_get_whose_reply_is_lost_returns_the_old_bytes() -> Result<()> {
+    let fabric = fabric(2)?;
+    let [initiator, target] = [0, 1].map(|rank| fabric.devices()[rank].domain());
+    let (mut queue, mut listener) = (initiator.queue()?, target.queue()?);
+    let window = target.window_with(10_000, WindowOptions::new().notifications(1, &listener))?;
+    let old = pattern(1, window.len());
+    window.write(0, &old)?;
+
+    fabric.monitor().partition(1, 0, true);
+    let buffer = initiator.buffer(window.len())?;
+    queue.post(Work::get(window.remote().at(0), buffer).notify(0).signal(1))?;
+    listener.wait_notified(&window, 0, 1, None)?;
+    window.write(0, &pattern(2, window.len()))?;
+    fabric.monitor().advance(Duration::from_millis(1));
+    assert!(queue.poll().is_none());
+    fabric.monitor().partition(1, 0, false);
+
+    assert_same(&queue.wait()?.into_buffer().unwrap(), &old, "the get");
+    assert!(fabric.monitor().counters(1).frames_resent > 0);
+    assert!(!listener.test_notified(&window, 0, 1)?, "it notified twice");
+    Ok(())
+}
+
+#[test]
+fn a_dead_peer_fails_its_operations_after_ten_seconds_and_no_others() -> Result<()> {
+    let fabric = fabric(3)?;
+    let mut queue = fabric.devices()[0].domain().queue()?;
+    let [dead, alive] = [1, 2].map(|rank| fabric.devices()[rank].domain().window(8).unwrap());
+    fabric.monitor().partition(1, 0, true);
+    let start = fabric.now();
+    queue.post(Work::fetch(dead.remote().at(0), AtomicOp::Sum, 1_u64).signal(1))?;
+    assert_eq!(queue.fetch(alive.remote().at(0), AtomicOp::Sum, 1_u64)?, 0);
+    assert!(fabric.now() - start < Duration::from_millis(1));
+
+    assert_eq!(queue.wait()?.status(), Status::PeerLost);
+    assert!((10.0..10.2).contains(&(fabric.now() - start).as_secs_f64()));
+    assert_eq!(dead.load::<u64>(0)?, 1, "an unknown outcome may well be success, but only once");
+    let again = queue.fetch(dead.remote().at(0), AtomicOp::Sum, 1_u64).unwrap_err();
+    assert_eq!(again.status(), Some(Status::Unreachable));
+    assert_eq!(queue.fetch(alive.remote().at(0), AtomicOp::Sum, 1_u64)?, 1);
+    Ok(())
+}
+
+#[test]
+fn a_deadlock_is_reported_though_timers_run() -> Result<()> {
+    let results = fabric(2)?.run(|mut job| {
+        let mut queue = job.domain().queue()?;
+        let window = job.domain().window_with(8, WindowOptions::new().notifications(1, &queue))?;
+        job.barrier()?;
+        queue.wait_notified(&window, 0, 1, None)
+    })?;
+    assert!(matches!(results[0], Err(Error::Deadlock)), "{results:?}");
+    Ok(())
+}
+
+#[test]
+fn an_incast_keeps_the_link_busy_and_starves_nobody() -> Result<()> {
+    const SENDERS: usize = 64;
+    const PIECE: usize = 16 << 10;
+    const PIECES: usize = 128;
+    let fabric = fabric(SENDERS as u32 + 1)?;
+    let window = fabric.devices()[SENDERS].domain().window(SENDERS * PIECE)?;
+    let data = pattern(1, SENDERS * PIECE);
+    let mut senders = Vec::new();
+    for (device, piece) in fabric.devices().iter().zip(data.chunks(PIECE)) {
+        let domain = device.domain();
+        let local = domain.window(PIECE)?;
+        local.write(0, piece)?;
+        senders.push((domain.queue()?, local, 0));
+    }
+    for (index, (queue, local, _)) in senders.iter_mut().enumerate() {
+        for _ in 0..PIECES {
+            let to = window.remote().at((index * PIECE) as u64);
+            queue.post(Work::put(to, local.slice(0..PIECE)).signal(0).more())?;
+        }
+    }
+    let (start, time) = (fabric.now(), Duration::from_millis(4));
+    senders.iter_mut().for_each(|(queue, ..)| queue.ring());
+    fabric.monitor().advance(time);
+    for (queue, _, done) in &mut senders {
+        *done = std::iter::from_fn(|| queue.poll())
+            .filter(|done| done.status() == Status::Success)
+            .count();
+    }
+
+    let shares: Vec<_> = senders.iter().map(|&(.., done)| done).collect();
+    let total = shares.iter().sum::<usize>();
+    let gbit_per_s = (8 * total * PIECE) as f64 / (fabric.now() - start).as_nanos() as f64;
+    println!("modelled: {gbit_per_s:.1} Gbit/s of data, in shares of {shares:?}");
+    assert!(gbit_per_s >= 80.0);
+    assert!(shares.iter().all(|&share| 4 * SENDERS * share >= total));
+    assert_same(&contents(&window), &data, "the target");
+    Ok(())
+}
