@@ -124,12 +124,12 @@ fn orders(stride: usize) -> impl Iterator<Item = usize> {
 
 #[test]
 fn owners_are_dropped_in_any_order() {
-    orders(26).for_each(|order| end_in_order(order, |_| End::Dropped));
+    orders(45).for_each(|order| end_in_order(order, |_| End::Dropped));
 }
 
 #[test]
 fn owners_are_unwound_in_any_order() {
-    orders(26).for_each(|order| end_in_order(order, |_| End::Unwound));
+    orders(45).for_each(|order| end_in_order(order, |_| End::Unwound));
 }
 
 #[test]
