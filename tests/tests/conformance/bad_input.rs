@@ -21,6 +21,7 @@ on_every_rig!(
     local_memory_of_another_device,
     failures_leave_the_work_around_them_alone,
     revoking_ends_a_stream_of_puts,
+    revoking_local_memory_ends_a_get_into_it,
 );
 
 /// What local memory holds, which a failed operation must leave as it is.
@@ -349,4 +350,21 @@ fn revoking_ends_a_stream_of_puts(rig: &Rig) -> Result<()> {
         Ok(())
     })
     .map(drop)
+}
+
+fn revoking_local_memory_ends_a_get_into_it(rig: &Rig) -> Result<()> {
+    rig.pairs(|pair| {
+        let data = vec![1; rig.long_bytes()];
+        let (window, own) = (pair.window(&data)?, pair.local_window(&vec![0; data.len()])?);
+        pair.queue.post(Work::get(window.remote().at(0), &own).signal(0))?;
+        while own.load::<u8>(0)? == 0 {
+            pair.queue.ring();
+        }
+        own.revoke()?;
+        let at_revocation = contents(&own);
+        let status = if at_revocation == data { Status::Success } else { Status::LocalKey };
+        assert_eq!(pair.queue.wait()?.status(), status);
+        assert_same(&contents(&own), &at_revocation, "after the revocation");
+        goes_on(pair)
+    })
 }

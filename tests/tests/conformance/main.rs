@@ -11,4 +11,5 @@ mod limits;
 mod notifications;
 mod ordering;
 mod policies;
+mod stale_reads;
 mod transfers;
