@@ -105,8 +105,8 @@ fn summarise(row: &Row, pairs: &[Pair]) -> [String; 10] {
     [
         row.name.into(),
         row.path.into(),
-        format!("{:.3}", median(&sorted(|pair| pair.ferrule))),
-        format!("{:.3}", median(&sorted(|pair| pair.peer))),
+        format!("{:.4}", median(&sorted(|pair| pair.ferrule))),
+        format!("{:.4}", median(&sorted(|pair| pair.peer))),
         row.peer.unit().into(),
         row.peer.name(),
         format!("{ratio:.2}"),
