@@ -60,8 +60,10 @@ impl<P: Platform> Core<P> {
                 self.create_context(&command.arguments()).ok_or(Status::BadDescriptor)?;
             }
             CommandCode::DestroyContext => {
+                self.detach_port(command.arguments())?;
                 self.destroy_context(command.arguments()).ok_or(Status::BadDescriptor)?;
             }
+            CommandCode::OpenPort => self.open_port(&command.arguments())?,
             CommandCode::Register => self.register(&command.arguments(), out)?,
             CommandCode::Deregister => self.deregister(command.arguments(), out)?,
             CommandCode::Synchronize => {

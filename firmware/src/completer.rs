@@ -3,6 +3,7 @@
 //! It never waits: results go out as posted writes, and an operation whose completion queue is
 //! full moves to its context's backlog. So responses always drain, and two NICs cannot deadlock.
 
+use ferrule_abi::message::Advice;
 use ferrule_abi::wire::{Response, ResponseKind, Sequence, padded};
 use ferrule_abi::{ADMIN_CONTEXT, ContextId, Flags, Health, Peer, Presence, Status};
 use zerocopy::{FromBytes, IntoBytes, transmute};
@@ -32,6 +33,10 @@ impl<P: Platform> Core<P> {
         let (data, rest) = rest.split_at_checked(padded(length.into()))?;
         let data = &data[..length.into()];
         let kind = ResponseKind::decode(kind)?;
+        if kind == ResponseKind::Advice {
+            self.take_advice(peer, Advice::decode(status)?);
+            return Some(rest);
+        }
         let flow = &mut self.flows[peer as usize];
         if kind == ResponseKind::Acknowledgement {
             return (!flow.sent.precedes(sequence))
@@ -157,6 +162,7 @@ impl<P: Platform> Core<P> {
         }
         self.memory.forget(Stream::Requests(peer));
         self.memory.settle();
+        self.lose_correspondent(peer);
 
         let presences = self.boot.health + size_of::<Health>() as u64;
         self.memory.publish(presences + 8 * u64::from(peer), presence as u64);

@@ -2,6 +2,7 @@
 
 use core::mem::offset_of;
 
+use ferrule_abi::message::Pressure;
 use ferrule_abi::{
     Arm, COMPLETION_COUNTERS, Completion, ContextId, ContextLayout, Counters, Descriptor, Flags,
     HostAddress, Progress, Status, StatusBlock, Tally,
@@ -40,6 +41,10 @@ pub struct Context {
     completions: Ring,
     status: HostAddress,
     pub domain: u32,
+    pub port: Option<u8>,
+    /// Whether it is being destroyed, and so starts nothing more.
+    pub halted: bool,
+    pressure: Pressure,
 
     /// Descriptors that are done with.
     pub consumed: u32,
@@ -99,7 +104,7 @@ impl Context {
     #[inline(always)]
     pub fn waiting(&self, id: ContextId, bus: &impl Bus) -> u32 {
         let waiting = bus.posted(id).wrapping_sub(self.consumed);
-        if waiting <= self.work.depth { waiting } else { 0 }
+        if waiting <= self.work.depth && !self.halted { waiting } else { 0 }
     }
 
     /// The oldest of the `waiting` entries of the work queue.
@@ -162,20 +167,37 @@ impl Context {
     /// Reports an operation. If it needs a completion, `has_room` must just have said yes.
     #[inline(always)]
     pub fn report(&mut self, memory: &mut impl Memory, counters: &mut Counters, outcome: &Outcome) {
-        if outcome.flags.contains(Flags::COUNT)
-            && let Some(tally) = self.tallies.get_mut(usize::from(outcome.counter))
+        self.report_completion(memory, counters, outcome.completion(), outcome.counter);
+    }
+
+    #[inline(always)]
+    pub fn report_completion(
+        &mut self,
+        memory: &mut impl Memory,
+        counters: &mut Counters,
+        completion: Completion,
+        counter: u8,
+    ) {
+        let (flags, failed) =
+            (completion.seal.flags, completion.seal.status != Status::Success as u8);
+        if flags.contains(Flags::COUNT)
+            && let Some(tally) = self.tallies.get_mut(usize::from(counter))
         {
-            match outcome.status {
-                Status::Success => tally.succeeded += 1,
-                _ => tally.failed += 1,
-            }
-            self.changed_tallies |= 1 << outcome.counter;
+            *if failed { &mut tally.failed } else { &mut tally.succeeded } += 1;
+            self.changed_tallies |= 1 << counter;
             self.eventful = true;
         }
-        if outcome.needs_completion() {
+        if failed || flags.contains(Flags::SIGNAL) {
             counters.completions += 1;
-            counters.errors += u64::from(outcome.status != Status::Success);
-            self.complete(memory, outcome.completion());
+            counters.errors += u64::from(failed);
+            self.complete(memory, completion);
+        }
+    }
+
+    pub fn publish_pressure(&mut self, memory: &mut impl Memory, pressure: Pressure) {
+        if core::mem::replace(&mut self.pressure, pressure) != pressure {
+            memory.publish(self.status + offset_of!(StatusBlock, pressure) as u64, pressure.bits());
+            self.eventful = true;
         }
     }
 

@@ -5,6 +5,7 @@ use ferrule_abi::{Peer, Presence};
 
 use crate::in_flight::{Link, List};
 use crate::memory::WriteCount;
+use crate::messages::Correspondent;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {
@@ -23,6 +24,8 @@ pub struct Flow {
     pub cursor: Cursor,
     /// The acknowledgement that it is owed.
     pub owed: Option<Owed>,
+
+    pub messages: Correspondent,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -60,16 +60,24 @@ impl<P: Platform> Core<P> {
                 Err(_) => return false,
             },
         };
-        match self.start(id, &descriptor, out) {
-            Ok(Step::Consumed) => {}
-            Err(Halt::Failed(status)) => self.report(id, &Outcome::of(&descriptor, status)),
-            stopped => {
-                self.hold(id, descriptor, stopped.err());
-                return false;
+        let halt = match self.start(id, &descriptor, out) {
+            Ok(Step::Consumed) => {
+                self.memory.bus().spend(Effort::Descriptor);
+                return true;
             }
-        }
-        self.memory.bus().spend(Effort::Descriptor);
-        true
+            Ok(Step::Yielded) => None,
+            Err(Halt::Failed(status)) if self.check_completion_room(id).is_ok() => {
+                // A multi-receive that never began has no parts to count.
+                let flags = descriptor.flags.difference(Flags::MULTI);
+                self.report(id, &Outcome { flags, ..Outcome::of(&descriptor, status) });
+                self.memory.bus().spend(Effort::Descriptor);
+                return true;
+            }
+            Err(Halt::Memory) => Some(Halt::Memory),
+            Err(_) => Some(Halt::Room),
+        };
+        self.hold(id, descriptor, halt);
+        false
     }
 
     #[inline(always)]
@@ -81,7 +89,17 @@ impl<P: Platform> Core<P> {
         }
     }
 
-    /// Reports an operation that never went in flight, for which `start` found room.
+    #[inline(always)]
+    pub fn check_completion_room(&mut self, id: ContextId) -> Result<(), Halt> {
+        let context = &mut self.contexts[usize::from(id)];
+        if context.backlog.is_empty() && context.has_room(id, self.memory.bus()) {
+            return Ok(());
+        }
+        self.counters.completion_queue_full += 1;
+        Err(Halt::Room)
+    }
+
+    /// Reports an operation that never went in flight, right after `check_completion_room`.
     #[inline(always)]
     pub fn report(&mut self, id: ContextId, outcome: &Outcome) {
         self.contexts[usize::from(id)].report(&mut self.memory, &mut self.counters, outcome);
@@ -94,15 +112,70 @@ impl<P: Platform> Core<P> {
         descriptor: &Descriptor,
         out: &mut Out<P>,
     ) -> Result<Step, Halt> {
-        let context = &mut self.contexts[usize::from(id)];
-        if !context.backlog.is_empty() || !context.has_room(id, self.memory.bus()) {
-            self.counters.completion_queue_full += 1;
+        let opcode = Opcode::decode(descriptor.opcode).ok_or(Status::BadDescriptor)?;
+        if !(Flags::SIGNAL | Flags::INLINE).contains(descriptor.flags) || opcode == Opcode::FlushAll
+        {
+            self.check_options(id, descriptor.flags, descriptor.counter, opcode)?;
+        }
+        match opcode {
+            Opcode::Send => self.send(id, descriptor, out),
+            _ if opcode.is_for_messages() => self.receive(id, descriptor),
+            _ => self.start_access(id, descriptor, opcode, out),
+        }
+    }
+
+    fn check_options(
+        &self,
+        id: ContextId,
+        flags: Flags,
+        counter: u8,
+        opcode: Opcode,
+    ) -> Result<(), Halt> {
+        let foreign =
+            if opcode.is_for_messages() { Flags::NOTIFY } else { Flags::UNTAGGED | Flags::MULTI };
+        if !Flags::all().difference(foreign).contains(flags)
+            || (flags.contains(Flags::COUNT) && usize::from(counter) >= COMPLETION_COUNTERS)
+        {
+            return Err(Status::BadDescriptor.into());
+        }
+        let context = &self.contexts[usize::from(id)];
+        if (flags.contains(Flags::FENCE) || opcode == Opcode::FlushAll)
+            && context.entries != 0
+            && !context.transfer.has_begun()
+        {
             return Err(Halt::Room);
         }
-        if let Some(step) = self.start_unless_inline(id, descriptor, out)? {
-            return Ok(step);
-        }
+        Ok(())
+    }
 
+    /// Starts a put, get, atomic or flush.
+    #[inline(never)]
+    fn start_access(
+        &mut self,
+        id: ContextId,
+        descriptor: &Descriptor,
+        opcode: Opcode,
+        out: &mut Out<P>,
+    ) -> Result<Step, Halt> {
+        self.check_completion_room(id)?;
+        match opcode {
+            _ if descriptor.flags.contains(Flags::INLINE) => {
+                self.start_inline(id, descriptor, out)?
+            }
+            Opcode::FlushAll => self.report(id, &Outcome::of(descriptor, Status::Success)),
+            Opcode::Flush => self.flush(id, descriptor)?,
+            _ => return self.transfer(id, descriptor, out),
+        }
+        Ok(Step::Consumed)
+    }
+
+    #[inline(always)]
+    fn start_inline(
+        &mut self,
+        id: ContextId,
+        descriptor: &Descriptor,
+        out: &mut Out<P>,
+    ) -> Result<(), Halt> {
         let &Descriptor { opcode, atomic_op, datatype, length, peer, .. } = descriptor;
         let action = Action::decode(opcode, atomic_op, datatype, length)?;
         if length > INLINE_BYTES as u64
@@ -115,44 +188,10 @@ impl<P: Platform> Core<P> {
         if flow.presence != Presence::Present {
             return Err(Status::Unreachable.into());
         }
-        if let Some(region) = self.shortcut(descriptor, action, out) {
-            self.apply_inline(id, descriptor, action, &region)?;
-        } else {
-            self.send_inline(id, descriptor, action, out)?;
+        match self.shortcut(descriptor, action, out) {
+            Some(region) => self.apply_inline(id, descriptor, action, &region),
+            None => self.send_inline(id, descriptor, action, out),
         }
-        Ok(Step::Consumed)
-    }
-
-    /// Checks a descriptor's options. Returns `None` if an inline put, get or atomic is left.
-    #[inline(always)]
-    fn start_unless_inline(
-        &mut self,
-        id: ContextId,
-        descriptor: &Descriptor,
-        out: &mut Out<P>,
-    ) -> Result<Option<Step>, Halt> {
-        let flags = descriptor.flags;
-        if !Flags::all().contains(flags)
-            || (flags.contains(Flags::COUNT)
-                && usize::from(descriptor.counter) >= COMPLETION_COUNTERS)
-        {
-            return Err(Status::BadDescriptor.into());
-        }
-        let opcode = Opcode::decode(descriptor.opcode);
-        let context = &self.contexts[usize::from(id)];
-        if (flags.contains(Flags::FENCE) || opcode == Some(Opcode::FlushAll))
-            && context.entries != 0
-            && !context.transfer.has_begun()
-        {
-            return Err(Halt::Room);
-        }
-        match opcode {
-            _ if flags.contains(Flags::INLINE) => return Ok(None),
-            Some(Opcode::FlushAll) => self.report(id, &Outcome::of(descriptor, Status::Success)),
-            Some(Opcode::Flush) => self.flush(id, descriptor)?,
-            _ => return self.transfer(id, descriptor, out).map(Some),
-        }
-        Ok(Some(Step::Consumed))
     }
 
     fn flush(&mut self, id: ContextId, descriptor: &Descriptor) -> Result<(), Halt> {

@@ -17,6 +17,7 @@ mod halt;
 mod in_flight;
 mod initiator;
 mod memory;
+mod messages;
 mod nic;
 pub mod platform;
 mod regions;

@@ -7,6 +7,7 @@ use crate::context::Context;
 use crate::flow::Flow;
 use crate::in_flight::InFlight;
 use crate::memory::Memory;
+use crate::messages::Messages;
 use crate::platform::{Links, Outbound, Platform, Sram};
 use crate::regions::Regions;
 
@@ -45,6 +46,7 @@ pub(crate) struct Core<P: Platform> {
     pub in_flight: InFlight<P::Sram>,
     /// The first of the flows that are owed an acknowledgement.
     pub owed: Option<Peer>,
+    pub messages: Messages,
     pub capacities: Capacities,
     pub boot: Boot,
     pub health: Health,
@@ -72,6 +74,7 @@ impl<P: Platform> Nic<P> {
             flows: sram.table(capacities.peers as usize),
             in_flight: InFlight::new(sram, capacities.in_flight),
             owed: None,
+            messages: Messages::default(),
             capacities,
             boot,
             health: Health::default(),
@@ -112,11 +115,17 @@ impl<P: Platform> Nic<P> {
             }
         }
 
+        if self.core.messages.busy {
+            self.core.do_chores(&mut self.links);
+            self.links.outbound().transmit();
+            touched = 0..self.core.context_limit;
+        }
+
         let Core { contexts, memory, counters, .. } = &mut self.core;
         for context in touched {
             contexts[usize::from(context)].announce(context, memory, counters);
         }
-        self.core.memory.end_pass() | self.core.advanced
+        self.core.memory.end_pass() | self.core.end_message_pass() | self.core.advanced
     }
 
     #[inline(never)]
@@ -127,6 +136,10 @@ impl<P: Platform> Nic<P> {
             });
             self.serve_lane(peer, Lane::Request, |core, frame, out| {
                 core.serve_requests(peer, frame, out)
+            });
+            self.serve_lane(peer, Lane::Bulk, |core, frame, _| core.serve_bulk(peer, frame));
+            self.serve_lane(peer, Lane::Message, |core, frame, out| {
+                core.serve_messages(peer, frame, out)
             });
             sender = self.links.next_sender(peer + 1);
         }
@@ -145,8 +158,10 @@ impl<P: Platform> Nic<P> {
         serve: impl FnOnce(&mut Core<P>, &[u8], &mut Out<P>) -> Served,
     ) {
         let Some((frame, out)) = self.links.receive(peer, lane) else { return };
-        let present = self.core.flows[peer as usize].presence == Presence::Present;
-        match if present { serve(&mut self.core, frame, out) } else { Served::Whole } {
+        // What a peer got out before it went is still delivered, but needs no answer.
+        let wanted = matches!(lane, Lane::Bulk | Lane::Message)
+            || self.core.flows[peer as usize].presence == Presence::Present;
+        match if wanted { serve(&mut self.core, frame, out) } else { Served::Whole } {
             Served::Part => return,
             Served::Whole => {}
             Served::Malformed => {

@@ -39,6 +39,8 @@ pub enum Effort {
     Request,
     /// One atomic element.
     Element,
+    /// Matching one message, or posting one receive.
+    Match,
     /// Retiring one request at its initiator.
     Retirement,
 }
@@ -127,7 +129,8 @@ pub trait Links {
     fn receive(&mut self, peer: Peer, lane: Lane) -> Option<(&[u8], &mut Self::Outbound)>;
     /// Frees the frame that `receive` last returned for this lane.
     fn release(&mut self, peer: Peer, lane: Lane);
-    /// A peer that is gone, once every frame that it got out has been released. Each is named once.
+    /// A peer that is gone, once every frame that it got out has been released, but for those on
+    /// the message lane: they can still be received afterwards. Each peer is named once.
     fn departure(&mut self) -> Option<(Peer, Presence)>;
 }
 

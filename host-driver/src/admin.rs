@@ -1,10 +1,12 @@
 //! The admin queue, and the numbers that its commands hand out.
 
+use ferrule_abi::message::PORTS;
 use ferrule_abi::{ADMIN_CONTEXT, Command, CommandCode, ContextLayout, Status};
 use slab::Slab;
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use crate::memory::dma::Backend;
+use crate::queue::OpenPort;
 use crate::rings::Rings;
 use crate::wait::Wait;
 use crate::{Error, Result};
@@ -14,6 +16,8 @@ pub(crate) struct Admin {
     /// The contexts and the region slots in use.
     pub contexts: Slab<()>,
     pub regions: Slab<()>,
+    /// Ports stay open, with their memory, until the device stops.
+    pub ports: [Option<OpenPort>; PORTS],
     stopped: bool,
 }
 
@@ -22,7 +26,13 @@ impl Admin {
         let mut contexts = Slab::new();
         contexts.insert(());
         let rings = Rings::new(backend, ADMIN_CONTEXT, 1, 1)?;
-        Ok(Self { rings, contexts, regions: Slab::new(), stopped: false })
+        Ok(Self {
+            rings,
+            contexts,
+            regions: Slab::new(),
+            ports: Default::default(),
+            stopped: false,
+        })
     }
 
     pub fn layout(&self) -> ContextLayout {
@@ -45,7 +55,7 @@ impl Admin {
     fn exchange(&mut self, command: Command) -> Option<Status> {
         let mut wait = Wait::new(None, None);
         while self.rings.vacancy().is_none() {
-            wait.pause(&mut self.rings).ok()?;
+            wait.pause(&mut self.rings, None).ok()?;
         }
         self.rings.push(transmute!(command));
         self.rings.ring();
@@ -53,7 +63,7 @@ impl Admin {
             if let Some(completion) = self.rings.pop() {
                 return Status::decode(completion.seal.status);
             }
-            wait.pause(&mut self.rings).ok()?;
+            wait.pause(&mut self.rings, None).ok()?;
         }
     }
 

@@ -1,10 +1,11 @@
 //! What can go wrong, each with its cure.
 
 use std::io;
+use std::time::Duration;
 
 use ferrule_abi::Status;
 
-use crate::Rank;
+use crate::{Message, Rank};
 
 /// The result of a call into the driver.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,6 +24,25 @@ pub enum Error {
     #[error("rank {rank} has died or left the job; see that rank's output")]
     #[non_exhaustive]
     RankLost { rank: Rank },
+
+    /// A receive holds only the start of its message.
+    #[error("a message of {} bytes from rank {} is longer than its receive; post a longer one", message.length, message.source)]
+    #[non_exhaustive]
+    Truncated { message: Message },
+
+    /// Messages have long been waiting for this queue's port to have memory. None is lost.
+    #[error(
+        "unexpected messages have filled this port's cap of {cap} bytes for {patience:?}; receive those first, or raise `PortOptions::unexpected_bytes`"
+    )]
+    #[non_exhaustive]
+    Capped { cap: usize, patience: Duration },
+
+    /// This queue's sends have long been waiting for their receiver. They are still pending.
+    #[error(
+        "a receiver has held back messages for {patience:?}: its port is not open, or is at its cap; receive sooner there, or raise its `PortOptions::unexpected_bytes`"
+    )]
+    #[non_exhaustive]
+    HeldBack { patience: Duration },
 
     /// A wait reached its timeout. Nothing was taken or cancelled.
     #[error("the wait timed out; wait again, or allow more time")]
@@ -74,6 +94,7 @@ impl Error {
     pub fn status(&self) -> Option<Status> {
         match self {
             Self::Operation { status, .. } => Some(*status),
+            Self::Truncated { .. } => Some(Status::Truncated),
             _ => None,
         }
     }

@@ -43,7 +43,10 @@ pub use job::Job;
 pub use memory::{
     Acquired, Buffer, Frozen, Remote, RemoteWindow, Sink, Source, Window, WindowOptions,
 };
-pub use queue::{Completion, CompletionCounter, Count, Queue, QueueOptions, Refused, Work};
+pub use queue::{
+    Claimed, Completion, CompletionCounter, Count, Match, Message, PortOptions, Queue,
+    QueueOptions, Refused, To, Work,
+};
 
 /// A process's number in its job, from zero.
 pub type Rank = u32;

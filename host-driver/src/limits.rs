@@ -15,6 +15,9 @@ pub const COMPLETION_COUNTERS: usize = ferrule_abi::COMPLETION_COUNTERS;
 /// Notification counters of one window.
 pub const NOTIFICATIONS: usize = ferrule_abi::MAX_NOTIFICATIONS as usize;
 
+/// Ports of one device.
+pub const PORTS: usize = ferrule_abi::message::PORTS;
+
 /// Ranks of one job on software NICs, over all of its hosts.
 pub const JOB_RANKS: u32 = ferrule_hw_model::soft::MAX_JOB_RANKS;
 

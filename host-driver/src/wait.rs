@@ -26,31 +26,32 @@ impl Wait {
         Self { timeout, spin, round: 0, start: None, seen: None }
     }
 
-    /// Makes the wait time out no later than `time` from now.
-    pub fn shorten(&mut self, rings: &Rings, time: Duration) {
-        let now = rings.backend().now();
-        let timeout = now - *self.start.get_or_insert(now) + time;
-        self.timeout = Some(self.timeout.map_or(timeout, |old| old.min(timeout)));
-    }
-
+    /// Returns no later than `alarm` on the device's clock.
     #[inline(always)]
-    pub fn pause(&mut self, rings: &mut Rings) -> Result<()> {
+    pub fn pause(&mut self, rings: &mut Rings, alarm: Option<Duration>) -> Result<()> {
         let round = self.round;
         self.round = round.wrapping_add(1);
-        let untimed = self.timeout.is_none() && self.spin.is_none() && self.seen.is_none();
+        let untimed =
+            alarm.is_none() && self.timeout.is_none() && self.spin.is_none() && self.seen.is_none();
         if untimed && !self.round.is_multiple_of(ROUNDS_PER_CLOCK) {
             return Ok(rings.backend().pause(round, None)?);
         }
-        self.pause_by_the_clock(rings, round)
+        self.pause_by_the_clock(rings, round, alarm)
     }
 
-    fn pause_by_the_clock(&mut self, rings: &mut Rings, round: u32) -> Result<()> {
+    fn pause_by_the_clock(
+        &mut self,
+        rings: &mut Rings,
+        round: u32,
+        alarm: Option<Duration>,
+    ) -> Result<()> {
         let now = rings.backend().now();
         let start = *self.start.get_or_insert(now);
         let deadline = self.timeout.and_then(|timeout| start.checked_add(timeout));
         if round != 0 && deadline.is_some_and(|deadline| now >= deadline) {
             return Err(Error::TimedOut);
         }
+        let deadline = deadline.into_iter().chain(alarm).min();
         if let Some(seen) = self.seen {
             rings.arm(seen);
             rings.backend().sleep(rings.context, deadline)?;

@@ -20,6 +20,9 @@ codes! {
         Synchronize = 0x85,
         /// Writes the [`Counters`](crate::Counters) to a [`HostAddress`].
         ReadCounters = 0x86,
+        /// Gives a context the port of a [`PortLayout`](crate::message::PortLayout). A port keeps
+        /// the memory and limits of its first opening until the device stops.
+        OpenPort = 0x87,
     }
 }
 

@@ -87,4 +87,14 @@ counters! {
     probes,
     /// Peers given up because they did not answer in time.
     peers_timed_out,
+    /// Messages sent or announced.
+    messages_sent,
+    /// Messages delivered to a receive.
+    messages_received,
+    /// Messages that came before their receive.
+    messages_unexpected,
+    /// Times that a peer's messages had to wait for memory, or for their port to open.
+    messages_held,
+    /// Messages announced, whose payload waited for their receive.
+    rendezvous,
 }

@@ -17,6 +17,7 @@ mod atomic;
 mod counters;
 pub mod datagram;
 mod device;
+pub mod message;
 mod queue;
 mod region;
 mod status;

@@ -2,6 +2,7 @@
 //!
 //! Both queues are rings whose depth is a power of two, indexed by free-running 32-bit counts.
 
+use crate::message::Pressure;
 use crate::{Key, Peer};
 
 /// Bytes of data or arguments that fit in a descriptor, and of results in a completion.
@@ -29,6 +30,28 @@ codes! {
         Flush = 5,
         /// Completes once every earlier operation of the queue has.
         FlushAll = 6,
+        /// Sends a message: `key` is its tag, `offset` its immediate data, and `notification` the
+        /// receiver's port. It is complete once its local memory is free.
+        Send = 7,
+        /// Receives a message whose tag is `key`, except for the ones in `offset`.
+        Receive = 8,
+        /// Describes the message that such a receive would take. The completion's first value word
+        /// names that message, or is zero if there is none.
+        Peek = 9,
+        /// The same, and keeps the message for a `ReceiveClaimed`.
+        Claim = 10,
+        /// Receives the claimed message that `key` names.
+        ReceiveClaimed = 11,
+        /// Ends the posted receive with the same peer, tag, mask and id, if it has no message yet.
+        Cancel = 12,
+    }
+}
+
+impl Opcode {
+    /// Whether it works on messages, and so needs a port.
+    #[inline]
+    pub const fn is_for_messages(self) -> bool {
+        self as u8 >= Self::Send as u8
     }
 }
 
@@ -45,6 +68,11 @@ flags! {
         const NOTIFY = 8;
         /// Count the outcome in completion counter `counter`.
         const COUNT = 16;
+        /// The message, or the receive, is of the kind that has no tag.
+        const UNTAGGED = 32;
+        /// The receive takes messages one after another, until fewer than `notification` bytes are
+        /// left. A completion's value is its offset, and in the last, how many there were.
+        const MULTI = 64;
     }
 }
 
@@ -102,14 +130,16 @@ layout! {
         pub id: u64,
         /// The descriptor's `token`.
         pub token: u32,
-        /// The descriptor's `peer`.
+        /// The descriptor's `peer`, or a received message's sender.
         pub peer: Peer,
-        /// The descriptor's `length`.
+        /// The descriptor's `length`, or a received message's.
         pub length: u64,
-        /// What an inline get or fetch returned.
+        /// What an inline get, fetch or receive returned.
         pub value: [u64; 2],
-        /// Zero.
-        pub reserved: [u64; 2],
+        /// A received message's tag.
+        pub tag: u64,
+        /// Its immediate data.
+        pub immediate: u64,
         /// Written last, as one word: it hands the entry to the host.
         pub seal: Seal,
     }
@@ -118,7 +148,7 @@ layout! {
 layout! {
     /// A completion's last word.
     pub struct Seal: 8 {
-        /// The descriptor's `opcode`.
+        /// The descriptor's `opcode`. All that succeeds on the receiving side has `Receive`.
         pub opcode: u8,
         /// A [`Status`](crate::Status).
         pub status: u8,
@@ -165,10 +195,12 @@ layout! {
 
 layout! {
     /// What the NIC tells the host about a context. Each word is written whole.
-    pub struct StatusBlock: 136 {
+    pub struct StatusBlock: 144 {
         /// How far the context has come.
         pub progress: Progress,
         /// Its completion counters.
         pub tallies: [Tally; COMPLETION_COUNTERS],
+        /// What its port is waiting for.
+        pub pressure: Pressure,
     }
 }

@@ -38,6 +38,14 @@ codes! {
         Unreachable = 13,
         /// The device was refused access to host memory.
         Fault = 14,
+        /// The message is longer than the receive, which holds its start.
+        Truncated = 15,
+        /// The receive was cancelled.
+        Cancelled = 16,
+        /// The queue has no port, or the port that a message is for cannot exist.
+        NoPort = 17,
+        /// The port has as many operations as it was opened for.
+        PortFull = 18,
     }
 }
 
@@ -76,6 +84,10 @@ impl fmt::Display for Status {
                 "the rank has died or left, so nothing was sent; \
                  see that rank's output, and meet at a barrier before leaving"
             }
+            Self::Truncated => "the message is longer than the receive; post a longer one",
+            Self::Cancelled => "the receive was cancelled",
+            Self::NoPort => "there is no such port; give the queue one below 16 with `QueueOptions::port`",
+            Self::PortFull => "the port has too many receives and unfinished sends; raise `PortOptions::operations`",
             Self::Fault => "the device cannot reach the memory; keep it mapped while in use",
         })
     }

@@ -27,6 +27,10 @@ codes! {
         Response = 0,
         /// [`Request`]s.
         Request = 1,
+        /// [`Bulk`](crate::message::Bulk) records. They need no room to be consumed either.
+        Bulk = 2,
+        /// [`Message`](crate::message::Message)s. A receiver that is short of memory lets them wait.
+        Message = 3,
     }
 }
 
@@ -95,6 +99,8 @@ codes! {
         Refusal = 2,
         /// It and all before it are over, and their writes are visible to the target's host.
         Acknowledgement = 3,
+        /// Nothing. `status` is the sender's new [`Advice`](crate::message::Advice).
+        Advice = 4,
     }
 }
 

@@ -32,6 +32,14 @@ pub enum Stream {
     Payload(ContextId),
     /// The frame of requests that a peer is being served.
     Requests(Peer),
+    /// A peer's message lane, its bulk lane, and the sends that are queued for it.
+    Messages(Peer),
+    Bulk(Peer),
+    Queued(Peer),
+    /// A port's tasks, its late completions, and its sweep.
+    Tasks(u8),
+    Done(u8),
+    Sweep(u8),
 }
 
 /// A range of host memory.

@@ -106,6 +106,15 @@ impl<D: Dma, S: Sram> Tables<D, S> {
         dma.write(address, bytes);
         let (number, slot, offset) = self.locate(address);
         let line = &mut self.lines[slot];
+        // What is written whole is usually read soon.
+        let is_spare = match line.state {
+            State::Empty => true,
+            State::Filling(_) => false,
+            State::Valid { kept_until } => self.pass > kept_until,
+        };
+        if bytes.len() == LINE_BYTES && is_spare {
+            (line.number, line.state) = (number, State::Valid { kept_until: 0 });
+        }
         if line.number == number {
             line.data[offset..][..bytes.len()].copy_from_slice(bytes);
             if let State::Filling(ticket) = line.state {

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 use super::dma::Dma;
-use super::{Holder, Piece, Region, Sink, Source};
+use super::{Holder, Piece, Region, Sink, Source, local};
 use crate::{Domain, Result};
 
 /// Registered bytes that move into an operation, and come back with its completion or refusal.
@@ -16,59 +16,97 @@ use crate::{Domain, Result};
 /// println!("{}", buffer[0]); // The NIC has it now.
 /// # }
 /// ```
-pub struct Buffer(pub(crate) Box<Region>);
+pub struct Buffer(Box<Part>);
+
+/// Bytes of a region that no other part has, unless they are frozen.
+#[derive(Clone)]
+struct Part {
+    region: Arc<Region>,
+    range: Range<usize>,
+}
+
+impl Part {
+    #[inline(always)]
+    fn bytes(&self) -> *mut [u8] {
+        let start = self.region.memory.start().wrapping_add(self.range.start);
+        std::ptr::slice_from_raw_parts_mut(start, self.range.end - self.range.start)
+    }
+}
 
 impl Buffer {
     pub(crate) fn new(domain: &Domain, bytes: Vec<u8>) -> Result<Self> {
+        let range = 0..bytes.len();
         let memory = Dma::of_vec(domain.device().backend(), bytes);
-        Ok(Self(Box::new(Region::local(domain, memory, true)?)))
+        Ok(Self(Box::new(Part { region: Arc::new(Region::local(domain, memory, true)?), range })))
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self) -> &Region {
+        &self.0.region
+    }
+
+    /// Its key and offset, as a descriptor has them.
+    #[inline(always)]
+    pub(crate) fn local(&self) -> [u64; 2] {
+        [self.0.region.key.0, self.0.range.start as u64]
     }
 
     /// The whole buffer, for an operation that uses only `range` of it.
+    #[inline(always)]
     pub fn slice(self, range: Range<usize>) -> Sink {
-        Sink::of(Piece::new(self.0.key, range, Holder::Buffer(self)))
+        let segment = local::segment(self.0.region.key, &self.0.range, range);
+        Sink(Piece { segment, holder: Holder::Buffer(self) })
+    }
+
+    /// Cuts it into buffers of `size` bytes, but for a shorter last one. They share its one
+    /// registration, so there can be any number of them.
+    ///
+    /// # Panics
+    /// If `size` is zero.
+    pub fn into_chunks(self, size: usize) -> impl ExactSizeIterator<Item = Self> {
+        let Part { region, range } = *self.0;
+        let end = range.end;
+        range.step_by(size).map(move |start| {
+            let range = start..start + size.min(end - start);
+            Self(Box::new(Part { region: Arc::clone(&region), range }))
+        })
     }
 
     /// Makes it read-only, so that any number of operations can send from it at once.
     pub fn freeze(self) -> Frozen {
-        Frozen(self.0.into())
+        Frozen(*self.0)
     }
-}
-
-/// # Safety
-/// Nothing writes the region while the slice lives.
-#[inline]
-unsafe fn bytes(region: &Region) -> &[u8] {
-    // SAFETY: the region owns these initialised bytes, and the caller's promise does the rest.
-    unsafe { std::slice::from_raw_parts(region.memory.start(), region.memory.length()) }
 }
 
 impl Deref for Buffer {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: peers have no access, and an operation would own the buffer.
-        unsafe { bytes(&self.0) }
+        // SAFETY: the region owns these initialised bytes. Peers have no access, and an operation
+        // would own the buffer.
+        unsafe { &*self.0.bytes() }
     }
 }
 
 impl DerefMut for Buffer {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`, and the buffer is the only owner of its bytes.
-        unsafe { std::slice::from_raw_parts_mut(self.0.memory.start(), self.0.memory.length()) }
+        unsafe { &mut *self.0.bytes() }
     }
 }
 
 /// Registered bytes that never change. Clones share them.
 #[derive(Clone)]
-pub struct Frozen(pub(crate) Arc<Region>);
+pub struct Frozen(Part);
 
 impl Frozen {
     /// Part of it, to send from.
+    #[inline]
     pub fn slice(&self, range: Range<usize>) -> Source {
-        Source::of(Piece::new(self.0.key, range, Holder::Shared(Arc::clone(&self.0))))
+        let segment = local::segment(self.0.region.key, &self.0.range, range);
+        Source(Piece { segment, holder: Holder::Shared(Arc::clone(&self.0.region)) })
     }
 }
 
@@ -77,8 +115,9 @@ impl Deref for Frozen {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: peers have no access, and it can only be the source of an operation.
-        unsafe { bytes(&self.0) }
+        // SAFETY: the region owns these initialised bytes. Peers have no access, and they can only
+        // be the source of an operation.
+        unsafe { &*self.0.bytes() }
     }
 }
 

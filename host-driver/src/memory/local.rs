@@ -7,16 +7,42 @@ use ferrule_abi::{Key, Segment};
 
 use super::{Buffer, Frozen, Region, Window};
 
+/// What keeps an operation's local memory alive.
 pub(crate) enum Holder {
     Buffer(Buffer),
     Shared(Arc<Region>),
+    /// A scatter list, none of whose pieces is one itself.
+    #[expect(clippy::box_collection, reason = "a holder must fit two registers")]
+    List(Box<Vec<Piece>>),
 }
 
 impl Holder {
-    pub fn region(&self) -> &Region {
+    /// Its region, unless it is a list.
+    #[inline(always)]
+    pub fn region(&self) -> Option<&Region> {
         match self {
-            Self::Buffer(buffer) => &buffer.0,
-            Self::Shared(region) => region,
+            Self::Buffer(buffer) => Some(buffer.region()),
+            Self::Shared(region) => Some(region),
+            Self::List(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_buffers(&self) -> bool {
+        let is_buffer = |holder: &Self| matches!(holder, Self::Buffer(_));
+        match self {
+            Self::List(pieces) => pieces.iter().any(|piece| is_buffer(&piece.holder)),
+            _ => is_buffer(self),
+        }
+    }
+
+    pub fn into_buffers(self) -> Vec<Buffer> {
+        match self {
+            Self::Buffer(buffer) => vec![buffer],
+            Self::Shared(_) => Vec::new(),
+            Self::List(pieces) => {
+                pieces.into_iter().flat_map(|piece| piece.holder.into_buffers()).collect()
+            }
         }
     }
 }
@@ -26,94 +52,66 @@ pub(crate) struct Piece {
     pub holder: Holder,
 }
 
-impl Piece {
-    /// The NIC checks the range. A reversed one is too long for any region.
-    #[inline]
-    pub fn new(key: Key, range: Range<usize>, holder: Holder) -> Self {
-        let length = range.end.checked_sub(range.start).map_or(u64::MAX, |length| length as u64);
-        Self { segment: Segment { key, offset: range.start as u64, length }, holder }
+/// `range` of the bytes `owned` of a region. One that is not inside them becomes too long for any
+/// region, so that the NIC refuses it like any other.
+#[inline(always)]
+pub(super) fn segment(key: Key, owned: &Range<usize>, range: Range<usize>) -> Segment {
+    if range.start > range.end || range.end > owned.end - owned.start {
+        return Segment { key, offset: 1, length: u64::MAX };
+    }
+    Segment {
+        key,
+        offset: (owned.start + range.start) as u64,
+        length: (range.end - range.start) as u64,
     }
 }
 
-pub(crate) enum Pieces {
-    One(Piece),
-    List(Vec<Piece>),
-}
-
-impl Pieces {
+impl Piece {
     fn join(parts: impl Iterator<Item = Self>) -> Self {
         let mut list = Vec::new();
         for part in parts {
-            match part {
-                Self::One(piece) => list.push(piece),
-                Self::List(pieces) => list.extend(pieces),
+            match part.holder {
+                Holder::List(pieces) => list.extend(*pieces),
+                _ => list.push(part),
             }
         }
-        Self::List(list)
-    }
-
-    #[inline]
-    pub fn as_slice(&self) -> &[Piece] {
-        match self {
-            Self::One(piece) => std::slice::from_ref(piece),
-            Self::List(pieces) => pieces,
+        if list.len() == 1 {
+            return list.remove(0);
         }
-    }
-
-    #[inline]
-    pub fn length(&self) -> u64 {
-        self.as_slice().iter().fold(0, |sum, piece| sum.saturating_add(piece.segment.length))
-    }
-
-    pub fn has_buffers(&self) -> bool {
-        self.as_slice().iter().any(|piece| matches!(piece.holder, Holder::Buffer(_)))
-    }
-
-    pub fn into_buffers(self) -> impl Iterator<Item = Buffer> {
-        let (one, list) = match self {
-            Self::One(piece) => (Some(piece), Vec::new()),
-            Self::List(pieces) => (None, pieces),
-        };
-        one.into_iter().chain(list).filter_map(|piece| match piece.holder {
-            Holder::Buffer(buffer) => Some(buffer),
-            Holder::Shared(_) => None,
-        })
+        let length = list.iter().fold(0_u64, |sum, piece| sum.saturating_add(piece.segment.length));
+        Self {
+            segment: Segment { length, ..Segment::default() },
+            holder: Holder::List(list.into()),
+        }
     }
 }
 
 /// Local memory that an operation reads: a [`Buffer`], a [`Frozen`], a [`Window`], a slice of one,
 /// or several of those.
-pub struct Source(pub(crate) Pieces);
+pub struct Source(pub(crate) Piece);
 
 /// Local memory that an operation may write: a [`Buffer`], a [`Window`], a slice of one, or several
 /// of those.
-pub struct Sink(pub(crate) Pieces);
+pub struct Sink(pub(crate) Piece);
 
 impl Source {
-    #[inline]
-    pub(crate) fn of(piece: Piece) -> Self {
-        Self(Pieces::One(piece))
-    }
-
-    /// The `parts` one after another, at most [`limits::SEGMENTS`](crate::limits::SEGMENTS).
+    /// The `parts` one after another, at most [`limits::SEGMENTS`](crate::limits::SEGMENTS), for a
+    /// put.
     pub fn gather(parts: impl IntoIterator<Item: Into<Self>>) -> Self {
-        Self(Pieces::join(parts.into_iter().map(|part| part.into().0)))
+        Self(Piece::join(parts.into_iter().map(|part| part.into().0)))
     }
 }
 
 impl Sink {
-    #[inline]
-    pub(crate) fn of(piece: Piece) -> Self {
-        Self(Pieces::One(piece))
-    }
-
-    /// The `parts` one after another, at most [`limits::SEGMENTS`](crate::limits::SEGMENTS).
+    /// The `parts` one after another, at most [`limits::SEGMENTS`](crate::limits::SEGMENTS), for a
+    /// get.
     pub fn scatter(parts: impl IntoIterator<Item: Into<Self>>) -> Self {
-        Self(Pieces::join(parts.into_iter().map(|part| part.into().0)))
+        Self(Piece::join(parts.into_iter().map(|part| part.into().0)))
     }
 }
 
 impl From<Buffer> for Sink {
+    #[inline(always)]
     fn from(buffer: Buffer) -> Self {
         let length = buffer.len();
         buffer.slice(0..length)
@@ -127,12 +125,14 @@ impl From<&Window> for Sink {
 }
 
 impl<T: Into<Sink>> From<T> for Source {
+    #[inline(always)]
     fn from(memory: T) -> Self {
         Self(memory.into().0)
     }
 }
 
 impl From<&Frozen> for Source {
+    #[inline(always)]
     fn from(frozen: &Frozen) -> Self {
         frozen.slice(0..frozen.len())
     }

@@ -64,5 +64,5 @@ pub use local::{Sink, Source};
 pub use remote::{Remote, RemoteWindow};
 pub use window::{Acquired, Window, WindowOptions};
 
-pub(crate) use local::{Holder, Piece, Pieces};
+pub(crate) use local::{Holder, Piece};
 pub(crate) use region::Region;

@@ -1,6 +1,6 @@
 //! Names for memory on other ranks.
 
-use ferrule_abi::Key;
+use ferrule_abi::{Descriptor, Key, Opcode};
 
 use crate::Rank;
 
@@ -15,9 +15,17 @@ pub struct RemoteWindow {
 /// A place in a rank's window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
-    pub(crate) rank: Rank,
-    pub(crate) key: Key,
-    pub(crate) offset: u64,
+    rank: Rank,
+    key: Key,
+    offset: u64,
+}
+
+impl Remote {
+    #[inline(always)]
+    pub(crate) fn descriptor(self, opcode: Opcode) -> Descriptor {
+        let Self { rank: peer, key, offset } = self;
+        Descriptor { opcode: opcode as u8, peer, key, offset, ..Descriptor::default() }
+    }
 }
 
 impl RemoteWindow {

@@ -10,7 +10,7 @@ use ferrule_abi::{Access, Policy, Registration};
 use ferrule_hw_model::Pages;
 
 use super::dma::{self, Dma};
-use super::{Holder, Piece, Region, RemoteWindow, Sink};
+use super::{Holder, Piece, Region, RemoteWindow, Sink, local};
 use crate::{Domain, Element, Error, Queue, Result, limits};
 
 /// How to make a [`Window`].
@@ -123,7 +123,8 @@ impl Window {
 
     /// Part of it, as the local side of an operation.
     pub fn slice(&self, range: Range<usize>) -> Sink {
-        Sink::of(Piece::new(self.region.key, range, Holder::Shared(Arc::clone(&self.region))))
+        let segment = local::segment(self.region.key, &(0..self.len()), range);
+        Sink(Piece { segment, holder: Holder::Shared(Arc::clone(&self.region)) })
     }
 
     /// Copies bytes out with the CPU. Its [`Policy`] says when that sees every atomic.

@@ -3,31 +3,34 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use ferrule_abi::{AtomicOp, Opcode, Status};
+use ferrule_abi::{AtomicOp, Descriptor, Opcode, Status};
 
 use super::staging::SLOT_BYTES;
-use super::work::Local;
+use super::waiting::Senders;
 use super::{Completion, Queue, Work, token};
 use crate::element::unpack;
 use crate::memory::Region;
 use crate::memory::dma::Dma;
-use crate::wait::Wait;
 use crate::{Element, Remote, Result};
 
 impl Queue {
     /// Writes `bytes` to `to`.
     pub fn put(&mut self, to: Remote, bytes: &[u8]) -> Result<()> {
         if bytes.len() <= SLOT_BYTES {
-            return self.run(Work::put_bytes(to, bytes), None).map(drop);
+            return self.complete(Work::put_bytes(to, bytes));
         }
         // SAFETY: the borrow lasts through the call, and a put only reads.
-        unsafe { self.run_on_borrowed(Opcode::Put, to, bytes.into()) }
+        unsafe {
+            self.with_borrowed(to.descriptor(Opcode::Put), bytes.into(), false, Self::complete)
+        }
     }
 
     /// Fills `into` from `from`.
     pub fn get(&mut self, from: Remote, into: &mut [u8]) -> Result<()> {
         // SAFETY: the borrow is exclusive and lasts through the call.
-        unsafe { self.run_on_borrowed(Opcode::Get, from, into.into()) }
+        unsafe {
+            self.with_borrowed(from.descriptor(Opcode::Get), into.into(), true, Self::complete)
+        }
     }
 
     /// Reads one value from `from`.
@@ -48,7 +51,7 @@ impl Queue {
         self.run(Work::compare_swap(to, AtomicOp::SwapIfEqual, expected, new), None).map(unpack)
     }
 
-    /// Waits until every posted operation is complete at its target.
+    /// Waits until every posted put, get and atomic is complete at its target.
     ///
     /// Failures of unsignalled work are taken from the queue, and the first is returned. Signalled
     /// work keeps its completions.
@@ -72,66 +75,75 @@ impl Queue {
         Ok(())
     }
 
-    /// Returns the value that the work brought back.
+    /// Posts a blocking call's work, and returns its id.
     #[inline(always)]
-    fn run(&mut self, work: Work<'_>, timeout: Option<Duration>) -> Result<[u64; 2]> {
-        self.blocking_calls += 1;
-        let call = self.blocking_calls;
-        let mut work = work.signal(call);
+    pub(super) fn begin_call(&mut self, work: Work<'_>) -> Result<u64> {
+        // They count down, away from the ids that programs choose.
+        self.last_call = self.last_call.wrapping_sub(1);
+        let mut work = work.signal(self.last_call);
         work.descriptor.token = token::BLOCKING;
         self.post(work)?;
-        let mut wait = Wait::new(timeout, self.spin);
-        loop {
-            let Some(entry) = self.rings.pop() else {
-                wait.pause(&mut self.rings)?;
-                continue;
-            };
+        Ok(self.last_call)
+    }
+
+    /// Returns the value that the work brought back.
+    #[inline(always)]
+    pub(super) fn run(&mut self, work: Work<'_>, timeout: Option<Duration>) -> Result<[u64; 2]> {
+        let call = self.begin_call(work)?;
+        // On a shared window it is over by now.
+        if let Some(entry) = self.rings.pop() {
             if (entry.id, entry.token, entry.seal.status)
                 == (call, token::BLOCKING, Status::Success as u8)
             {
                 return Ok(entry.value);
             }
-            if let Some(answer) = self.answer_or_set_aside(entry, call) {
-                return answer;
-            }
+            self.set_aside(entry);
         }
+        let completion = self.answer(call, timeout, Senders::None)?;
+        completion.result().map(|()| completion.value)
     }
 
+    pub(super) fn complete(&mut self, work: Work<'_>) -> Result<()> {
+        self.run(work, None).map(drop)
+    }
+
+    /// Waits for the completion of blocking call `call`.
     #[inline(never)]
-    fn answer_or_set_aside(
+    pub(super) fn answer(
         &mut self,
-        entry: ferrule_abi::Completion,
         call: u64,
-    ) -> Option<Result<[u64; 2]>> {
-        let completion = self.interpret(entry);
-        if entry.token & token::BLOCKING != 0 && entry.id == call {
-            return Some(completion.result().map(|()| completion.value));
-        }
-        if self.is_for_program(entry.token, &completion) {
-            self.ready.push_back(completion);
-        }
-        None
+        timeout: Option<Duration>,
+        senders: Senders,
+    ) -> Result<Completion> {
+        self.wait_until(timeout, senders, |queue| {
+            while queue.answered.as_ref().is_none_or(|completion| completion.id != call) {
+                let Some(entry) = queue.rings.pop() else { return Ok(None) };
+                queue.set_aside(entry);
+            }
+            Ok(queue.answered.take())
+        })
     }
 
+    /// Registers `bytes` for the time that `call` takes over the work on them.
+    ///
     /// # Safety
-    /// `bytes` are valid throughout the call, and writable for a get.
-    unsafe fn run_on_borrowed(
+    /// `bytes` are valid throughout, and may be written if `writable`.
+    pub(super) unsafe fn with_borrowed<T>(
         &mut self,
-        opcode: Opcode,
-        target: Remote,
+        descriptor: Descriptor,
         bytes: NonNull<[u8]>,
-    ) -> Result<()> {
+        writable: bool,
+        call: impl FnOnce(&mut Self, Work<'static>) -> Result<T>,
+    ) -> Result<T> {
         // SAFETY: the region takes the bytes back from the NIC as it drops, on every way out.
         let memory = unsafe { Dma::borrowed(self.rings.backend(), bytes) };
-        let region = Region::local(&self.domain, memory, opcode == Opcode::Get)?;
-        let mut work = Work::new(opcode, target, bytes.len() as u64, Local::Inline);
-        work.descriptor.local = [region.key.0, 0];
-        self.run(work, None).map(drop)
+        let region = Region::local(&self.domain, memory, writable)?;
+        call(self, Work::unheld(descriptor, bytes.len(), [region.key.0, 0]))
     }
 
     /// Waits until the NIC has read every descriptor, and drops the completions so far.
     pub(crate) fn settle_and_forget_failures(&mut self) -> Result<()> {
-        self.wait_until(None, |queue| {
+        self.wait_until(None, Senders::None, |queue| {
             while queue.next_completion().is_some() {}
             Ok(queue.rings.is_consumed().then_some(()))
         })

@@ -5,8 +5,8 @@ use std::fmt;
 use ferrule_abi::Status;
 
 use crate::element::unpack;
-use crate::memory::Pieces;
-use crate::{Buffer, Element, Error, Rank, Result};
+use crate::memory::Holder;
+use crate::{Buffer, Element, Error, Message, Rank, Result};
 
 /// The end of one operation. Success means that it is complete at its target.
 #[must_use = "a completion may report a failure"]
@@ -14,11 +14,14 @@ pub struct Completion {
     pub(super) id: u64,
     pub(super) length: u64,
     pub(super) value: [u64; 2],
+    pub(super) tag: u64,
+    pub(super) immediate: u64,
     pub(super) rank: Rank,
     pub(super) status: Status,
     /// Whether the program expects it, as opposed to getting it because of a failure.
     pub(super) signalled: bool,
-    pub(super) memory: Option<Pieces>,
+    pub(super) is_last: bool,
+    pub(super) memory: Option<Holder>,
 }
 
 impl Completion {
@@ -28,13 +31,13 @@ impl Completion {
         self.id
     }
 
-    /// The operation's target.
+    /// The operation's target, or a received message's sender.
     #[inline]
     pub fn rank(&self) -> Rank {
         self.rank
     }
 
-    /// The operation's bytes at the target.
+    /// The operation's bytes at the target, or a message's.
     #[inline]
     pub fn length(&self) -> u64 {
         self.length
@@ -51,25 +54,50 @@ impl Completion {
     pub fn result(&self) -> Result<()> {
         match self.status {
             Status::Success => Ok(()),
+            Status::Truncated => Err(Error::Truncated { message: self.envelope() }),
             status => Err(Error::Operation { rank: self.rank, status }),
         }
     }
 
-    /// What a scalar fetch or get brought back, as the type that it was posted with.
+    /// What a scalar fetch, get or receive brought back, as the type that it was posted with.
     #[inline]
     pub fn value<T: Element>(&self) -> Result<T> {
         self.result().map(|()| unpack(self.value))
     }
 
+    /// The message that a receive got.
+    #[inline]
+    pub fn message(&self) -> Result<Message> {
+        self.result().map(|()| self.envelope())
+    }
+
+    #[inline]
+    fn envelope(&self) -> Message {
+        Message { source: self.rank, tag: self.tag, immediate: self.immediate, length: self.length }
+    }
+
+    /// Where in its memory a [multi-receive](crate::Work::receive_many) put this message.
+    pub fn offset(&self) -> usize {
+        self.value[0] as usize
+    }
+
+    /// Whether its work gets no more completions. Only a multi-receive gets several.
+    pub fn is_last(&self) -> bool {
+        self.is_last
+    }
+
     /// The first buffer that moved into the operation, whether or not that succeeded.
     #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
-        self.memory?.into_buffers().next()
+        match self.memory? {
+            Holder::Buffer(buffer) => Some(buffer),
+            other => other.into_buffers().into_iter().next(),
+        }
     }
 
     /// Every buffer that moved into the operation, in order.
     pub fn into_buffers(self) -> Vec<Buffer> {
-        self.memory.into_iter().flat_map(Pieces::into_buffers).collect()
+        self.memory.map(Holder::into_buffers).unwrap_or_default()
     }
 }
 

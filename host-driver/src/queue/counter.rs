@@ -47,7 +47,7 @@ impl Queue {
         total: u64,
         timeout: Option<Duration>,
     ) -> Result<Count> {
-        self.wait_until(timeout, |queue| {
+        self.wait_until(timeout, self.senders(), |queue| {
             queue.set_completions_aside();
             Ok(Some(queue.read_count(counter))
                 .filter(|count| count.succeeded + count.failed >= total))

@@ -6,10 +6,15 @@
 mod blocking;
 mod completion;
 mod counter;
+mod message;
+mod messaging;
 mod notifications;
 mod options;
+mod port;
 mod post;
+mod reap;
 mod staging;
+mod waiting;
 mod work;
 
 use std::collections::VecDeque;
@@ -17,18 +22,22 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ferrule_abi::{CommandCode, ContextId, Flags, Status};
+use ferrule_abi::message::Pressure;
+use ferrule_abi::{CommandCode, ContextId, Flags};
 use slab::Slab;
 
 pub use self::completion::Completion;
 pub use self::counter::{CompletionCounter, Count};
+pub use self::message::{Claimed, Match, Message, To};
 pub use self::options::QueueOptions;
+pub(crate) use self::port::OpenPort;
+pub use self::port::PortOptions;
+use self::waiting::Senders;
 pub use self::work::{Refused, Work};
 
 use self::staging::Staging;
-use crate::memory::Pieces;
+use crate::memory::Holder;
 use crate::rings::Rings;
-use crate::wait::Wait;
 use crate::{Buffer, Domain, Error, Result};
 
 /// How long a queue that is dropped waits for its work to finish.
@@ -40,17 +49,32 @@ mod token {
     pub const SILENT: u32 = 1 << 31;
     /// A blocking call waits for it.
     pub const BLOCKING: u32 = 1 << 30;
-    pub const PLACE: u32 = BLOCKING - 1;
+    /// It is a receive from any rank.
+    pub const ANY_SOURCE: u32 = 1 << 29;
+    pub const PLACE: u32 = ANY_SOURCE - 1;
 }
 
 /// What an operation in flight keeps alive.
 enum Held {
     /// The program's own memory.
-    Pieces(Pieces),
+    Program(Holder),
+    /// That of a multi-receive, with its completions so far and, once known, in all.
+    Many(Box<(Holder, u64, u64)>),
     /// A copy of its data.
     Staged(Buffer),
     /// The arguments of a scalar atomic, which its old value replaces.
     Arguments(Buffer),
+}
+
+impl Held {
+    #[inline(always)]
+    fn for_program(holder: Holder, flags: Flags) -> Self {
+        if flags.contains(Flags::MULTI) {
+            Self::Many(Box::new((holder, 0, 0)))
+        } else {
+            Self::Program(holder)
+        }
+    }
 }
 
 /// A work queue with its completion queue, which reaches every rank. One thread uses it at a time.
@@ -60,9 +84,15 @@ pub struct Queue {
     rings: Rings,
     /// Completions that were taken from the ring while a call waited for something else.
     ready: VecDeque<Completion>,
-    blocking_calls: u64,
+    /// The id of the last blocking call, and its completion once that has come.
+    last_call: u64,
+    answered: Option<Completion>,
     /// Signalled operations whose completions are not out of the ring yet.
     expected: u64,
+    any_source_receives: u64,
+    port: Option<PortOptions>,
+    /// While messages are held back: the context's events, and since when they have been that.
+    stuck: Option<(u32, Duration)>,
     /// Whether anything has been posted since the last full flush.
     unflushed: bool,
     held: Slab<Held>,
@@ -87,10 +117,15 @@ impl Queue {
         let rings = Rings::new(device.backend(), context, work_depth, completion_depth)?;
         admin.run(CommandCode::CreateContext, rings.layout(domain.id))?;
         admin.contexts.insert(());
-        Ok(Self {
+        drop(admin);
+        let mut queue = Self {
             rings,
             ready: VecDeque::new(),
-            blocking_calls: 0,
+            last_call: 0,
+            answered: None,
+            any_source_receives: 0,
+            port: None,
+            stuck: None,
             expected: 0,
             unflushed: false,
             held: Slab::new(),
@@ -100,7 +135,9 @@ impl Queue {
             crashes_reported: device.health().crashes,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             domain: domain.clone(),
-        })
+        };
+        options.port.map(|port| queue.open_port(port)).transpose()?;
+        Ok(queue)
     }
 
     /// Its protection domain.
@@ -149,7 +186,7 @@ impl Queue {
                 Ok(completion)
             }
             None if self.expected == 0 => self.wait_for_failure(),
-            None => self.wait_until(None, |queue| Ok(queue.next_completion())),
+            None => self.wait_until(None, self.senders(), |queue| Ok(queue.next_completion())),
         }
     }
 
@@ -161,95 +198,36 @@ impl Queue {
 
     /// Waits for the oldest completion, or fails with [`Error::TimedOut`].
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Completion> {
-        self.wait_until(Some(timeout), |queue| Ok(queue.next_completion()))
+        self.wait_until(Some(timeout), self.senders(), |queue| Ok(queue.next_completion()))
     }
 
+    /// Who the next completion may depend on.
     #[inline(always)]
-    fn wait_until<T>(
-        &mut self,
-        timeout: Option<Duration>,
-        mut check: impl FnMut(&mut Self) -> Result<Option<T>>,
-    ) -> Result<T> {
-        if self.rings.unrung() != 0 {
-            self.ring();
-        }
-        let mut wait = Wait::new(timeout, self.spin);
-        loop {
-            if let Some(found) = check(self)? {
-                return Ok(found);
-            }
-            wait.pause(&mut self.rings)?;
-        }
+    fn senders(&self) -> Senders {
+        if self.any_source_receives == 0 { Senders::None } else { Senders::Anyone }
     }
 
     #[inline(always)]
     fn next_completion(&mut self) -> Option<Completion> {
         if self.ready.is_empty() { self.reap() } else { self.ready.pop_front() }
     }
-
-    /// Empties the completion ring, whose being full would stop the NIC's work on this queue.
-    #[inline(always)]
-    fn set_completions_aside(&mut self) {
-        while let Some(completion) = self.reap() {
-            self.ready.push_back(completion);
-        }
-    }
-
-    /// The next entry of the completion ring that is for the program.
-    #[inline(always)]
-    fn reap(&mut self) -> Option<Completion> {
-        loop {
-            let entry = self.rings.pop()?;
-            let completion = self.interpret(entry);
-            if self.is_for_program(entry.token, &completion) {
-                return Some(completion);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn interpret(&mut self, entry: ferrule_abi::Completion) -> Completion {
-        let ferrule_abi::Completion { id, token, peer: rank, length, value, seal, .. } = entry;
-        let (memory, value) =
-            if token & token::PLACE == 0 { (None, value) } else { self.release(token, value) };
-        let status = Status::decode(seal.status).unwrap_or(Status::BadDescriptor);
-        let signalled = seal.flags.contains(Flags::SIGNAL) && token & token::SILENT == 0;
-        Completion { id, length, value, rank, status, signalled, memory }
-    }
-
-    /// A blocking call's completion never is: it gets here only if that call gave up.
-    #[inline(always)]
-    fn is_for_program(&mut self, token: u32, completion: &Completion) -> bool {
-        let wanted = token & token::BLOCKING == 0
-            && (completion.signalled || completion.status != Status::Success);
-        self.expected -= u64::from(wanted && completion.signalled);
-        wanted
-    }
-
-    /// Lets go of what an operation held. Returns what goes back to the program, and its value.
-    fn release(&mut self, token: u32, mut value: [u64; 2]) -> (Option<Pieces>, [u64; 2]) {
-        match self.held.try_remove((token & token::PLACE) as usize - 1) {
-            Some(Held::Pieces(pieces)) => return (Some(pieces), value),
-            Some(Held::Staged(buffer)) => self.staging.recycle(buffer),
-            Some(Held::Arguments(buffer)) => {
-                value = crate::element::pack(&buffer[..size_of_val(&value)]);
-                self.staging.recycle(buffer);
-            }
-            None => {}
-        }
-        (None, value)
-    }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            let _ = self.drain(Some(LINGER));
+            let _ = self.drain(Some(LINGER)).and_then(|()| {
+                self.wait_until(Some(LINGER), Senders::None, |queue| {
+                    queue.set_completions_aside();
+                    Ok((!queue.rings.pressure().contains(Pressure::SENDING)).then_some(()))
+                })
+            });
         }
         let mut admin = self.domain.device().admin();
         // A failure has stopped the device, so the queue's memory may go all the same.
         let _ = admin.run(CommandCode::DestroyContext, self.context());
         admin.contexts.remove(self.context().into());
+        self.release_port(&mut admin);
     }
 }
 

@@ -5,11 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::Queue;
-use crate::wait::Wait;
+use super::waiting::Senders;
 use crate::{Error, Rank, Result, Window};
-
-/// How long a wait goes on after a rank has crashed. What it waits for may come from another.
-const GRACE: Duration = Duration::from_millis(250);
 
 impl Queue {
     /// Takes `count` of the window's notifications with this `id`, if that many have come.
@@ -32,7 +29,7 @@ impl Queue {
         timeout: Option<Duration>,
     ) -> Result<()> {
         self.check_notifies(window)?;
-        self.wait_for_peers(None, timeout, |_| {
+        self.wait_for_peers(Senders::Anyone, timeout, || {
             Ok(window.take_notifications(id, count)?.then_some(()))
         })
     }
@@ -49,7 +46,7 @@ impl Queue {
         if ids.is_empty() {
             return Err(Error::Invalid("no notification id to wait for; name at least one".into()));
         }
-        self.wait_for_peers(None, timeout, |_| {
+        self.wait_for_peers(Senders::Anyone, timeout, || {
             let taken = |&id: &u16| {
                 window.take_notifications(id, 1).map(|got| got.then_some(id)).transpose()
             };
@@ -65,7 +62,7 @@ impl Queue {
         id: u16,
     ) -> Result<()> {
         self.crashes_reported = 0;
-        self.wait_for_peers(Some(sender), None, |_| {
+        self.wait_for_peers(Senders::Only(sender), None, || {
             Ok(window.take_notifications(id, 1)?.then_some(()))
         })
     }
@@ -81,50 +78,17 @@ impl Queue {
         ))
     }
 
-    /// Waits for something that `sender` brings about, or any rank if there is none.
     #[inline(always)]
     fn wait_for_peers<T>(
         &mut self,
-        sender: Option<Rank>,
+        senders: Senders,
         timeout: Option<Duration>,
-        mut check: impl FnMut(&mut Self) -> Result<Option<T>>,
+        check: impl Fn() -> Result<Option<T>>,
     ) -> Result<T> {
-        if self.rings.unrung() != 0 {
-            self.ring();
-        }
-        let mut wait = Wait::new(timeout, self.spin);
-        let mut lost = None;
-        loop {
-            if let Some(found) = check(self)? {
-                return Ok(found);
-            }
-            self.set_completions_aside();
-            if lost.is_none() {
-                lost = self.lost_sender(sender).inspect(|_| wait.shorten(&self.rings, GRACE));
-            }
-            match (wait.pause(&mut self.rings), lost) {
-                (Err(Error::TimedOut), Some(rank)) => {
-                    self.crashes_reported = self.domain.device().health().crashes;
-                    return Err(Error::RankLost { rank });
-                }
-                (paused, _) => paused?,
-            }
-        }
-    }
-
-    /// A rank whose loss may mean that the wait never ends.
-    #[inline]
-    fn lost_sender(&self, sender: Option<Rank>) -> Option<Rank> {
-        let device = self.domain.device();
-        let health = device.health();
-        if health.crashes != self.crashes_reported {
-            return Some(health.last_crashed);
-        }
-        if sender.is_some() {
-            return sender.filter(|&sender| !device.is_reachable(sender));
-        }
-        let mut others = (0..device.ranks()).filter(|&rank| rank != device.rank());
-        others.clone().next().filter(|_| !others.any(|rank| device.is_reachable(rank)))
+        self.wait_until(timeout, senders, |queue| {
+            queue.set_completions_aside();
+            check()
+        })
     }
 
     /// A descriptor for `epoll`, which becomes readable after [`arm`](Self::arm). A model has none.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result, limits};
+use crate::{Error, PortOptions, Result, limits};
 
 /// How to make a [`Queue`](crate::Queue).
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +11,7 @@ pub struct QueueOptions {
     depth: usize,
     completion_depth: Option<usize>,
     pub(super) spin: Option<Duration>,
+    pub(super) port: Option<PortOptions>,
 }
 
 impl Default for QueueOptions {
@@ -22,7 +23,7 @@ impl Default for QueueOptions {
 impl QueueOptions {
     /// 256 entries in each ring, and the device's own time for polling.
     pub fn new() -> Self {
-        Self { depth: 256, completion_depth: None, spin: None }
+        Self { depth: 256, completion_depth: None, spin: None, port: None }
     }
 
     /// Entries of the work queue, rounded up to a power of two.
@@ -39,6 +40,12 @@ impl QueueOptions {
     /// How long a wait polls before it sleeps.
     pub fn spin(self, time: Duration) -> Self {
         Self { spin: Some(time), ..self }
+    }
+
+    /// Lets it send and receive messages, through a port that no other queue has. Give a number,
+    /// or [`PortOptions`].
+    pub fn port(self, port: impl Into<PortOptions>) -> Self {
+        Self { port: Some(port.into()), ..self }
     }
 
     /// The depths of the work queue and of the completion queue.

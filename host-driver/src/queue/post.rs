@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use ferrule_abi::{Descriptor, Flags, MAX_SEGMENTS, Segment};
+use ferrule_abi::{Descriptor, Flags, MAX_SEGMENTS, Opcode, Segment};
 use zerocopy::IntoBytes;
 
 use super::staging::SLOT_BYTES;
+use super::waiting::Senders;
 use super::work::Local;
 use super::{Held, Queue, Refused, Work, token};
-use crate::memory::{Piece, Pieces};
+use crate::memory::{Holder, Piece};
 use crate::{Error, Result};
 
 /// Held-back work starts when there is this much of it.
@@ -52,7 +53,7 @@ impl Queue {
     }
 
     pub(super) fn wait_for_vacancy(&mut self, timeout: Option<Duration>) -> Result<usize> {
-        self.wait_until(timeout, |queue| {
+        self.wait_until(timeout, Senders::None, |queue| {
             queue.set_completions_aside();
             Ok(queue.rings.vacancy())
         })
@@ -62,19 +63,25 @@ impl Queue {
     fn submit<'a>(&mut self, work: Work<'a>, when_full: WhenFull) -> Result<(), Refused<'a>> {
         // Taken apart, and never passed on whole, so that inline work stays in registers.
         let Work { descriptor, local, more } = work;
-        if let Local::Inline = local {
-            if let Err(error) = self.vacancy(when_full) {
-                return Err(Refused {
-                    work: Work { descriptor, local: Local::Inline, more },
-                    error,
-                });
+        match local {
+            Local::Inline => {
+                if let Err(error) = self.vacancy(when_full) {
+                    return Err(Refused {
+                        work: Work { descriptor, local: Local::Inline, more },
+                        error,
+                    });
+                }
+                self.rings.push(descriptor);
             }
-            self.rings.push(descriptor);
-        } else {
-            self.post_with_memory(Work { descriptor, local, more }, when_full)?;
+            Local::Registered(holder) if self.owns(&holder) && self.rings.vacancy().is_some() => {
+                self.push_holding(descriptor, Held::for_program(holder, descriptor.flags));
+            }
+            local => self.post_slowly(Work { descriptor, local, more }, when_full)?,
         }
-        let is_expected = descriptor.flags.contains(Flags::SIGNAL) && descriptor.token == 0;
-        self.expected += u64::from(is_expected);
+        if descriptor.flags.contains(Flags::SIGNAL) && descriptor.token & token::BLOCKING == 0 {
+            self.expected += 1;
+            self.any_source_receives += u64::from(descriptor.token & token::ANY_SOURCE != 0);
+        }
         self.unflushed = true;
         if !more || self.rings.unrung() >= BATCH {
             self.ring();
@@ -82,12 +89,28 @@ impl Queue {
         Ok(())
     }
 
+    /// Whether this is one piece of the device's own memory.
+    #[inline(always)]
+    fn owns(&self, holder: &Holder) -> bool {
+        holder.region().is_some_and(|region| region.device.is(self.domain.device()))
+    }
+
+    #[inline(always)]
+    fn push_holding(&mut self, mut descriptor: Descriptor, held: Held) {
+        // Only a completion says when the memory is free.
+        let silent = !descriptor.flags.contains(Flags::SIGNAL);
+        descriptor.token |=
+            if silent { token::SILENT } else { 0 } | (self.held.insert(held) as u32 + 1);
+        descriptor.flags |= Flags::SIGNAL;
+        self.rings.push(descriptor);
+        if silent {
+            // Nobody else may be taking those completions.
+            self.set_completions_aside();
+        }
+    }
+
     #[inline(never)]
-    fn post_with_memory<'a>(
-        &mut self,
-        work: Work<'a>,
-        when_full: WhenFull,
-    ) -> Result<(), Refused<'a>> {
+    fn post_slowly<'a>(&mut self, work: Work<'a>, when_full: WhenFull) -> Result<(), Refused<'a>> {
         let mut descriptor = work.descriptor;
         let staged = match self
             .vacancy(when_full)
@@ -96,20 +119,12 @@ impl Queue {
             Ok(staged) => staged,
             Err(error) => return Err(Refused { work, error }),
         };
-        let held = match work.local {
-            Local::Registered(pieces) => Some(Held::Pieces(pieces)),
-            _ => staged,
-        };
-        if let Some(held) = held {
-            // Only a completion says when the memory is free.
-            let silent = if descriptor.flags.contains(Flags::SIGNAL) { 0 } else { token::SILENT };
-            descriptor.token |= silent | (self.held.insert(held) as u32 + 1);
-            descriptor.flags |= Flags::SIGNAL;
-        }
-        self.rings.push(descriptor);
-        if descriptor.token & token::SILENT != 0 {
-            // Nobody else may be taking those completions.
-            self.set_completions_aside();
+        match (work.local, staged) {
+            (Local::Registered(holder), _) => {
+                self.push_holding(descriptor, Held::for_program(holder, descriptor.flags))
+            }
+            (_, Some(held)) => self.push_holding(descriptor, held),
+            (_, None) => self.rings.push(descriptor),
         }
         Ok(())
     }
@@ -121,41 +136,56 @@ impl Queue {
         local: &Local<'_>,
         descriptor: &mut Descriptor,
     ) -> Result<Option<Held>> {
+        // A send may still need its data after its entry of the work queue is free.
+        let is_message = Opcode::decode(descriptor.opcode).is_some_and(Opcode::is_for_messages);
+        let arguments;
         let (bytes, hold): (&[u8], fn(_) -> _) = match local {
             Local::Inline => return Ok(None),
-            Local::Registered(pieces) => {
-                return self.describe_pieces(slot, pieces, descriptor).map(|()| None);
+            Local::Registered(Holder::List(pieces)) if is_message && !pieces.is_empty() => {
+                return Err(Error::Invalid(
+                    "a message is one piece of memory; copy its parts together".into(),
+                ));
             }
-            Local::Borrowed(bytes) if bytes.len() <= SLOT_BYTES => {
+            Local::Registered(Holder::List(pieces)) => {
+                return self.describe_list(slot, pieces, descriptor).map(|()| None);
+            }
+            Local::Registered(holder) => return self.check_owned(holder).map(|()| None),
+            Local::Borrowed(bytes) if bytes.len() <= SLOT_BYTES && !is_message => {
                 return self.staging.fill_slot(slot, bytes, descriptor).map(|()| None);
             }
             Local::Borrowed(bytes) => (bytes, Held::Staged),
-            Local::Wide(arguments) => (arguments, Held::Arguments),
+            Local::Wide(compare) => {
+                arguments = [descriptor.local, *compare];
+                (arguments.as_bytes(), Held::Arguments)
+            }
         };
-        let buffer = self.staging.fill_buffer(&self.domain, bytes)?;
-        descriptor.local = [buffer.0.key.0, 0];
+        let mut buffer = self.staging.buffer(&self.domain, bytes.len())?;
+        buffer[..bytes.len()].copy_from_slice(bytes);
+        descriptor.local = buffer.local();
         Ok(Some(hold(buffer)))
     }
 
-    fn describe_pieces(
-        &self,
-        slot: usize,
-        pieces: &Pieces,
-        descriptor: &mut Descriptor,
-    ) -> Result<()> {
-        let pieces = pieces.as_slice();
-        if !pieces.iter().all(|piece| piece.holder.region().device.is(self.domain.device())) {
-            return Err(Error::Invalid(
-                "the memory belongs to another device; make it from the queue's domain".into(),
-            ));
-        }
-        if let [Piece { segment, .. }] = pieces {
-            descriptor.local = [segment.key.0, segment.offset];
+    fn check_owned(&self, holder: &Holder) -> Result<()> {
+        if self.owns(holder) {
             return Ok(());
         }
+        Err(Error::Invalid(
+            "the memory belongs to another device; make it from the queue's domain".into(),
+        ))
+    }
+
+    fn describe_list(
+        &self,
+        slot: usize,
+        pieces: &[Piece],
+        descriptor: &mut Descriptor,
+    ) -> Result<()> {
         Error::check_limit("pieces in one operation", pieces.len(), MAX_SEGMENTS)?;
         let mut list = [Segment::default(); MAX_SEGMENTS];
-        list.iter_mut().zip(pieces).for_each(|(entry, piece)| *entry = piece.segment);
+        for (entry, piece) in list.iter_mut().zip(pieces) {
+            self.check_owned(&piece.holder)?;
+            *entry = piece.segment;
+        }
         descriptor.segments = pieces.len() as u8;
         self.staging.fill_slot(slot, list[..pieces.len()].as_bytes(), descriptor)
     }

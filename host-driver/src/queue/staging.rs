@@ -13,6 +13,9 @@ const _: () = assert!(MAX_SEGMENTS * size_of::<Segment>() <= SLOT_BYTES);
 /// Larger buffers are kept for reuse up to this many bytes in all.
 const KEPT_BYTES: usize = 16 << 20;
 
+/// Smaller buffers are registered this many bytes at a time.
+const BATCH_BYTES: usize = 16 << 10;
+
 pub(super) struct Staging {
     slots: Region,
     /// Free buffers, by the base-2 logarithm of their size.
@@ -37,19 +40,19 @@ impl Staging {
         self.slots.memory.write(slot * SLOT_BYTES, bytes)
     }
 
-    /// A buffer that starts with a copy of `bytes`.
-    pub fn fill_buffer(&mut self, domain: &Domain, bytes: &[u8]) -> Result<Buffer> {
-        let size = bytes.len().next_power_of_two();
-        let mut buffer = match self.spare.get_mut(size.ilog2() as usize).map(Vec::pop) {
-            Some(Some(buffer)) => {
-                self.spare_bytes -= size;
-                buffer
-            }
-            Some(None) => domain.buffer(size)?,
-            None => domain.buffer(bytes.len())?,
+    /// A buffer of at least `length` bytes, to be recycled.
+    pub fn buffer(&mut self, domain: &Domain, length: usize) -> Result<Buffer> {
+        let size = length.next_power_of_two();
+        let Some(spare) = self.spare.get_mut(size.ilog2() as usize) else {
+            return domain.buffer(length);
         };
-        buffer[..bytes.len()].copy_from_slice(bytes);
-        Ok(buffer)
+        if spare.is_empty() {
+            let batch = domain.buffer(size.max(BATCH_BYTES))?;
+            self.spare_bytes += batch.len();
+            spare.extend(batch.into_chunks(size));
+        }
+        self.spare_bytes -= size;
+        Ok(spare.remove(spare.len() - 1))
     }
 
     pub fn recycle(&mut self, buffer: Buffer) {

@@ -7,7 +7,7 @@ use zerocopy::{IntoBytes, transmute};
 
 use super::CompletionCounter;
 use crate::element::pack;
-use crate::memory::Pieces;
+use crate::memory::{Holder, Piece};
 use crate::{Buffer, Element, Error, Rank, Remote, Sink, Source};
 
 /// Where an operation's local data is.
@@ -16,9 +16,9 @@ pub(super) enum Local<'a> {
     Inline,
     /// To be copied when it is posted.
     Borrowed(&'a [u8]),
-    /// Two 16-byte arguments, which are too long for a descriptor.
-    Wide([u8; 32]),
-    Registered(Pieces),
+    /// A 16-byte operand is in the descriptor, and this is its compare value.
+    Wide([u64; 2]),
+    Registered(Holder),
 }
 
 /// One operation for [`Queue::post`](crate::Queue::post).
@@ -34,28 +34,39 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     #[inline(always)]
-    pub(super) fn new(opcode: Opcode, target: Remote, length: u64, local: Local<'a>) -> Self {
-        let Remote { rank: peer, key, offset } = target;
-        let descriptor =
-            Descriptor { opcode: opcode as u8, peer, key, offset, length, ..Descriptor::default() };
-        Self { descriptor, local, more: false }
+    fn new(descriptor: Descriptor, length: u64, local: Local<'a>) -> Self {
+        Self { descriptor: Descriptor { length, ..descriptor }, local, more: false }
+    }
+
+    /// Work on local memory that something else keeps alive.
+    #[inline(always)]
+    pub(super) fn unheld(descriptor: Descriptor, length: usize, local: [u64; 2]) -> Self {
+        Self::new(Descriptor { local, ..descriptor }, length as u64, Local::Inline)
     }
 
     #[inline(always)]
-    fn inline(opcode: Opcode, target: Remote, length: usize, data: &[u8]) -> Self {
-        let mut work = Self::new(opcode, target, length as u64, Local::Inline).flag(Flags::INLINE);
-        work.descriptor.local = pack(data);
-        work
+    pub(super) fn inline(descriptor: Descriptor, length: usize, data: &[u8]) -> Self {
+        Self::unheld(descriptor, length, pack(data)).flag(Flags::INLINE)
     }
 
     #[inline(always)]
-    fn registered(opcode: Opcode, target: Remote, pieces: Pieces) -> Self {
-        let signal = if pieces.has_buffers() { Flags::SIGNAL } else { Flags::empty() };
-        Self::new(opcode, target, pieces.length(), Local::Registered(pieces)).flag(signal)
+    pub(super) fn copied(descriptor: Descriptor, bytes: &'a [u8]) -> Self {
+        if bytes.len() <= INLINE_BYTES {
+            Self::inline(descriptor, bytes.len(), bytes)
+        } else {
+            Self::new(descriptor, bytes.len() as u64, Local::Borrowed(bytes))
+        }
     }
 
     #[inline(always)]
-    fn flag(mut self, flags: Flags) -> Self {
+    pub(super) fn registered(descriptor: Descriptor, Piece { segment, holder }: Piece) -> Self {
+        let signal = if holder.has_buffers() { Flags::SIGNAL } else { Flags::empty() };
+        let descriptor = Descriptor { local: [segment.key.0, segment.offset], ..descriptor };
+        Self::new(descriptor, segment.length, Local::Registered(holder)).flag(signal)
+    }
+
+    #[inline(always)]
+    pub(super) fn flag(mut self, flags: Flags) -> Self {
         self.descriptor.flags |= flags;
         self
     }
@@ -67,37 +78,33 @@ impl<'a> Work<'a> {
     }
 
     /// Writes registered memory to `to`, with no copy by the host.
-    #[inline]
+    #[inline(always)]
     pub fn put(to: Remote, from: impl Into<Source>) -> Self {
-        Self::registered(Opcode::Put, to, from.into().0)
+        Self::registered(to.descriptor(Opcode::Put), from.into().0)
     }
 
     /// Writes `bytes` to `to`. They are copied when the work is posted; up to 16 travel inline.
     #[inline(always)]
     pub fn put_bytes(to: Remote, bytes: &'a [u8]) -> Self {
-        if bytes.len() <= INLINE_BYTES {
-            Self::inline(Opcode::Put, to, bytes.len(), bytes)
-        } else {
-            Self::new(Opcode::Put, to, bytes.len() as u64, Local::Borrowed(bytes))
-        }
+        Self::copied(to.descriptor(Opcode::Put), bytes)
     }
 
     /// Writes one value to `to`.
     #[inline(always)]
     pub fn put_value<T: Element>(to: Remote, value: T) -> Self {
-        Self::inline(Opcode::Put, to, size_of::<T>(), value.as_bytes())
+        Self::inline(to.descriptor(Opcode::Put), size_of::<T>(), value.as_bytes())
     }
 
     /// Fills registered memory from `from`.
-    #[inline]
+    #[inline(always)]
     pub fn get(from: Remote, into: impl Into<Sink>) -> Self {
-        Self::registered(Opcode::Get, from, into.into().0)
+        Self::registered(from.descriptor(Opcode::Get), into.into().0)
     }
 
     /// Reads one value, which [`Completion::value`](crate::Completion::value) returns.
     #[inline(always)]
     pub fn get_value<T: Element>(from: Remote) -> Self {
-        Self::inline(Opcode::Get, from, size_of::<T>(), &[]).flag(Flags::SIGNAL)
+        Self::inline(from.descriptor(Opcode::Get), size_of::<T>(), &[]).flag(Flags::SIGNAL)
     }
 
     /// Applies `op` to the element at `to`. An `op` that compares does so with zero.
@@ -122,10 +129,14 @@ impl<'a> Work<'a> {
     #[inline(always)]
     fn scalar<T: Element>(opcode: Opcode, to: Remote, op: AtomicOp, arguments: [T; 2]) -> Self {
         let width = size_of::<T>();
-        let work = match <[u8; 32]>::try_from(arguments.as_bytes()) {
-            Ok(wide) if op.compares() => Self::new(opcode, to, width as u64, Local::Wide(wide)),
-            Ok(_) => Self::inline(opcode, to, width, arguments[0].as_bytes()),
-            Err(_) => Self::inline(opcode, to, width, arguments.as_bytes()),
+        let (descriptor, [operand, compare]) = (to.descriptor(opcode), arguments);
+        let work = if 2 * width <= INLINE_BYTES {
+            Self::inline(descriptor, width, arguments.as_bytes())
+        } else if op.compares() {
+            let descriptor = Descriptor { local: pack(operand.as_bytes()), ..descriptor };
+            Self::new(descriptor, width as u64, Local::Wide(pack(compare.as_bytes())))
+        } else {
+            Self::inline(descriptor, width, operand.as_bytes())
         };
         work.applying::<T>(op)
     }
@@ -137,13 +148,13 @@ impl<'a> Work<'a> {
         op: AtomicOp,
         arguments: impl Into<Source>,
     ) -> Self {
-        Self::registered(Opcode::Atomic, to, arguments.into().0).vector::<T>(op)
+        Self::registered(to.descriptor(Opcode::Atomic), arguments.into().0).vector::<T>(op)
     }
 
     /// Like [`atomic_vector`](Self::atomic_vector), and the old values replace the start of
     /// `arguments`.
     pub fn fetch_vector<T: Element>(to: Remote, op: AtomicOp, arguments: impl Into<Sink>) -> Self {
-        Self::registered(Opcode::FetchAtomic, to, arguments.into().0).vector::<T>(op)
+        Self::registered(to.descriptor(Opcode::FetchAtomic), arguments.into().0).vector::<T>(op)
     }
 
     fn vector<T: Element>(mut self, op: AtomicOp) -> Self {
@@ -222,7 +233,7 @@ impl<'a> Work<'a> {
     /// Gives back the buffers that moved into it.
     pub fn into_buffers(self) -> Vec<Buffer> {
         match self.local {
-            Local::Registered(pieces) => pieces.into_buffers().collect(),
+            Local::Registered(holder) => holder.into_buffers(),
             _ => Vec::new(),
         }
     }

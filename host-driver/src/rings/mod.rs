@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{self, Release};
 
+use ferrule_abi::message::Pressure;
 use ferrule_abi::{
     Completion, ContextId, ContextLayout, Descriptor, DoorbellPage, StatusBlock, Tally,
 };
@@ -90,6 +91,11 @@ impl Rings {
     #[inline(always)]
     pub fn backend(&self) -> &Backend {
         self.memory().backend()
+    }
+
+    #[inline(always)]
+    pub fn pressure(&self) -> Pressure {
+        Pressure::from_bits_retain(self.memory().word(offset_of!(StatusBlock, pressure)))
     }
 
     pub fn tally(&self, counter: u8) -> Tally {

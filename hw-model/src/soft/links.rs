@@ -92,7 +92,10 @@ impl ShmLinks {
             if presence == Presence::Present || self.reported[peer] {
                 continue;
             }
-            if lanes.iter_mut().all(|lane| lane.consumer.frame(&lane.memory).is_none()) {
+            if lanes[..Lane::Message as usize]
+                .iter_mut()
+                .all(|lane| lane.consumer.frame(&lane.memory).is_none())
+            {
                 self.reported[peer] = true;
                 return Some((peer as Peer, presence));
             }

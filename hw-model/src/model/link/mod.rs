@@ -143,7 +143,11 @@ impl Links for Port {
     }
 
     fn departure(&mut self) -> Option<(Peer, Presence)> {
-        let drained = |(peer, _): &(Peer, Presence)| !self.waiting.contains_key(peer);
+        let drained = |(peer, _): &(Peer, Presence)| {
+            self.waiting
+                .get(peer)
+                .is_none_or(|lanes| lanes[..Lane::Message as usize].iter().all(VecDeque::is_empty))
+        };
         let departure = self.departures.remove(self.departures.iter().position(drained)?);
         if !self.departures.is_empty() {
             self.egress.wake_soon();

@@ -77,6 +77,7 @@ struct Timing {
     request: Picoseconds,
     element: Picoseconds,
     retirement: Picoseconds,
+    matching: Picoseconds,
 }
 
 impl Timing {
@@ -91,6 +92,7 @@ impl Timing {
             request: from_ns(firmware.request_ns),
             element: from_ns(firmware.element_ns),
             retirement: from_ns(firmware.retirement_ns),
+            matching: from_ns(firmware.match_ns),
         }
     }
 
@@ -243,6 +245,7 @@ impl Bus for Pcie {
             Effort::Descriptor => self.timing.descriptor,
             Effort::Request => self.timing.request,
             Effort::Element => self.timing.element,
+            Effort::Match => self.timing.matching,
             Effort::Retirement => self.timing.retirement,
         };
         self.clock.set(self.clock.now() + cost);

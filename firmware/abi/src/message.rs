@@ -1,0 +1,155 @@
+//! Messages: the memory that a port is granted, and the records that carry them between NICs.
+
+use crate::{ContextId, HostAddress, Peer};
+
+/// Ports of one NIC. A message goes to a rank and one of its ports.
+pub const PORTS: usize = 16;
+
+/// A receive's `peer` when any will do.
+pub const ANY_SOURCE: Peer = Peer::MAX;
+
+/// The longest message that is sent before its receive is known to be posted.
+pub const EAGER_BYTES: u64 = 64 << 10;
+
+layout! {
+    /// A port, and the zeroed host memory that it keeps its lists in. The driver never reads that.
+    pub struct PortLayout: 24 {
+        /// The start of [`PortLayout::bytes`] bytes, aligned to 64.
+        pub memory: HostAddress,
+        /// The most that unexpected messages may take, records and payload together.
+        pub unexpected_bytes: u64,
+        /// The most receives and unfinished sends at once.
+        pub operations: u32,
+        /// The context that uses the port, until that is destroyed.
+        pub context: ContextId,
+        /// Its number.
+        pub port: u8,
+        /// Zero.
+        pub reserved: u8,
+    }
+}
+
+impl PortLayout {
+    /// What each receive, unfinished send and unexpected message takes, beside its payload.
+    pub const RECORD_BYTES: u64 = 128;
+    /// The limit of `operations`.
+    pub const MAX_OPERATIONS: u32 = 1 << 26;
+    /// The limit of `unexpected_bytes`.
+    pub const MAX_UNEXPECTED_BYTES: u64 = 1 << 34;
+
+    /// Records that can be in use at once.
+    pub const fn records(&self) -> u64 {
+        self.operations as u64 + self.unexpected_bytes / Self::RECORD_BYTES
+    }
+
+    /// Buckets in each of the two hash tables, of 8 bytes each.
+    pub const fn buckets(&self) -> u64 {
+        (self.records() / 4 + 8).next_power_of_two()
+    }
+
+    /// The size of the grant. Only as much of it is touched as has been needed.
+    pub const fn bytes(&self) -> u64 {
+        16 * self.buckets() + self.records() * Self::RECORD_BYTES + self.unexpected_bytes
+    }
+}
+
+flags! {
+    /// What a context's port is waiting for.
+    pub struct Pressure(u64): 8 {
+        /// Messages to it wait at their senders, because its cap is reached.
+        const CAPPED = 1;
+        /// It has unfinished sends.
+        const SENDING = 2;
+        /// It has unfinished sends while some receiver is short of memory, or has no open port.
+        const HELD_BACK = 4;
+    }
+}
+
+codes! {
+    /// What a record on the message lane is.
+    pub enum MessageKind {
+        /// A message, with as much of its payload as a record takes.
+        Eager = 1,
+        /// More of the last eager message. No other message comes between.
+        More = 2,
+        /// A message whose payload stays with its sender until it is cleared. A [`Handle`] follows.
+        Announcement = 3,
+        /// The rest of the last eager message will not come.
+        Abandoned = 4,
+    }
+}
+
+layout! {
+    /// The header of a record on the message lane.
+    pub struct Message: 32 {
+        /// A [`MessageKind`].
+        pub kind: u8,
+        /// The receiver's port.
+        pub port: u8,
+        /// Not zero for a message that only untagged receives take.
+        pub untagged: u8,
+        /// Zero.
+        pub reserved: u8,
+        /// Bytes that follow, before padding.
+        pub bytes: u32,
+        /// The whole message's size.
+        pub length: u64,
+        /// Its tag.
+        pub tag: u64,
+        /// Its immediate data.
+        pub immediate: u64,
+    }
+}
+
+layout! {
+    /// Names one side's record of a rendezvous.
+    pub struct Handle: 8 {
+        /// The record.
+        pub record: u32,
+        /// Its port.
+        pub port: u32,
+    }
+}
+
+codes! {
+    /// What a record on the bulk lane is.
+    pub enum BulkKind {
+        /// The announced message `to` has a receive, which wants `offset` bytes. That receive's
+        /// [`Handle`] follows.
+        Clearance = 1,
+        /// Payload for the receive `to`, from `offset` on.
+        Data = 2,
+        /// The rest of the payload for the receive `to` will not come.
+        Abandoned = 3,
+    }
+}
+
+layout! {
+    /// The header of a record on the bulk lane.
+    pub struct Bulk: 24 {
+        /// A [`BulkKind`].
+        pub kind: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+        /// Bytes that follow, before padding.
+        pub bytes: u32,
+        /// Whom it is for.
+        pub to: Handle,
+        /// A position in the payload.
+        pub offset: u64,
+    }
+}
+
+codes! {
+    /// How a receiver wants to be sent messages.
+    #[derive(Default)]
+    pub enum Advice {
+        /// As usual.
+        #[default]
+        Open = 0,
+        /// Announce all but the smallest: over half of its cap is used.
+        Crowded = 1,
+        /// It is leaving the message lane as it is, perhaps for long.
+        Paused = 2,
+    }
+}

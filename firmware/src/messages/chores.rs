@@ -1,0 +1,235 @@
+//! A port's life, and the work that no descriptor or frame drives.
+
+use core::mem::offset_of;
+
+use ferrule_abi::message::{ANY_SOURCE, Advice, PORTS, PortLayout, Pressure};
+use ferrule_abi::wire::Lane;
+use ferrule_abi::{ContextId, Peer, Presence, Status};
+
+use super::port::Port;
+use super::records::{Arrived, Head, Index, ORPHAN, kind};
+use super::transaction::{Place, Transaction};
+use crate::halt::Halt;
+use crate::memory::{Memory, Stream};
+use crate::nic::{Core, Out};
+use crate::platform::{Links, Platform};
+
+/// Completions and swept records for each port in one pass.
+const BURST: usize = 64;
+
+impl<P: Platform> Core<P> {
+    /// Opens a port, or gives one that is open its next context.
+    pub fn open_port(&mut self, layout: &PortLayout) -> Result<(), Halt> {
+        if self.messages.journal.is_taken() {
+            return Err(Halt::Memory);
+        }
+        let port = self
+            .messages
+            .ports
+            .get_mut(usize::from(layout.port))
+            .filter(|port| port.context.is_none());
+        let context = self.contexts.get_mut(usize::from(layout.context));
+        let context = context
+            .filter(|context| context.in_use() && context.port.is_none() && layout.context != 0);
+        let (Some(port), Some(context)) = (port, context) else {
+            return Err(Status::BadDescriptor.into());
+        };
+        if !port.open {
+            *port = Port::new(layout).ok_or(Status::BadDescriptor)?;
+        }
+        (port.context, port.domain, context.port) =
+            (Some(layout.context), context.domain, Some(layout.port));
+        port.version = port.version.wrapping_add(1);
+        self.messages.busy = true;
+        Ok(())
+    }
+
+    /// Parts a context from its port, if it has one. Its receives are dropped and its other
+    /// operations go on without its memory; messages stay for the port's next context.
+    pub fn detach_port(&mut self, id: ContextId) -> Result<(), Halt> {
+        let Some(number) = self.contexts.get(usize::from(id)).and_then(|context| context.port)
+        else {
+            return Ok(());
+        };
+        if self.messages.journal.is_taken() {
+            return Err(Halt::Memory);
+        }
+        let port = &mut self.messages.ports[usize::from(number)];
+        if !port.detaching {
+            (port.detaching, port.sweep, self.messages.busy) = (true, Index(1), true);
+            // What it has not started yet must not add records behind the sweep.
+            self.contexts[usize::from(id)].halted = true;
+        }
+        if !port.sweep.is_none() {
+            return Err(Halt::Room);
+        }
+        (port.detaching, port.context, port.filling) = (false, None, [0; 2]);
+        port.version = port.version.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Notes that `peer` is gone.
+    pub fn lose_correspondent(&mut self, peer: Peer) {
+        self.take_advice(peer, Advice::Open);
+        self.messages.fading += 1;
+        self.messages.losses = self.messages.losses.wrapping_add(1);
+    }
+
+    #[inline(never)]
+    pub fn do_chores(&mut self, links: &mut P::Links) {
+        if self.messages.fading != 0 {
+            self.notice_silence(links);
+        }
+        let out = links.outbound();
+        self.send_queued(out);
+        if self.messages.crowding {
+            self.withdraw_advice(out);
+        }
+        let mut busy =
+            self.messages.crowding || self.messages.fading != 0 || self.messages.sending.is_some();
+        for number in 0..PORTS as u8 {
+            if self.messages.ports[usize::from(number)].open {
+                busy |= self.serve_port(number, out);
+            }
+        }
+        self.messages.busy = busy || self.messages.journal.is_taken();
+    }
+
+    /// Tells the peers that hold back for us when they need not, though they send nothing more.
+    #[inline(never)]
+    fn withdraw_advice(&mut self, out: &mut Out<P>) {
+        if self.messages.ports.iter().any(Port::is_crowded) || self.messages.blocked != [0; PORTS] {
+            return;
+        }
+        self.messages.crowding = false;
+        for peer in 0..self.capacities.peers {
+            self.advise(peer, Advice::Open, out);
+            self.messages.crowding |= self.flows[peer as usize].messages.advised != Advice::Open;
+        }
+    }
+
+    /// A peer that is gone falls silent once the messages that it got out have been taken.
+    #[cold]
+    fn notice_silence(&mut self, links: &mut P::Links) {
+        for peer in 0..self.capacities.peers {
+            let flow = &self.flows[peer as usize];
+            if flow.presence == Presence::Present
+                || flow.messages.silent
+                || links.receive(peer, Lane::Message).is_some()
+            {
+                continue;
+            }
+            let (stream, lists) = (Stream::Messages(peer), flow.messages.lists);
+            if lists.incoming.is_none()
+                || self
+                    .transact(stream, lists.incoming_port, peer, |it| it.abandon_incoming(peer))
+                    .is_ok()
+            {
+                self.flows[peer as usize].messages.silent = true;
+                self.messages.fading -= 1;
+                self.messages.losses = self.messages.losses.wrapping_add(1);
+                self.advanced = true;
+            }
+        }
+    }
+
+    /// Returns whether chores are left.
+    fn serve_port(&mut self, number: u8, out: &mut Out<P>) -> bool {
+        let at = usize::from(number);
+        if !self.messages.ports[at].tasks.first.is_none() {
+            let stream = Stream::Tasks(number);
+            match self.transact(stream, number, ANY_SOURCE, |it| it.run_task(out)) {
+                Ok(()) => self.advanced = true,
+                Err(Halt::Memory) => {}
+                Err(_) => self.memory.forget(stream),
+            }
+        }
+
+        for _ in 0..BURST {
+            let (stream, port) = (Stream::Done(number), &self.messages.ports[at]);
+            let (listener, waiting) =
+                (port.context.filter(|_| !port.detaching), !port.done.first.is_none());
+            let may_report = listener
+                .is_none_or(|id| self.contexts[usize::from(id)].has_room(id, self.memory.bus()));
+            if !(waiting && (may_report || self.must_resume(stream)))
+                || self.transact(stream, number, ANY_SOURCE, |it| it.report_oldest()).is_err()
+            {
+                break;
+            }
+            self.advanced = true;
+        }
+
+        let (port, losses) = (&mut self.messages.ports[at], self.messages.losses);
+        if port.sweep.is_none() && port.swept_losses != losses && !self.messages.journal.is_taken()
+        {
+            (port.sweep, port.swept_losses) = (Index(1), losses);
+        }
+        for _ in 0..BURST {
+            if self.messages.ports[at].sweep.is_none()
+                || self
+                    .transact(Stream::Sweep(number), number, ANY_SOURCE, |it| it.sweep())
+                    .is_err()
+            {
+                break;
+            }
+            self.advanced = true;
+        }
+
+        let port = &self.messages.ports[at];
+        if let Some(id) = port.context {
+            let mut pressure = Pressure::empty();
+            pressure.set(Pressure::CAPPED, self.messages.blocked[at] != 0);
+            pressure.set(Pressure::SENDING, port.sends != 0);
+            pressure.set(Pressure::HELD_BACK, port.sends != 0 && self.messages.advisers != 0);
+            self.contexts[usize::from(id)].publish_pressure(&mut self.memory, pressure);
+        }
+        ![port.tasks.first, port.done.first, port.sweep].into_iter().all(Index::is_none)
+            || port.swept_losses != losses
+    }
+}
+
+impl<M: Memory> Transaction<'_, M> {
+    fn report_oldest(&mut self) -> Result<(), Halt> {
+        let operation = self.operation(self.port.done.first)?;
+        if !self.report(&operation)? {
+            return Err(Halt::Room);
+        }
+        self.port.done = self.without(self.port.done, Place::default(), operation.head.next);
+        self.free_operation(operation.index);
+        Ok(())
+    }
+
+    /// Looks at the next record, for one that waits in vain or whose context is going.
+    fn sweep(&mut self) -> Result<(), Halt> {
+        let index = self.port.sweep;
+        if !self.port.has_record(index) {
+            self.port.sweep = Index::NONE;
+            return Ok(());
+        }
+        self.port.sweep.0 += 1;
+        let head: Head = self.load(self.port.record(index))?;
+        match head.kind {
+            kind::POSTED if self.port.detaching || self.is_silent(head.who)? => {
+                self.withdraw(head.label(), |_, other, _| other == index, Status::Unreachable)
+            }
+            kind::ANNOUNCED | kind::AWAITING if self.is_gone(head.who.peer())? => {
+                let mut operation = self.operation(index)?;
+                operation.fail(Status::PeerLost);
+                self.finish(&operation)
+            }
+            kind::CLAIMED if self.port.detaching => {
+                let message: Arrived = zerocopy::transmute!(head);
+                self.add_unexpected(index, message);
+                Ok(())
+            }
+            kind::STREAMING..=kind::DONE if self.port.detaching => {
+                self.store(
+                    self.port.record(index) + offset_of!(Head, flags) as u64,
+                    head.flags | ORPHAN,
+                );
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}

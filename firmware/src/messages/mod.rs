@@ -1,0 +1,80 @@
+//! Tagged and untagged messages: matching, the eager protocol and the rendezvous.
+//!
+//! A port keeps its receives, its unexpected messages and its unfinished sends in host memory, so
+//! that they can be far more than SRAM holds. Only the NIC touches them, in one [`Transaction`] at a
+//! time, so posting, arrival, cancelling and peeking cannot race.
+//!
+//! A message that finds neither a receive nor memory stays at the head of its lane. Its sender is
+//! told, and moves its further sends out of the work queue's way; nothing else waits.
+
+mod arrival;
+mod chores;
+mod finish;
+mod journal;
+mod port;
+mod posted;
+mod receive;
+mod records;
+mod rendezvous;
+mod send;
+mod transaction;
+mod unexpected;
+
+use ferrule_abi::Peer;
+use ferrule_abi::message::{Advice, PORTS};
+
+use self::journal::Journal;
+use self::port::Port;
+use self::records::{Fifo, Index};
+
+/// A NIC's state for messages.
+#[derive(Default)]
+pub struct Messages {
+    ports: [Port; PORTS],
+    journal: Journal,
+    /// Whether there may be chores.
+    pub busy: bool,
+    /// The first of the peers that have queued sends.
+    sending: Option<Peer>,
+    /// For each port, the peers whose next message waits for it.
+    blocked: [u32; PORTS],
+    /// Peers whose advice is not `Open`.
+    advisers: u32,
+    /// Whether our advice to some peer may not be `Open`.
+    crowding: bool,
+    /// Peers that are gone but may still have messages on their lane.
+    fading: u32,
+    /// Changes whenever a record may have lost the peer that it waits for.
+    losses: u32,
+}
+
+/// What a NIC keeps about its messages to and from one peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Correspondent {
+    lists: Lists,
+    /// Our place in its oldest frame on the message lane, and on the bulk lane.
+    message_cursor: u16,
+    bulk_cursor: u16,
+    /// Set while the message at the head of its lane waits: the port, and its version then.
+    blocked: Option<(u8, u32)>,
+    /// What it has advised us, and we it.
+    advice: Advice,
+    advised: Advice,
+    /// Whether it is among those with queued sends, and the next of those.
+    listed: bool,
+    next_sending: Option<Peer>,
+    /// Whether it is gone and every message from it has been taken.
+    silent: bool,
+}
+
+/// The part of a [`Correspondent`] that only transactions change.
+#[derive(Clone, Copy, Debug, Default)]
+struct Lists {
+    /// Sends that have not all gone out yet, in order. They are all of one port.
+    queued: Fifo,
+    queued_port: u8,
+    /// The record that the rest of an eager message goes to, its port, and the bytes so far.
+    incoming: Index,
+    incoming_port: u8,
+    incoming_bytes: u32,
+}

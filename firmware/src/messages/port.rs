@@ -1,0 +1,152 @@
+//! A port's own state in SRAM, and where its lists are in host memory.
+
+use ferrule_abi::message::{EAGER_BYTES, PortLayout};
+use ferrule_abi::{ContextId, HostAddress};
+
+use super::records::{Class, Fifo, Index};
+
+/// Classes that are hashed at once. Further ones share a list that is searched in order.
+pub const CLASSES: usize = 8;
+
+/// Pool blocks are powers of two from one line up to an eager message.
+pub const SMALLEST_BLOCK: u64 = 64;
+const BLOCK_SIZES: usize = (EAGER_BYTES / SMALLEST_BLOCK).ilog2() as usize + 1;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hashed {
+    pub class: Class,
+    /// Its posted receives.
+    pub posted: u32,
+    /// The unexpected messages in its hash table: all that are older than `unindexed`.
+    pub indexed: u32,
+    pub unindexed: Index,
+}
+
+impl Hashed {
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.posted == 0 && self.indexed == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Port {
+    /// It takes messages from its opening until the NIC stops, with a context or without.
+    pub open: bool,
+    pub context: Option<ContextId>,
+    pub domain: u32,
+    /// Whether its context is being destroyed.
+    pub detaching: bool,
+    buckets: HostAddress,
+    bucket_mask: u32,
+    records: HostAddress,
+    pub pool: HostAddress,
+
+    pub classes: [Hashed; CLASSES],
+    /// One bit for each class that has posted receives, and for each that has indexed messages.
+    pub posted_classes: u8,
+    pub indexed_classes: u8,
+    pub unhashed: Fifo,
+    pub postings: u64,
+    /// The bytes and messages that a multi-receive has taken before it is posted.
+    pub filling: [u64; 2],
+    pub unexpected: Fifo,
+    pub tasks: Fifo,
+    pub done: Fifo,
+
+    pub free_records: Index,
+    /// No record after this one has ever been used.
+    pub last_record: Index,
+    pub operations: u32,
+    pub max_operations: u32,
+    pub sends: u32,
+    pub unexpected_bytes: u64,
+    pub max_unexpected_bytes: u64,
+    /// For each size, one more than the offset of a free block.
+    pub free_blocks: [u64; BLOCK_SIZES],
+    pub blocks_in_use: u32,
+    pub pool_used: u64,
+
+    /// Changes whenever a message that had to wait may now get through.
+    pub version: u32,
+    /// The next record that the sweep looks at, and the losses that it began after.
+    pub sweep: Index,
+    pub swept_losses: u32,
+}
+
+impl Port {
+    pub fn new(layout: &PortLayout) -> Option<Self> {
+        if layout.operations > PortLayout::MAX_OPERATIONS
+            || layout.unexpected_bytes > PortLayout::MAX_UNEXPECTED_BYTES
+            || !layout.memory.0.is_multiple_of(64)
+        {
+            return None;
+        }
+        let records = layout.memory + 16 * layout.buckets();
+        Some(Self {
+            open: true,
+            buckets: layout.memory,
+            bucket_mask: layout.buckets() as u32 - 1,
+            records: records + PortLayout::RECORD_BYTES.wrapping_neg(),
+            pool: records + layout.records() * PortLayout::RECORD_BYTES,
+            max_operations: layout.operations,
+            max_unexpected_bytes: layout.unexpected_bytes,
+            ..Self::default()
+        })
+    }
+
+    #[inline(always)]
+    pub fn record(&self, index: Index) -> HostAddress {
+        self.records + u64::from(index.0) * PortLayout::RECORD_BYTES
+    }
+
+    #[inline(always)]
+    pub fn second_line(&self, index: Index) -> HostAddress {
+        self.record(index) + 64
+    }
+
+    /// Whether a number from outside can be looked at as a record.
+    pub fn has_record(&self, index: Index) -> bool {
+        !index.is_none() && index.0 <= self.last_record.0
+    }
+
+    #[inline(always)]
+    pub fn posted_bucket(&self, hash: u32) -> HostAddress {
+        self.buckets + 8 * u64::from(hash & self.bucket_mask)
+    }
+
+    #[inline(always)]
+    pub fn unexpected_bucket(&self, hash: u32) -> HostAddress {
+        self.posted_bucket(hash) + 8 * (u64::from(self.bucket_mask) + 1)
+    }
+
+    #[inline(always)]
+    pub fn has_free_operation(&self) -> bool {
+        self.operations < self.max_operations
+    }
+
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.unexpected_bytes > self.max_unexpected_bytes / 2
+    }
+
+    /// The slot that hashes `class`, which takes a free one if it has none.
+    #[inline(always)]
+    pub fn slot_for(&mut self, class: Class) -> Option<usize> {
+        self.classes.iter().position(|hashed| hashed.class == class).or_else(|| {
+            let slot = self.classes.iter().position(Hashed::is_free)?;
+            self.classes[slot].class = class;
+            Some(slot)
+        })
+    }
+}
+
+/// The positions of the ones in `bits`.
+#[inline(always)]
+pub fn ones(mut bits: u8) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize % CLASSES);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}

@@ -1,0 +1,152 @@
+//! Announced messages. Once one has its receive, the two NICs finish it with no help from a host:
+//! the receiver clears it, and the sender pushes the payload on the bulk lane.
+
+use ferrule_abi::message::{Bulk, BulkKind, Handle};
+use ferrule_abi::wire::Lane;
+use ferrule_abi::{Peer, Status};
+use zerocopy::FromBytes;
+
+use super::arrival::{MALFORMED, split};
+use super::records::{Index, Operation, kind};
+use super::send::{emit, emit_handle};
+use super::transaction::{Place, Transaction};
+use crate::halt::Halt;
+use crate::memory::{Memory, Stream};
+use crate::nic::{Core, Served};
+use crate::platform::{Bus, Effort, Outbound, Platform};
+
+impl<P: Platform> Core<P> {
+    /// It never waits for room, so the bulk lane always drains.
+    #[inline(never)]
+    pub fn serve_bulk(&mut self, peer: Peer, frame: &[u8]) -> Served {
+        let cursor = core::mem::take(&mut self.flows[peer as usize].messages.bulk_cursor);
+        let mut rest = frame.get(cursor.into()..).unwrap_or_default();
+        while !rest.is_empty() {
+            let Some((header, payload, after)) = split(rest, |header: &Bulk| header.bytes) else {
+                return Served::Malformed;
+            };
+            if !self.messages.ports.get(header.to.port as usize).is_some_and(|port| port.open) {
+                return Served::Malformed;
+            }
+            let port = header.to.port as u8;
+            match self
+                .transact(Stream::Bulk(peer), port, peer, |it| it.take_bulk(peer, &header, payload))
+            {
+                Ok(()) => rest = after,
+                Err(Halt::Failed(_)) => return Served::Malformed,
+                Err(_) => {
+                    self.flows[peer as usize].messages.bulk_cursor =
+                        (frame.len() - rest.len()) as u16;
+                    return Served::Part;
+                }
+            }
+            self.memory.bus().spend(Effort::Request);
+            self.advanced = true;
+        }
+        Served::Whole
+    }
+}
+
+fn bulk(kind: BulkKind, to: Handle, offset: u64, bytes: usize) -> Bulk {
+    Bulk { kind: kind as u8, reserved: [0; 3], bytes: bytes as u32, to, offset }
+}
+
+impl<M: Memory> Transaction<'_, M> {
+    #[inline(never)]
+    pub fn start_rendezvous(&mut self, mut receive: Operation, sender: Handle) {
+        receive.detail.partner = sender;
+        self.add_task(&receive, kind::CLEARING);
+    }
+
+    fn add_task(&mut self, operation: &Operation, kind: u8) {
+        self.save(operation, kind);
+        self.port.tasks = self.appended(self.port.tasks, operation.index);
+        *self.busy = true;
+    }
+
+    fn take_bulk(&mut self, peer: Peer, header: &Bulk, payload: &[u8]) -> Result<(), Halt> {
+        let index = Index(header.to.record);
+        if !self.port.has_record(index) {
+            return Err(MALFORMED);
+        }
+        let mut operation = self.operation(index)?;
+        let expected = Some(operation.head.kind).filter(|_| operation.head.who.peer() == peer);
+        match (BulkKind::decode(header.kind), expected) {
+            (Some(BulkKind::Clearance), Some(kind::ANNOUNCED))
+                if header.offset <= operation.head.length =>
+            {
+                operation.detail.partner = Handle::read_from_bytes(payload).or(Err(MALFORMED))?;
+                operation.detail.length = header.offset;
+                if header.offset == 0 {
+                    return self.finish(&operation);
+                }
+                self.add_task(&operation, kind::PUSHING);
+                Ok(())
+            }
+            (Some(BulkKind::Data), Some(kind::AWAITING))
+                if header.offset == operation.detail.done
+                    && payload.len() as u64 <= operation.wanted() - header.offset =>
+            {
+                self.place(&mut operation, payload)?;
+                if operation.detail.done == operation.wanted() {
+                    return self.finish_receive(operation);
+                }
+                self.store(self.port.second_line(index), operation.detail);
+                Ok(())
+            }
+            (Some(BulkKind::Abandoned), Some(kind::AWAITING)) => {
+                operation.fail(Status::PeerLost);
+                self.finish(&operation)
+            }
+            _ => Err(MALFORMED),
+        }
+    }
+
+    /// Moves the port's oldest task on by one record.
+    pub fn run_task(&mut self, out: &mut impl Outbound) -> Result<(), Halt> {
+        let mut task = self.operation(self.port.tasks.first)?;
+        let (peer, partner) = (task.head.who.peer(), task.detail.partner);
+        let lane = (peer, Lane::Bulk);
+        let gone = self.is_gone(peer)?;
+        if gone {
+            task.fail(Status::PeerLost);
+        } else if task.head.kind == kind::CLEARING {
+            let own = Handle { record: task.index.0, port: self.number.into() };
+            let clearance = bulk(BulkKind::Clearance, partner, task.wanted(), size_of::<Handle>());
+            self.attempt(|_| emit_handle(out, lane, clearance, own))?;
+        } else if task.detail.status != 0 {
+            self.attempt(|_| {
+                emit(out, lane, bulk(BulkKind::Abandoned, partner, 0, 0), 0, |_| Ok(()))
+            })?;
+        } else {
+            let (done, total) = (task.detail.done, task.detail.length);
+            let bytes = (total - done).min(out.max_payload(peer) as u64) as usize;
+            let status = self.send_piece(
+                &task,
+                total,
+                lane,
+                bulk(BulkKind::Data, partner, done, bytes),
+                bytes,
+                out,
+            )?;
+            task.fail(status);
+            task.detail.done += bytes as u64;
+            // A send that failed stays, until its receiver has been told.
+            if task.detail.done < total || status != Status::Success {
+                self.store(self.port.second_line(task.index), task.detail);
+                return Ok(());
+            }
+        }
+
+        self.port.tasks = self.without(self.port.tasks, Place::default(), task.head.next);
+        self.effect(|it| it.memory.forget(it.stream));
+        if gone || task.head.kind == kind::PUSHING {
+            self.finish(&task)
+        } else if task.wanted() == 0 {
+            self.finish_receive(task)
+        } else {
+            self.save(&task, kind::AWAITING);
+            Ok(())
+        }
+    }
+}

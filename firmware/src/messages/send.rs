@@ -1,0 +1,300 @@
+//! Puts messages on their lane, in order for each peer.
+//!
+//! One that fits a record goes straight from its descriptor. Any other joins its peer's queue, so
+//! that the work queue never waits for a receiver that has paused.
+
+use ferrule_abi::message::{Advice, EAGER_BYTES, Handle, Message, MessageKind, PORTS};
+use ferrule_abi::wire::{Lane, MAX_HEADER, padded};
+use ferrule_abi::{ContextId, Descriptor, Flags, INLINE_BYTES, Peer, Presence, Status};
+use zerocopy::{Immutable, IntoBytes};
+
+use super::receive::operation;
+use super::records::{Head, Label, Operation, Who, kind};
+use super::transaction::{Place, Transaction};
+use crate::halt::Halt;
+use crate::in_flight::Outcome;
+use crate::initiator::Step;
+use crate::memory::{Memory, Span, Stream};
+use crate::nic::{Core, Out};
+use crate::platform::{Outbound, Platform};
+
+const _: () = assert!(size_of::<Message>() <= MAX_HEADER);
+
+/// Records whose payload a NIC across a bus reads ahead of the one being sent.
+const READ_AHEAD: u64 = 4;
+
+/// Sends one record, whose payload `fill` writes.
+#[inline(always)]
+pub fn emit<H: IntoBytes + Immutable>(
+    out: &mut impl Outbound,
+    (peer, lane): (Peer, Lane),
+    header: H,
+    bytes: usize,
+    fill: impl FnOnce(&mut [u8]) -> Result<(), Halt>,
+) -> Result<(), Halt> {
+    let record = size_of::<H>() + padded(bytes);
+    let (head, body) = out.room(peer, lane, record).ok_or(Halt::Room)?.split_at_mut(size_of::<H>());
+    if let Some(padding) = body.last_chunk_mut::<8>() {
+        *padding = [0; 8];
+    }
+    fill(&mut body[..bytes])?;
+    head.copy_from_slice(header.as_bytes());
+    out.commit(peer, lane, record);
+    Ok(())
+}
+
+#[inline(always)]
+fn header(kind: MessageKind, head: &Head, immediate: u64, bytes: usize) -> Message {
+    let (port, untagged) = (head.class, head.who.is_untagged().into());
+    Message {
+        kind: kind as u8,
+        port,
+        untagged,
+        reserved: 0,
+        bytes: bytes as u32,
+        length: head.length,
+        tag: head.tag,
+        immediate,
+    }
+}
+
+#[inline(always)]
+fn copy_inline(head: &Head, payload: &mut [u8]) -> Result<(), Halt> {
+    let local = head.local;
+    match <&mut [u8; 8]>::try_from(&mut *payload) {
+        Ok(word) => *word = local[0].to_le_bytes(),
+        Err(_) => payload.iter_mut().zip(local.as_bytes()).for_each(|(to, &from)| *to = from),
+    }
+    Ok(())
+}
+
+fn eager_limit(advice: Advice) -> u64 {
+    if advice == Advice::Open { EAGER_BYTES } else { INLINE_BYTES as u64 }
+}
+
+impl<P: Platform> Core<P> {
+    #[inline(never)]
+    pub fn send(
+        &mut self,
+        id: ContextId,
+        descriptor: &Descriptor,
+        out: &mut Out<P>,
+    ) -> Result<Step, Halt> {
+        let (port, peer, stream) =
+            (self.port_for(id, descriptor)?, descriptor.peer, Stream::Payload(id));
+        if usize::from(descriptor.notification) >= PORTS {
+            return Err(Status::NoPort.into());
+        }
+        let who = Who::new(peer, descriptor.flags.contains(Flags::UNTAGGED)).outgoing();
+        let mut send = operation(descriptor, Label { tag: descriptor.key.0, who });
+        (send.head.class, send.detail.immediate) =
+            (descriptor.notification as u8, descriptor.offset);
+        if self.must_resume(stream) {
+            return self.queue_send(stream, port, send);
+        }
+
+        if descriptor.flags.contains(Flags::SIGNAL) {
+            self.check_completion_room(id)?;
+        }
+        let flow = self.flows.get(peer as usize).ok_or(Status::BadPeer)?;
+        if flow.presence != Presence::Present {
+            return Err(Status::Unreachable.into());
+        }
+        let (lists, advice) = (flow.messages.lists, flow.messages.advice);
+        let must_wait = if lists.queued.first.is_none() {
+            let fits = descriptor.length <= eager_limit(advice).min(out.max_payload(peer) as u64);
+            match fits.then(|| self.send_whole(id, &send.head, descriptor.offset, out)) {
+                Some(Ok(())) => {
+                    self.counters.messages_sent += 1;
+                    self.report(id, &Outcome::of(descriptor, Status::Success));
+                    return Ok(Step::Consumed);
+                }
+                Some(Err(Halt::Room)) => advice != Advice::Paused,
+                Some(Err(halt)) => return Err(halt),
+                None => false,
+            }
+        } else {
+            advice != Advice::Paused || lists.queued_port != port
+        };
+        if must_wait {
+            self.counters.link_full += 1;
+            return Err(Halt::Room);
+        }
+        self.queue_send(stream, port, send)
+    }
+
+    #[inline(always)]
+    fn send_whole(
+        &mut self,
+        id: ContextId,
+        head: &Head,
+        immediate: u64,
+        out: &mut Out<P>,
+    ) -> Result<(), Halt> {
+        let bytes = head.length as usize;
+        let (lane, header) =
+            ((head.who.peer(), Lane::Message), header(MessageKind::Eager, head, immediate, bytes));
+        if head.flags.contains(Flags::INLINE) || bytes == 0 {
+            return emit(out, lane, header, bytes, |payload| copy_inline(head, payload));
+        }
+        let domain = self.contexts[usize::from(id)].domain;
+        let from =
+            self.regions.local(&mut self.memory, domain, head.segment(0, head.length), false)?;
+        emit(out, lane, header, bytes, |payload| {
+            self.memory.read(Stream::Payload(id), from, payload)
+        })
+    }
+
+    #[inline(never)]
+    fn queue_send(&mut self, stream: Stream, port: u8, mut send: Operation) -> Result<Step, Halt> {
+        let peer = send.head.who.peer();
+        self.memory.forget(stream);
+        self.transact(stream, port, peer, |it| {
+            it.check_operation(&send.head)?;
+            send.index = it.allocate_operation()?;
+            it.save(&send, kind::QUEUED);
+            it.port.sends += 1;
+            let queued = it.lists(peer).queued;
+            let queued = it.appended(queued, send.index);
+            (it.lists(peer).queued, it.lists(peer).queued_port) = (queued, port);
+            Ok(())
+        })?;
+        let to = &mut self.flows[peer as usize].messages;
+        if !core::mem::replace(&mut to.listed, true) {
+            to.next_sending = self.messages.sending.replace(peer);
+        }
+        self.messages.busy = true;
+        Ok(Step::Consumed)
+    }
+
+    /// Sends one record for each peer that has queued sends and room for it.
+    pub(super) fn send_queued(&mut self, out: &mut Out<P>) {
+        let mut next = self.messages.sending.take();
+        while let Some(peer) = next {
+            let (stream, flow) = (Stream::Queued(peer), &self.flows[peer as usize]);
+            let port = flow.messages.lists.queued_port;
+            next = flow.messages.next_sending;
+            if !flow.messages.lists.queued.first.is_none()
+                && (self.must_resume(stream)
+                    || flow.presence != Presence::Present
+                    || out.room(peer, Lane::Message, MAX_HEADER + out.max_payload(peer)).is_some())
+            {
+                match self.transact(stream, port, peer, |it| it.send_next(peer, out)) {
+                    Ok(()) => self.advanced = true,
+                    Err(Halt::Memory) => {}
+                    Err(_) => self.memory.forget(stream),
+                }
+            } else {
+                self.memory.forget(stream);
+            }
+            let to = &mut self.flows[peer as usize].messages;
+            to.listed = !to.lists.queued.first.is_none();
+            if to.listed {
+                to.next_sending = self.messages.sending.replace(peer);
+            }
+        }
+    }
+
+    pub fn take_advice(&mut self, peer: Peer, advice: Advice) {
+        let old = core::mem::replace(&mut self.flows[peer as usize].messages.advice, advice);
+        self.messages.advisers += u32::from(advice != Advice::Open);
+        self.messages.advisers -= u32::from(old != Advice::Open);
+        self.messages.busy = true;
+    }
+}
+
+impl<M: Memory> Transaction<'_, M> {
+    fn send_next(&mut self, peer: Peer, out: &mut impl Outbound) -> Result<(), Halt> {
+        let queued = self.lists(peer).queued;
+        let mut send = self.operation(queued.first)?;
+        let (head, immediate, done) = (send.head, send.detail.immediate, send.detail.done);
+        let lane = (peer, Lane::Message);
+        let mut announced = false;
+        if self.is_gone(peer)? {
+            send.fail(Status::Unreachable);
+        } else if send.detail.status != 0 {
+            self.attempt(|_| {
+                emit(out, lane, header(MessageKind::Abandoned, &head, 0, 0), 0, |_| Ok(()))
+            })?;
+        } else if done == 0
+            && self
+                .decide(|it| head.length > eager_limit(it.flows[peer as usize].messages.advice))?
+        {
+            let handle = Handle { record: send.index.0, port: self.number.into() };
+            let header = header(MessageKind::Announcement, &head, immediate, size_of::<Handle>());
+            self.attempt(|_| emit_handle(out, lane, header, handle))?;
+            announced = true;
+        } else {
+            let bytes = (head.length - done).min(out.max_payload(peer) as u64) as usize;
+            let kind = if done == 0 { MessageKind::Eager } else { MessageKind::More };
+            let status = self.send_piece(
+                &send,
+                head.length,
+                lane,
+                header(kind, &head, immediate, bytes),
+                bytes,
+                out,
+            )?;
+            send.fail(status);
+            send.detail.done += if status == Status::Success { bytes as u64 } else { 0 };
+            // A message that failed half way stays, until its receiver has been told.
+            if (1..head.length).contains(&send.detail.done) {
+                self.store(self.port.second_line(send.index), send.detail);
+                return Ok(());
+            }
+        }
+
+        self.lists(peer).queued = self.without(queued, Place::default(), head.next);
+        self.effect(|it| {
+            it.memory.forget(it.stream);
+            it.counters.messages_sent += u64::from(send.detail.status == 0);
+            it.counters.rendezvous += u64::from(announced);
+        });
+        if announced {
+            self.save(&send, kind::ANNOUNCED);
+            return Ok(());
+        }
+        self.finish(&send)
+    }
+
+    /// Sends the next `bytes` of a send, of which `total` are to go.
+    pub fn send_piece<H: IntoBytes + Immutable>(
+        &mut self,
+        send: &Operation,
+        total: u64,
+        lane: (Peer, Lane),
+        header: H,
+        bytes: usize,
+        out: &mut impl Outbound,
+    ) -> Result<Status, Halt> {
+        let (head, done) = (&send.head, send.detail.done);
+        self.attempt(|it| {
+            if head.flags.contains(Flags::INLINE) || bytes == 0 {
+                return emit(out, lane, header, bytes, |payload| copy_inline(head, payload));
+            }
+            let from = it.resolve(head, done, total - done)?;
+            let sent =
+                emit(out, lane, header, bytes, |payload| it.memory.read(it.stream, from, payload));
+            let (step, rest) = (bytes as u64, if M::DIRECT { 0 } else { total - done });
+            for skip in (1..=READ_AHEAD).map(|piece| piece * step).filter(|&skip| skip < rest) {
+                it.memory.expect_read(
+                    it.stream,
+                    Span { start: from + skip, length: step.min(rest - skip) },
+                );
+            }
+            sent
+        })
+    }
+}
+
+pub fn emit_handle<H: IntoBytes + Immutable>(
+    out: &mut impl Outbound,
+    lane: (Peer, Lane),
+    header: H,
+    handle: Handle,
+) -> Result<(), Halt> {
+    emit(out, lane, header, size_of::<Handle>(), |payload| {
+        payload.copy_from_slice(handle.as_bytes());
+        Ok(())
+    })
+}

@@ -1,0 +1,329 @@
+//! One indivisible change to a port's lists, with the reads and writes that it is made of.
+//!
+//! A transaction may change its port and its peer's [`Lists`] freely: both are put back when it
+//! must wait. All else that it reads goes through `once`, and all else that it does through
+//! `effect`, so that the [`Journal`] can rerun it. On a direct platform those two are plain calls.
+
+use ferrule_abi::message::{PORTS, PortLayout};
+use ferrule_abi::{Counters, HostAddress, Peer, Presence, Status};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Lists;
+use super::journal::{Bookmark, Journal};
+use super::port::{Port, SMALLEST_BLOCK};
+use super::records::{Detail, Fifo, Head, Index, KIND, NEXT, Operation, kind};
+use crate::context::Context;
+use crate::flow::Flow;
+use crate::halt::Halt;
+use crate::memory::{Memory, Stream};
+use crate::nic::Core;
+use crate::platform::Platform;
+use crate::regions::Regions;
+
+pub trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
+impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}
+
+pub struct Transaction<'a, M> {
+    pub port: &'a mut Port,
+    pub number: u8,
+    pub stream: Stream,
+    pub memory: &'a mut M,
+    pub regions: Regions,
+    pub journal: &'a mut Journal,
+    pub contexts: &'a mut [Context],
+    pub flows: &'a mut [Flow],
+    pub counters: &'a mut Counters,
+    /// Set when it leaves chores.
+    pub busy: &'a mut bool,
+}
+
+impl<P: Platform> Core<P> {
+    /// Runs `work` on a port. `peer` is the one whose [`Lists`] it may change, if it is a rank.
+    /// After `Halt::Memory` the stream must come back with the very same work.
+    #[inline(always)]
+    pub(super) fn transact<T>(
+        &mut self,
+        stream: Stream,
+        number: u8,
+        peer: Peer,
+        work: impl FnOnce(&mut Transaction<'_, P::Memory>) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        let messages = &mut self.messages;
+        let mut transaction = Transaction {
+            port: &mut messages.ports[usize::from(number) % PORTS],
+            number,
+            stream,
+            memory: &mut self.memory,
+            regions: self.regions,
+            journal: &mut messages.journal,
+            contexts: &mut self.contexts,
+            flows: &mut self.flows,
+            counters: &mut self.counters,
+            busy: &mut messages.busy,
+        };
+        if P::Memory::DIRECT {
+            return work(&mut transaction);
+        }
+        if !transaction.journal.begin(stream) {
+            return Err(Halt::Memory);
+        }
+        let (port, resumed) = (*transaction.port, transaction.journal.is_replaying());
+        let lists = transaction.flows.get(peer as usize).map(|flow| flow.messages.lists);
+        let result = work(&mut transaction);
+        if matches!(result, Err(Halt::Memory)) {
+            *transaction.port = port;
+            if let Some(lists) = lists {
+                *transaction.lists(peer) = lists;
+            }
+        } else {
+            transaction.journal.end();
+            // Whoever found the journal taken can go on now.
+            self.advanced |= resumed;
+        }
+        result
+    }
+
+    /// Whether the stream has a transaction that waits, and so must not do anything else.
+    #[inline(always)]
+    pub fn must_resume(&self, stream: Stream) -> bool {
+        !P::Memory::DIRECT && self.messages.journal.is_owner(stream)
+    }
+
+    /// Returns whether some stream only waits for another pass to get its transaction.
+    #[inline(always)]
+    pub fn end_message_pass(&mut self) -> bool {
+        !P::Memory::DIRECT && self.messages.journal.end_pass()
+    }
+}
+
+/// Where in its list a record is.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Place {
+    pub previous: Index,
+    pub index: Index,
+}
+
+impl<M: Memory> Transaction<'_, M> {
+    /// Learns something from outside the transaction, or does something that may have to wait.
+    #[inline(always)]
+    pub fn once<T: Plain>(
+        &mut self,
+        learn: impl FnOnce(&mut Self) -> Result<T, Halt>,
+    ) -> Result<T, Halt> {
+        if M::DIRECT {
+            return learn(self);
+        }
+        match self.journal.replay() {
+            Some(known) => Ok(known),
+            None => learn(self).inspect(|value| self.journal.record(value)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn decide(&mut self, learn: impl FnOnce(&mut Self) -> bool) -> Result<bool, Halt> {
+        self.once(|it| Ok(u8::from(learn(it)))).map(|answer| answer != 0)
+    }
+
+    /// Like `once`, for something that may fail without ending the transaction.
+    #[inline(always)]
+    pub fn attempt(
+        &mut self,
+        act: impl FnOnce(&mut Self) -> Result<(), Halt>,
+    ) -> Result<Status, Halt> {
+        let code = self.once(|it| match act(it) {
+            Ok(()) => Ok(Status::Success as u8),
+            Err(Halt::Failed(status)) => Ok(status as u8),
+            Err(halt) => Err(halt),
+        })?;
+        Ok(Status::decode(code).unwrap_or(Status::Fault))
+    }
+
+    #[inline(always)]
+    pub fn effect(&mut self, act: impl FnOnce(&mut Self)) {
+        if M::DIRECT || !self.journal.is_replaying() {
+            act(self);
+        }
+    }
+
+    #[inline(always)]
+    pub fn load<T: Plain>(&mut self, from: HostAddress) -> Result<T, Halt> {
+        self.once(|it| it.memory.table_entry(from))
+    }
+
+    #[inline(always)]
+    pub fn store<T: Plain>(&mut self, to: HostAddress, value: T) {
+        self.effect(|it| it.memory.set_table_entry(to, value));
+    }
+
+    /// Follows a list from `first` until `visit` accepts a record, or else names the next one.
+    /// `locate` gives a record's address, and that of a further word for `visit` if it needs one.
+    #[inline(always)]
+    pub fn search<T: Plain>(
+        &mut self,
+        first: Index,
+        locate: impl Fn(&Port, Index) -> (HostAddress, Option<HostAddress>),
+        visit: impl Fn(Index, &T, u64) -> Result<(), Index>,
+    ) -> Result<Option<(Place, T)>, Halt> {
+        if first.is_none() {
+            return Ok(None);
+        }
+        let mut seen = None;
+        let place: Place = self.once(|it| {
+            let start = Bookmark { current: first, ..Bookmark::default() };
+            let mut at = if M::DIRECT { start } else { it.journal.bookmark.unwrap_or(start) };
+            while !at.current.is_none() {
+                let (record, extra) = locate(it.port, at.current);
+                let read = (|| {
+                    if let (Some(extra), None) = (extra, at.word) {
+                        at.word = Some(it.memory.table_entry(extra)?);
+                    }
+                    it.memory.table_entry::<T>(record)
+                })();
+                let record = read.inspect_err(|_| it.journal.bookmark = Some(at))?;
+                let Err(next) = visit(at.current, &record, at.word.unwrap_or(0)) else {
+                    seen = Some(record);
+                    break;
+                };
+                at = Bookmark { previous: at.current, current: next, word: None };
+            }
+            Ok(Place { previous: at.previous, index: at.current })
+        })?;
+        if place.index.is_none() {
+            return Ok(None);
+        }
+        // It is either fresh in `seen`, or was recorded right after the place.
+        Ok(Some((place, self.once(|_| seen.ok_or(Status::Fault.into()))?)))
+    }
+
+    #[inline(always)]
+    pub(super) fn lists(&mut self, peer: Peer) -> &mut Lists {
+        &mut self.flows[peer as usize].messages.lists
+    }
+
+    pub fn is_gone(&mut self, peer: Peer) -> Result<bool, Halt> {
+        self.decide(|it| {
+            it.flows.get(peer as usize).is_none_or(|flow| flow.presence != Presence::Present)
+        })
+    }
+
+    #[inline(always)]
+    pub fn operation(&mut self, index: Index) -> Result<Operation, Halt> {
+        let head: Head = self.load(self.port.record(index))?;
+        let detail: Detail = self.load(self.port.second_line(index))?;
+        Ok(Operation { index, head, detail })
+    }
+
+    /// Writes an operation out as a `kind` that is last on its list, if it is on one.
+    #[inline(always)]
+    pub fn save(&mut self, operation: &Operation, kind: u8) {
+        self.store(
+            self.port.record(operation.index),
+            Head { kind, next: Index::NONE, ..operation.head },
+        );
+        self.store(self.port.second_line(operation.index), operation.detail);
+    }
+
+    /// `list` with a record added, whose `next` is none.
+    #[inline(always)]
+    pub fn appended(&mut self, list: Fifo, index: Index) -> Fifo {
+        if list.first.is_none() {
+            return Fifo { first: index, last: index };
+        }
+        self.store(self.port.record(list.last) + NEXT, index);
+        Fifo { last: index, ..list }
+    }
+
+    /// `list` without the record at `place`, after which came `next`.
+    #[inline(always)]
+    pub fn without(&mut self, list: Fifo, place: Place, next: Index) -> Fifo {
+        if place.previous.is_none() {
+            return Fifo { first: next, ..list };
+        }
+        self.store(self.port.record(place.previous) + NEXT, next);
+        Fifo { last: if next.is_none() { place.previous } else { list.last }, ..list }
+    }
+
+    /// A record for an operation. `has_free_operation` must have said yes.
+    #[inline(always)]
+    pub fn allocate_operation(&mut self) -> Result<Index, Halt> {
+        self.port.operations += 1;
+        self.allocate()
+    }
+
+    #[inline(always)]
+    pub fn free_operation(&mut self, index: Index) {
+        self.port.operations -= 1;
+        self.free(index);
+    }
+
+    #[inline(always)]
+    fn allocate(&mut self) -> Result<Index, Halt> {
+        let index = self.port.free_records;
+        if index.is_none() {
+            self.port.last_record.0 += 1;
+            return Ok(self.port.last_record);
+        }
+        self.port.free_records = self.load(self.port.record(index) + NEXT)?;
+        Ok(index)
+    }
+
+    #[inline(always)]
+    fn free(&mut self, index: Index) {
+        let next = core::mem::replace(&mut self.port.free_records, index);
+        self.store(self.port.record(index) + NEXT, next);
+        self.store(self.port.record(index) + KIND, kind::FREE);
+        self.port.version = self.port.version.wrapping_add(1);
+    }
+
+    /// A record for an unexpected message, and a pool block if `payload` is not zero, unless that
+    /// would pass the cap.
+    #[inline(always)]
+    pub fn allocate_unexpected(&mut self, payload: u64) -> Result<Option<(Index, u64)>, Halt> {
+        let (size, list) = block(payload);
+        let bytes = self.port.unexpected_bytes + PortLayout::RECORD_BYTES + size;
+        if bytes > self.port.max_unexpected_bytes {
+            return Ok(None);
+        }
+        let mut offset = 0;
+        if size != 0 {
+            if let Some(free) = self.port.free_blocks[list].checked_sub(1) {
+                self.port.free_blocks[list] = self.load(self.port.pool + free)?;
+                offset = free;
+            } else if self.port.pool_used + size <= self.port.max_unexpected_bytes {
+                offset = self.port.pool_used;
+                self.port.pool_used += size;
+            } else {
+                return Ok(None);
+            }
+            self.port.blocks_in_use += 1;
+        }
+        self.port.unexpected_bytes = bytes;
+        Ok(Some((self.allocate()?, offset)))
+    }
+
+    #[inline(always)]
+    pub fn free_unexpected(&mut self, index: Index, payload: u64, offset: u64) {
+        let (size, list) = block(payload);
+        self.port.unexpected_bytes -= PortLayout::RECORD_BYTES + size;
+        self.free(index);
+        if size == 0 {
+            return;
+        }
+        self.port.blocks_in_use -= 1;
+        if self.port.blocks_in_use == 0 {
+            // Starting afresh lets blocks of one size become those of another.
+            (self.port.free_blocks, self.port.pool_used) = Default::default();
+        } else {
+            let next = core::mem::replace(&mut self.port.free_blocks[list], offset + 1);
+            self.store(self.port.pool + offset, next);
+        }
+    }
+}
+
+/// The size of the block for `payload` bytes, and which free list has those.
+#[inline(always)]
+fn block(payload: u64) -> (u64, usize) {
+    let size = payload.max(SMALLEST_BLOCK).next_power_of_two();
+    (if payload == 0 { 0 } else { size }, (size / SMALLEST_BLOCK).ilog2() as usize)
+}

@@ -1,0 +1,121 @@
+//! Ports: where a rank's messages arrive, and the memory that the NIC keeps them in.
+
+use std::time::Duration;
+
+use ferrule_abi::CommandCode;
+use ferrule_abi::message::PortLayout;
+
+use super::Queue;
+use crate::admin::Admin;
+use crate::memory::dma::Dma;
+use crate::{Error, Result, limits};
+
+/// How to open a port. Its memory is address space until it is needed.
+///
+/// A port stays open when its queue is dropped, and keeps its messages for the next queue.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct PortOptions {
+    number: u8,
+    operations: usize,
+    pub(super) unexpected_bytes: usize,
+    pub(super) patience: Duration,
+}
+
+impl PortOptions {
+    /// Port `number`, for 2,097,152 operations and 256 MiB of unexpected messages, with 10 s of
+    /// patience.
+    pub fn new(number: u8) -> Self {
+        Self {
+            number,
+            operations: 1 << 21,
+            unexpected_bytes: 256 << 20,
+            patience: Duration::from_secs(10),
+        }
+    }
+
+    /// The most posted receives and unfinished sends at once, up to 2^26. One more fails with
+    /// [`Status::PortFull`](crate::Status::PortFull).
+    pub fn operations(self, operations: usize) -> Self {
+        Self { operations, ..self }
+    }
+
+    /// The cap on memory for messages that come before their receive, up to 16 GiB. Each takes 128
+    /// bytes, and one over 16 bytes also its size rounded up to a power of two. At the cap, messages
+    /// wait at their senders.
+    pub fn unexpected_bytes(self, unexpected_bytes: usize) -> Self {
+        Self { unexpected_bytes, ..self }
+    }
+
+    /// How long messages may be held back, with nothing else happening on the queue, before a wait
+    /// fails with [`Error::Capped`] or [`Error::HeldBack`].
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+}
+
+impl From<u8> for PortOptions {
+    fn from(number: u8) -> Self {
+        Self::new(number)
+    }
+}
+
+/// A port that a device has opened.
+pub(crate) struct OpenPort {
+    layout: PortLayout,
+    in_use: bool,
+    _memory: Dma,
+}
+
+impl Queue {
+    pub(super) fn open_port(&mut self, options: PortOptions) -> Result<()> {
+        let PortOptions { number, operations, unexpected_bytes, .. } = options;
+        Error::check_limit("ports", usize::from(number) + 1, limits::PORTS)?;
+        Error::check_limit(
+            "operations of a port",
+            operations,
+            PortLayout::MAX_OPERATIONS as usize,
+        )?;
+        Error::check_limit(
+            "bytes of unexpected messages",
+            unexpected_bytes,
+            PortLayout::MAX_UNEXPECTED_BYTES as usize,
+        )?;
+        let (operations, unexpected_bytes) = (operations.max(1) as u32, unexpected_bytes as u64);
+        let mut layout =
+            PortLayout { operations, unexpected_bytes, port: number, ..PortLayout::default() };
+
+        let mut admin = self.domain.device().admin();
+        let port = match &mut admin.ports[usize::from(number)] {
+            Some(port) => port,
+            unopened => {
+                let memory = Dma::zeroed(self.rings.backend(), layout.bytes() as usize)?;
+                layout.memory = memory.address();
+                unopened.insert(OpenPort { layout, in_use: false, _memory: memory })
+            }
+        };
+        if port.in_use {
+            return Err(Error::Invalid(format!(
+                "another queue has port {number}; drop it, or use another port"
+            )));
+        }
+        if (port.layout.operations, port.layout.unexpected_bytes) != (operations, unexpected_bytes)
+        {
+            return Err(Error::Invalid(format!(
+                "port {number} keeps the limits that it was first opened with; give those, or use another port"
+            )));
+        }
+        (port.in_use, self.port) = (true, Some(options));
+        let layout = PortLayout { context: self.rings.context, ..port.layout };
+        admin.run(CommandCode::OpenPort, layout)
+    }
+
+    /// Frees the port for another queue, once this one's context is gone.
+    pub(super) fn release_port(&self, admin: &mut Admin) {
+        if let Some(port) =
+            self.port.and_then(|options| admin.ports[usize::from(options.number)].as_mut())
+        {
+            port.in_use = false;
+        }
+    }
+}

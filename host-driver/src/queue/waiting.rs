@@ -1,0 +1,123 @@
+//! A queue's waits, and what ends one that could otherwise last for ever.
+
+use std::time::Duration;
+
+use ferrule_abi::message::Pressure;
+
+use super::Queue;
+use crate::wait::Wait;
+use crate::{Error, Rank, Result};
+
+/// How long a wait goes on after a rank is lost. What it waits for may come from another.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// Who must act for a wait to end, where the NIC cannot know and so will report no failure.
+#[derive(Clone, Copy)]
+pub(super) enum Senders {
+    None,
+    Anyone,
+    Only(Rank),
+}
+
+/// One wait of a queue.
+pub(super) struct Vigil {
+    wait: Wait,
+    senders: Senders,
+    /// A rank whose loss may mean that the wait never ends, and when it is given up.
+    lost: Option<(Rank, Duration)>,
+}
+
+impl Queue {
+    #[inline(always)]
+    pub(super) fn vigil(&self, timeout: Option<Duration>, senders: Senders) -> Vigil {
+        Vigil { wait: Wait::new(timeout, self.spin), senders, lost: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_until<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        senders: Senders,
+        mut check: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        if self.rings.unrung() != 0 {
+            self.ring();
+        }
+        let mut vigil = self.vigil(timeout, senders);
+        loop {
+            if let Some(found) = check(self)? {
+                return Ok(found);
+            }
+            self.pause(&mut vigil)?;
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn pause(&mut self, vigil: &mut Vigil) -> Result<()> {
+        if vigil.lost.is_none() {
+            vigil.lost = self
+                .lost_sender(vigil.senders)
+                .map(|rank| (rank, self.rings.backend().now() + GRACE));
+        }
+        let stuck_until = self.stuck_until();
+        if vigil.lost.is_none() && stuck_until.is_none() {
+            return vigil.wait.pause(&mut self.rings, None);
+        }
+
+        let now = self.rings.backend().now();
+        if let (Some(until), Some(port)) = (stuck_until, &self.port)
+            && now >= until
+        {
+            self.stuck = None;
+            let (cap, patience) = (port.unexpected_bytes, port.patience);
+            return Err(if self.rings.pressure().contains(Pressure::CAPPED) {
+                Error::Capped { cap, patience }
+            } else {
+                Error::HeldBack { patience }
+            });
+        }
+        let alarm = stuck_until.into_iter().chain(vigil.lost.map(|(_, until)| until)).min();
+        let paused = match vigil.lost {
+            Some((_, until)) if now >= until => Err(Error::TimedOut),
+            _ => vigil.wait.pause(&mut self.rings, alarm),
+        };
+        match (paused, vigil.lost) {
+            (Err(Error::TimedOut), Some((rank, _))) => {
+                self.crashes_reported = self.domain.device().health().crashes;
+                Err(Error::RankLost { rank })
+            }
+            (paused, _) => paused,
+        }
+    }
+
+    /// While messages are held back and nothing happens on the queue: when that becomes an error.
+    #[inline(always)]
+    fn stuck_until(&mut self) -> Option<Duration> {
+        let patience = self.port.as_ref()?.patience;
+        if !self.rings.pressure().intersects(Pressure::CAPPED | Pressure::HELD_BACK) {
+            return None;
+        }
+        let events = self.rings.progress().events;
+        self.stuck.take_if(|(seen, _)| *seen != events);
+        let (_, since) = *self.stuck.get_or_insert_with(|| (events, self.rings.backend().now()));
+        since.checked_add(patience)
+    }
+
+    #[inline(always)]
+    fn lost_sender(&self, senders: Senders) -> Option<Rank> {
+        let device = self.domain.device();
+        let crashed =
+            || Some(device.health()).filter(|health| health.crashes != self.crashes_reported);
+        let left = || {
+            let mut others = (0..device.ranks()).filter(|&rank| rank != device.rank());
+            others.clone().next().filter(|_| !others.any(|rank| device.is_reachable(rank)))
+        };
+        match senders {
+            Senders::None => None,
+            Senders::Anyone => crashed().map(|health| health.last_crashed).or_else(left),
+            Senders::Only(rank) => crashed()
+                .map(|health| health.last_crashed)
+                .or(Some(rank).filter(|&rank| !device.is_reachable(rank))),
+        }
+    }
+}
