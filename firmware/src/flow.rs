@@ -18,6 +18,9 @@ pub struct Flow {
     /// Where among those the search for the next answered one starts, if not at the head.
     pub answered: Link,
 
+    /// Times that requests in flight have kept work from looking for a shortcut.
+    pub detours: u8,
+
     /// The peer's last request that is over.
     pub served: Sequence,
     /// Our place in its oldest frame of requests.

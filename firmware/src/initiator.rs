@@ -188,7 +188,7 @@ impl<P: Platform> Core<P> {
         if flow.presence != Presence::Present {
             return Err(Status::Unreachable.into());
         }
-        match self.shortcut(descriptor, action, out) {
+        match self.shortcut(descriptor, action, out)? {
             Some(region) => self.apply_inline(id, descriptor, action, &region),
             None => self.send_inline(id, descriptor, action, out),
         }

@@ -11,26 +11,39 @@ use crate::in_flight::Outcome;
 use crate::memory::{Memory, Span, Stream};
 use crate::nic::{Core, Out};
 use crate::platform::{Outbound, Platform};
-use crate::regions::{self, Regions};
+use crate::regions;
 
-/// A window of `peer`, if the NIC of `rank` can reach its memory.
-#[inline(always)]
-pub fn reachable(
-    regions: Regions,
-    memory: &mut impl Memory,
-    out: &mut impl Outbound,
-    rank: Peer,
-    peer: Peer,
-    key: Key,
-) -> Option<Region> {
-    if peer == rank {
-        regions.open(memory, key, Status::RemoteKey).ok()
-    } else {
-        out.shared_region(peer, key).copied()
-    }
-}
+/// How often work follows requests in flight before it waits for them instead. Otherwise one such
+/// request could keep a steady stream off its shortcut for good.
+const DETOURS: u8 = 32;
 
 impl<P: Platform> Core<P> {
+    /// A window of `peer`, if this NIC can reach its memory and would overtake nothing.
+    #[inline(always)]
+    pub fn reachable(
+        &mut self,
+        peer: Peer,
+        key: Key,
+        out: &mut Out<P>,
+    ) -> Result<Option<Region>, Halt> {
+        let flow = &mut self.flows[peer as usize];
+        let is_clear = flow.unacknowledged.is_empty();
+        if !is_clear && flow.detours < DETOURS {
+            flow.detours += 1;
+            return Ok(None);
+        }
+        let region = if peer == self.capacities.rank {
+            self.regions.open(&mut self.memory, key, Status::RemoteKey).ok()
+        } else {
+            out.shared_region(peer, key).copied()
+        };
+        if !is_clear && region.is_some() {
+            return Err(Halt::Room);
+        }
+        flow.detours = 0;
+        Ok(region)
+    }
+
     /// The operation's window, if this NIC may do the work itself. Whatever it may not, a wrong
     /// key included, goes to the target.
     #[inline(always)]
@@ -39,25 +52,14 @@ impl<P: Platform> Core<P> {
         descriptor: &Descriptor,
         action: Action,
         out: &mut Out<P>,
-    ) -> Option<Region> {
+    ) -> Result<Option<Region>, Halt> {
         let is_vector = matches!(action, Action::Atomic { atomic, .. }
             if descriptor.length != atomic.datatype.width() as u64);
-        // Only the target's NIC can wake its host, and nothing may overtake a request in flight.
-        if !P::Memory::DIRECT
-            || is_vector
-            || descriptor.flags.contains(Flags::NOTIFY)
-            || !self.flows[descriptor.peer as usize].unacknowledged.is_empty()
-        {
-            return None;
+        // Only the target's NIC can wake its host.
+        if !P::Memory::DIRECT || is_vector || descriptor.flags.contains(Flags::NOTIFY) {
+            return Ok(None);
         }
-        reachable(
-            self.regions,
-            &mut self.memory,
-            out,
-            self.capacities.rank,
-            descriptor.peer,
-            descriptor.key,
-        )
+        self.reachable(descriptor.peer, descriptor.key, out)
     }
 
     #[inline(always)]

@@ -92,7 +92,7 @@ impl<P: Platform> Core<P> {
         let local = self.local_range(id, descriptor, action, transfer)?;
 
         let is_atomic = matches!(action, Action::Atomic { .. });
-        let region = if is_atomic { None } else { self.shortcut(descriptor, action, out) };
+        let region = if is_atomic { None } else { self.shortcut(descriptor, action, out)? };
         let piece = match region {
             Some(region) => {
                 let piece = Span { length: local.length.min(DIRECT_PIECE), ..local };

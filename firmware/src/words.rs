@@ -20,7 +20,7 @@ use crate::initiator::request;
 use crate::memory::{Memory, Span, Stream};
 use crate::nic::{Core, Out};
 use crate::platform::{Bus, Effort, Outbound, Platform};
-use crate::{regions, shortcut};
+use crate::regions;
 
 const WORD: u64 = 8;
 const HEADER: usize = size_of::<Request>();
@@ -148,7 +148,7 @@ impl<P: Platform> Core<P> {
     /// Starts a run from the next `count` descriptors of a direct platform, and returns its length.
     #[inline(always)]
     pub fn start_words(&mut self, id: ContextId, count: u32, out: &mut Out<P>) -> Option<u32> {
-        let context = &mut self.contexts[usize::from(id)];
+        let context = &self.contexts[usize::from(id)];
         let (work, first) = (context.work, context.consumed);
         let (head, leader) = load(&mut self.memory, id, work, first);
         let Descriptor { opcode, flags, atomic_op, datatype, peer, key, length, segments, .. } =
@@ -158,25 +158,14 @@ impl<P: Platform> Core<P> {
         }
         let run = || Run { id, work, first, waiting: count, head, key };
         let action = word_action(opcode, atomic_op, datatype)?;
-        let flow =
-            self.flows.get(peer as usize).filter(|flow| flow.presence == Presence::Present)?;
-        let region = match flow.unacknowledged.is_empty() {
-            true => shortcut::reachable(
-                self.regions,
-                &mut self.memory,
-                out,
-                self.capacities.rank,
-                peer,
-                key,
-            ),
-            false => None,
-        };
-        let Some(region) = region else {
+        self.flows.get(peer as usize).filter(|flow| flow.presence == Presence::Present)?;
+        let Some(region) = self.reachable(peer, key, out).ok()? else {
             return self.send_words(run(), action, out);
         };
         let words = Words::admit(region, action)?;
         let applied = if flags.contains(Flags::SIGNAL) {
             let at = words.at(leader.offset)?;
+            let context = &mut self.contexts[usize::from(id)];
             if !context.has_room(id, self.memory.bus()) {
                 return None;
             }

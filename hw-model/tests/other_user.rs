@@ -21,7 +21,7 @@ fn attach_as(user: u32) {
     let addresses = [Address::read_from_bytes(&bytes).unwrap(), nic.address()];
     // SAFETY: it takes no pointer.
     assert_eq!(unsafe { libc::setuid(user) }, 0);
-    let outcome = nic.connect(&addresses, Progress::Manual);
+    let outcome = nic.connect(&addresses, |_| true, Progress::Manual);
     println!("outcome: {:?}", outcome.map(drop).map_err(|(rank, error)| (rank, error.kind())));
 }
 

@@ -5,6 +5,7 @@
 
 use std::mem::offset_of;
 
+use ferrule_abi::message::*;
 use ferrule_abi::wire::{self, Lane, Request, RequestFlags, Response, ResponseKind, Sequence};
 use ferrule_abi::*;
 use zerocopy::{FromBytes, IntoBytes};
@@ -47,14 +48,14 @@ fn queue_layouts() {
     });
     assert_layout!(Segment { key: 0..8, offset: 8..16, length: 16..24 });
     assert_layout!(Completion {
-        id: 0..8, token: 8..12, peer: 12..16, length: 16..24, value: 24..40, reserved: 40..56,
-        seal: 56..64,
+        id: 0..8, token: 8..12, peer: 12..16, length: 16..24, value: 24..40, tag: 40..48,
+        immediate: 48..56, seal: 56..64,
     });
     assert_layout!(Seal { opcode: 0..1, status: 1..2, flags: 2..3, reserved: 3..4, count: 4..8 });
     assert_layout!(Progress { consumed: 0..4, events: 4..8 });
     assert_layout!(Arm { seen: 0..4, serial: 4..8 });
     assert_layout!(Tally { succeeded: 0..8, failed: 8..16 });
-    assert_layout!(StatusBlock { progress: 0..8, tallies: 8..136 });
+    assert_layout!(StatusBlock { progress: 0..8, tallies: 8..136, pressure: 136..144 });
     assert_eq!(offset_of!(DoorbellPage, posted), 0);
     assert_eq!(offset_of!(DoorbellPage, reaped), 4);
     assert_eq!(offset_of!(DoorbellPage, arm), 8);
@@ -74,6 +75,10 @@ fn device_and_admin_layouts() {
         work: 0..8, completions: 8..16, status: 16..24, domain: 24..28, context: 28..30,
         work_log2: 30..31, completions_log2: 31..32,
     });
+    assert_layout!(PortLayout {
+        memory: 0..8, unexpected_bytes: 8..16, operations: 16..20, context: 20..22, port: 22..23,
+        reserved: 23..24,
+    });
     assert_layout!(Registration { region: 0..48, share: 48..56 });
     assert_layout!(Region {
         key: 0..8, base: 8..16, length: 16..24, counters: 24..32, notifications: 32..36,
@@ -90,6 +95,12 @@ fn wire_layouts() {
         notification: 6..8, key: 8..16, offset: 16..24,
     });
     assert_layout!(Response { kind: 0..1, status: 1..2, length: 2..4, sequence: 4..8 });
+    assert_layout!(Message {
+        kind: 0..1, port: 1..2, untagged: 2..3, reserved: 3..4, bytes: 4..8, length: 8..16,
+        tag: 16..24, immediate: 24..32,
+    });
+    assert_layout!(Handle { record: 0..4, port: 4..8 });
+    assert_layout!(Bulk { kind: 0..1, reserved: 1..4, bytes: 4..8, to: 8..16, offset: 16..24 });
     assert_eq!((wire::VERSION, wire::MAX_PAYLOAD), (1, 16_384));
     assert_eq!([0, 1, 8, 9].map(wire::padded), [0, 8, 8, 16]);
 }
@@ -112,15 +123,19 @@ fn values_are_little_endian() {
 #[test]
 #[rustfmt::skip]
 fn codes() {
-    assert_codes!(Opcode { Put = 1, Get = 2, Atomic = 3, FetchAtomic = 4, Flush = 5, FlushAll = 6 });
+    assert_codes!(Opcode {
+        Put = 1, Get = 2, Atomic = 3, FetchAtomic = 4, Flush = 5, FlushAll = 6, Send = 7,
+        Receive = 8, Peek = 9, Claim = 10, ReceiveClaimed = 11, Cancel = 12,
+    });
     assert_codes!(CommandCode {
         CreateContext = 0x81, DestroyContext = 0x82, Register = 0x83, Deregister = 0x84,
-        Synchronize = 0x85, ReadCounters = 0x86,
+        Synchronize = 0x85, ReadCounters = 0x86, OpenPort = 0x87,
     });
     assert_codes!(Status {
         Success = 0, BadDescriptor = 1, BadPeer = 2, LocalKey = 3, LocalBounds = 4, LocalAccess = 5,
         RemoteKey = 6, RemoteBounds = 7, RemoteAccess = 8, Misaligned = 9, BadAtomic = 10,
-        BadNotification = 11, PeerLost = 12, Unreachable = 13, Fault = 14,
+        BadNotification = 11, PeerLost = 12, Unreachable = 13, Fault = 14, Truncated = 15,
+        Cancelled = 16, NoPort = 17, PortFull = 18,
     });
     assert_codes!(AtomicOp {
         Sum = 0, Product = 1, Min = 2, Max = 3, LogicalAnd = 4, LogicalOr = 5, LogicalXor = 6,
@@ -134,14 +149,20 @@ fn codes() {
     });
     assert_codes!(Policy { Transient = 0, WriteThrough = 1, WriteBack = 2 });
     assert_codes!(Presence { Present = 0, Left = 1, Crashed = 2 });
-    assert_codes!(Lane { Response = 0, Request = 1 });
-    assert_codes!(ResponseKind { Data = 1, Refusal = 2, Acknowledgement = 3 });
+    assert_codes!(Lane { Response = 0, Request = 1, Bulk = 2, Message = 3 });
+    assert_codes!(ResponseKind { Data = 1, Refusal = 2, Acknowledgement = 3, Advice = 4 });
+    assert_codes!(MessageKind { Eager = 1, More = 2, Announcement = 3, Abandoned = 4 });
+    assert_codes!(BulkKind { Clearance = 1, Data = 2, Abandoned = 3 });
+    assert_codes!(Advice { Open = 0, Crowded = 1, Paused = 2 });
 }
 
 #[test]
 #[rustfmt::skip]
 fn flags() {
-    assert_flags!(Flags { SIGNAL = 1, FENCE = 2, INLINE = 4, NOTIFY = 8, COUNT = 16 });
+    assert_flags!(Flags {
+        SIGNAL = 1, FENCE = 2, INLINE = 4, NOTIFY = 8, COUNT = 16, UNTAGGED = 32, MULTI = 64,
+    });
+    assert_flags!(Pressure { CAPPED = 1, SENDING = 2, HELD_BACK = 4 });
     assert_flags!(Access { READ = 1, WRITE = 2, ATOMIC = 4, LOCAL_WRITE = 8 });
     assert_flags!(Features { COHERENT = 1, MODELLED = 2 });
     assert_flags!(RequestFlags { PARTIAL = 1, NOTIFY = 8 });
@@ -154,7 +175,8 @@ fn counters_are_only_ever_appended() {
         completions errors interrupts cache_hits cache_misses cache_merges cache_evictions \
         cache_write_backs cache_stalls completion_queue_full link_full in_flight_full peers_lost \
         datagrams_sent datagrams_received datagrams_malformed datagrams_unkeyed datagrams_corrupt \
-        datagrams_stale frames_resent frames_duplicate frames_deferred probes peers_timed_out";
+        datagrams_stale frames_resent frames_duplicate frames_deferred probes peers_timed_out \
+        messages_sent messages_received messages_unexpected messages_held rendezvous";
     let pinned: Vec<_> = pinned.split_whitespace().zip(0..).collect();
     let ramp: Vec<u64> = (0..size_of::<Counters>() as u64 / 8).collect();
     let counters = Counters::read_from_bytes(ramp.as_bytes()).unwrap();
