@@ -19,7 +19,8 @@ fn atomics_over_both_links_share_one_word_on_both_versions_of_ip() -> Result<()>
             let tickets = (0..DRAWS).map(draw).collect::<Result<Vec<_>>>()?;
             job.barrier()?;
             let counters = job.device().counters()?;
-            assert_eq!(counters.direct_operations >= DRAWS, job.rank() < 2);
+            // The first draw may follow the exchange through the target's NIC.
+            assert_eq!(counters.direct_operations >= DRAWS - 1, job.rank() < 2);
             assert!(job.rank() < 2 || counters.datagrams_sent >= DRAWS);
             Ok(tickets)
         })?;
