@@ -73,10 +73,10 @@ pub fn measure(
 
     let direct = after.direct_operations - before.direct_operations;
     let sent = after.requests_sent - before.requests_sent;
+    let counted = direct + sent + (after.messages_sent - before.messages_sent);
     ensure!(
-        direct + sent >= operations,
-        "verification failed: {operations} operations were posted, and the NIC counted {}",
-        direct + sent
+        counted >= operations,
+        "verification failed: {operations} operations were posted, and the NIC counted {counted}"
     );
     let own = [operations, elapsed.as_nanos() as u64, busy.as_nanos() as u64, direct, sent];
     let all = job.all_gather(&own)?;

@@ -29,6 +29,11 @@ pub fn ensure_available(bytes: u64, flag: &str) -> Result<()> {
     Ok(())
 }
 
+/// What this process has in memory now, page tables included.
+pub fn resident_bytes() -> Result<u64> {
+    Ok(sizes("/proc/self/status", ["VmRSS", "VmPTE"])?.iter().sum())
+}
+
 /// This process's peak, page tables included. A shared-memory page is divided among those who map
 /// it now, so a sum over processes counts it once.
 pub fn peak_bytes() -> Result<u64> {

@@ -4,11 +4,17 @@
 
 mod atomics;
 mod gups;
+mod latency;
+mod matching;
 mod measure;
 mod memory;
+mod notify;
 mod options;
+mod pair;
+mod payload;
 mod puts;
 mod report;
+mod stream;
 
 use std::env;
 use std::process::ExitCode;
@@ -58,6 +64,11 @@ fn check(options: &Options, ranks: usize) -> Result<()> {
         Benchmark::AtomicRate(_) | Benchmark::AtomicLatency(_) => only_words(),
         Benchmark::PutRate(_) => puts::check_rate(options, ranks),
         Benchmark::PutBandwidth(_) => puts::check_bandwidth(options, ranks),
+        Benchmark::Latency(flags) => latency::check(options, flags, ranks),
+        Benchmark::MessageRate(_) => payload::check(stream::rate_size(options), ranks),
+        Benchmark::Bandwidth(_) => payload::check(stream::bandwidth_size(options), ranks),
+        Benchmark::Matching(flags) => only_words().and(matching::check(options, flags, ranks)),
+        Benchmark::Notify(_) => only_words().and(pair::check(ranks)),
     }
 }
 
@@ -69,6 +80,11 @@ fn take_part(job: &mut Job, options: &Options) -> Result<Option<Report>> {
         Benchmark::AtomicLatency(timed) => atomics::latency(job, options, timed.seconds),
         Benchmark::PutRate(timed) => puts::rate(job, options, timed.seconds),
         Benchmark::PutBandwidth(timed) => puts::bandwidth(job, options, timed.seconds),
+        Benchmark::Latency(flags) => latency::run(job, options, flags),
+        Benchmark::MessageRate(timed) => stream::rate(job, options, timed.seconds),
+        Benchmark::Bandwidth(timed) => stream::bandwidth(job, options, timed.seconds),
+        Benchmark::Matching(flags) => matching::run(job, options, flags),
+        Benchmark::Notify(flags) => notify::run(job, options, flags),
     }
 }
 

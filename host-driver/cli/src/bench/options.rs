@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferrule::WindowOptions;
 
 use super::gups::MAX_TABLE_LOG2;
+use super::{latency, matching, notify};
 use crate::launch::{Link, rank_count};
 
 const MAX_SECONDS: f64 = 86_400.0;
@@ -27,7 +28,7 @@ pub struct Options {
     /// How many ranks, from 1 to 256 [default: 2, or as many as a launcher started].
     #[arg(short = 'n', long, global = true, value_name = "N", value_parser = rank_count())]
     pub ranks: Option<usize>,
-    /// Bytes in each put, such as 4096 or 64KiB [default: 8, or 1MiB for put-bandwidth].
+    /// Bytes in each put or message, such as 4096 or 64KiB [default: 8, or 1MiB for a bandwidth].
     #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
     pub size: Option<u64>,
     /// Keep the windows in private heap memory, so that the target's NIC does the work.
@@ -60,6 +61,16 @@ pub enum Benchmark {
     PutRate(Timed),
     /// Large puts, in GB/s.
     PutBandwidth(Timed),
+    /// A tagged message, one way, in us.
+    Latency(latency::Flags),
+    /// Small tagged messages, in Mop/s.
+    MessageRate(Timed),
+    /// Large tagged messages, in GB/s.
+    Bandwidth(Timed),
+    /// Filling a long list and matching it in reverse, in us for each message.
+    Matching(matching::Flags),
+    /// A notified put, one way, in us.
+    Notify(notify::Flags),
 }
 
 #[derive(Clone, Copy, clap::Args)]

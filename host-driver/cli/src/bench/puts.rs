@@ -80,7 +80,7 @@ impl Destination {
 }
 
 /// A byte of what `rank` sends. It is never zero, as untouched memory is, and has no short period.
-fn pattern(rank: Rank, index: u64) -> u8 {
+pub fn pattern(rank: Rank, index: u64) -> u8 {
     let mixed = (index ^ u64::from(rank) << 40).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     ((mixed >> 56) as u8).max(1)
 }

@@ -27,7 +27,9 @@ impl Report {
     /// Its name, and what that means.
     fn path(&self) -> (&'static str, &'static str) {
         let Measurement { ranks, direct_operations, requests_sent, .. } = self.measurement;
-        if ranks == 1 {
+        if matches!(self.benchmark, "latency" | "message-rate" | "bandwidth" | "matching") {
+            ("messages", "from heap memory, matched by the receiver's NIC")
+        } else if ranks == 1 {
             ("own window", "one rank, through its own NIC")
         } else if requests_sent == 0 {
             ("shared window", "the initiator's NIC works on it directly")
