@@ -135,6 +135,11 @@ impl Monitor {
         self.0.partition(sender, receiver, cut);
     }
 
+    /// Puts any bytes on the wire to `receiver`, past the switch and its faults.
+    pub fn inject(&self, receiver: Rank, datagram: &[u8]) {
+        self.0.inject(receiver, datagram);
+    }
+
     /// Ends the configured faults. Partitions stay.
     pub fn heal(&self) {
         self.0.heal();

@@ -1,7 +1,9 @@
 //! Development tasks. Each installs what it needs, and fails rather than skips.
 
 mod compare;
+mod fuzz;
 mod suites;
+mod system;
 mod tools;
 
 use std::process::ExitCode;
@@ -18,6 +20,19 @@ enum Task {
         #[arg(ignore_case = true)]
         suites: Vec<suites::Suite>,
     },
+    /// Run the test suites that need more, and install that.
+    SystemTest {
+        /// All of them, if none is named.
+        #[arg(ignore_case = true)]
+        suites: Vec<system::Suite>,
+    },
+    /// The part of `system-test network` that runs in its namespaces.
+    #[command(hide = true)]
+    InsideNetwork { built: std::path::PathBuf },
+    /// Run the transport's simulation on many seeds.
+    Simulate(fuzz::Simulation),
+    /// Fuzz what the firmware takes from peers and hosts.
+    Fuzz(fuzz::Fuzzing),
     /// Measure Ferrule against UCX and Open MPI, in alternating runs.
     Compare(compare::Options),
 }
@@ -25,6 +40,10 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test { suites } => suites::run(&suites),
+        Task::SystemTest { suites } => system::run(&suites),
+        Task::InsideNetwork { built } => system::run_inside(&built),
+        Task::Simulate(options) => fuzz::simulate(&options),
+        Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Compare(options) => compare::run(&options),
     };
     if let Err(error) = outcome {

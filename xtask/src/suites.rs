@@ -8,7 +8,7 @@ use crate::tools::{self, Workspace, command};
 const SOFT_CORE: &str = "riscv32imac-unknown-none-elf";
 
 /// Dated, so that a change in Miri cannot fail an unchanged commit.
-const MIRI_TOOLCHAIN: &str = "nightly-2026-05-20";
+pub const NIGHTLY: &str = "nightly-2026-05-20";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Suite {
@@ -67,13 +67,13 @@ fn loom(workspace: &Workspace) -> Result<()> {
 }
 
 fn miri(workspace: &Workspace) -> Result<()> {
-    let rustup = format!("rustup run {MIRI_TOOLCHAIN}");
-    let installed = format!("rustup component list --installed --toolchain {MIRI_TOOLCHAIN}");
+    let rustup = format!("rustup run {NIGHTLY}");
+    let installed = format!("rustup component list --installed --toolchain {NIGHTLY}");
     // Installing always needs the network, so look first.
     let components = tools::read(&mut command(&installed)).unwrap_or_default();
     if !(components.contains("miri") && components.contains("rust-src")) {
         let options = "--profile minimal --component miri,rust-src --no-self-update";
-        tools::run(&mut command(&format!("rustup toolchain install {MIRI_TOOLCHAIN} {options}")))?;
+        tools::run(&mut command(&format!("rustup toolchain install {NIGHTLY} {options}")))?;
     }
     tools::run(&mut command(&format!("{rustup} cargo miri setup")))?;
     run_targets(workspace, "miri", |arguments| {

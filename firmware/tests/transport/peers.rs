@@ -2,8 +2,10 @@
 
 use ferrule_abi::Presence;
 use ferrule_abi::wire::Lane;
+use ferrule_firmware::platform::{Links, Outbound};
+use ferrule_firmware::transport::{Settings, Transport};
 
-use crate::cluster::{Cluster, MILLISECOND, Node, STALLING, TIMEOUT};
+use crate::cluster::{Cluster, Heap, MILLISECOND, Node, Outbox, STALLING, TIMEOUT, settings};
 
 fn acquainted(seed: u64) -> Cluster {
     let mut cluster = Cluster::new(seed, 3, |_| {});
@@ -114,4 +116,52 @@ fn a_predecessors_datagrams_do_nothing() {
     cluster.want(0, 1, Lane::Request, 30);
     cluster.want(1, 0, Lane::Request, 30);
     cluster.deliver();
+}
+
+#[test]
+fn ten_thousand_peers_all_reach_one_nic_with_few_buffers() {
+    const PEERS: u32 = 10_000;
+    const { assert!(Transport::<Heap>::BYTES_PER_PEER < 320) };
+    let small = |rank, peers| {
+        let mut settings = Settings { buffers: 4, ..settings(rank, peers) };
+        settings.contact.payload = 32;
+        settings
+    };
+    let mut hub = Node::new(Settings { buffers: 48, ..small(0, PEERS + 1) });
+    let mut nodes: Vec<_> = (1..=PEERS).map(|rank| Node::new(small(rank, 1))).collect();
+    for node in &mut nodes {
+        hub.transport.introduce(node.settings.rank, node.settings.contact);
+        node.transport.introduce(0, hub.settings.contact);
+        let (out, rank) = (node.transport.outbound(), u64::from(node.settings.rank));
+        out.room(0, Lane::Request, 8).unwrap().copy_from_slice(&rank.to_le_bytes());
+        out.commit(0, Lane::Request, 8);
+    }
+
+    // The hub takes in more between two passes than it has buffers for.
+    let mut arrivals = Vec::new();
+    for now in (0..20).map(|round| round * MILLISECOND) {
+        let mut outbox = Outbox::default();
+        for node in &mut nodes {
+            node.transport.emit(now, &mut outbox, &mut node.counters);
+        }
+        for batch in std::mem::take(&mut outbox.sent).chunks(100) {
+            for (_, datagram) in batch {
+                hub.transport.accept(now, datagram, &mut hub.counters);
+            }
+            while let Some(peer) = hub.transport.next_sender(0) {
+                let (frame, _) = hub.transport.receive(peer, Lane::Request).unwrap();
+                assert_eq!(frame, u64::from(peer).to_le_bytes());
+                arrivals.push(peer);
+                hub.transport.release(peer, Lane::Request);
+            }
+            hub.transport.emit(now, &mut outbox, &mut hub.counters);
+        }
+        for (peer, datagram) in outbox.sent {
+            let node = &mut nodes[peer as usize - 1];
+            node.transport.accept(now, &datagram, &mut node.counters);
+        }
+    }
+    assert!(hub.counters.frames_deferred > 0);
+    arrivals.sort_unstable();
+    assert!(arrivals.iter().copied().eq(1..=PEERS), "{} arrived", arrivals.len());
 }

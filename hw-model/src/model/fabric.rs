@@ -119,6 +119,13 @@ impl Fabric {
         self.switch(|switch| Some(switch.capture.take()?.0))
     }
 
+    /// Puts any bytes on the wire to `receiver`, past the switch and its faults.
+    pub fn inject(&self, receiver: Peer, datagram: &[u8]) {
+        self.check_rank(receiver);
+        self.switch(|_| ());
+        self.turns.lock().world.inject(receiver, datagram);
+    }
+
     fn switch<T>(&self, change: impl FnOnce(&mut Switch) -> T) -> T {
         let result = self.turns.lock().world.switch.as_mut().map(change);
         result.expect("lossless links have no datagrams; set `unreliable` in the configuration")

@@ -8,7 +8,7 @@ use super::agenda::{Agenda, Appointment, Event};
 use super::config::Config;
 use super::hosts::{Caller, Hosts, Signal};
 use super::link::Latency;
-use super::network::Switch;
+use super::network::{Datagram, Switch};
 use super::node::Node;
 use super::time::{Picoseconds, from_ns};
 
@@ -62,6 +62,11 @@ impl World {
 
     pub fn stop(&mut self, rank: Peer, presence: Presence) {
         self.nodes[rank as usize].stop(self.now, presence, &mut self.agenda);
+    }
+
+    pub fn inject(&mut self, rank: Peer, datagram: &[u8]) {
+        let event = Event::Arrival(Box::new(Datagram::foreign(datagram)));
+        self.agenda.add(Appointment { time: self.now, rank, event });
     }
 
     /// Sends off what a host has stored in its doorbell pages.

@@ -3,6 +3,7 @@
 
 mod peers;
 mod rows;
+mod tcp;
 
 use std::path::Path;
 use std::process::Command;
@@ -57,7 +58,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
     progress.finish_and_clear();
     println!("{table}");
-    println!("\nTwo ranks on shared memory; medians of {} alternating runs.", options.rounds);
+    println!(
+        "\nTwo ranks, on shared memory but for the udp rows; medians of {} alternating runs.",
+        options.rounds
+    );
     Ok(())
 }
 
@@ -77,7 +81,9 @@ fn keep_to_two_cpus() -> Result<[usize; 2]> {
 
 fn measure_ferrule(ferrule: &Path, row: &Row) -> Result<f64> {
     let arguments = format!("bench {} --device soft --ranks 2 --json", row.bench);
-    let printed = tools::read(Command::new(ferrule).args(arguments.split_whitespace()))?;
+    let mut bench = Command::new(ferrule);
+    bench.args(arguments.split_whitespace()).env("FERRULE_MTU", row.mtu.to_string());
+    let printed = tools::read(&mut bench)?;
     let report: Value = serde_json::from_str(&printed)?;
     ensure!(report["verified"] == true, "the run was not verified: {report}");
     ensure!(report["path"] == row.path, "the run did not use a {}: {report}", row.path);

@@ -1,4 +1,4 @@
-//! Runs UCX's and Open MPI's own benchmarks on shared memory, and gives their figures in the units
+//! Runs UCX's and Open MPI's own benchmarks, and gives their figures in the units
 //! of Ferrule's. Every run has a time limit.
 
 use std::fs;
@@ -9,9 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::tcp;
 use crate::tools::{self, Program, command};
 
-const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
+pub const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
+
+const SHM: &[(&str, &str)] = &[("UCX_TLS", "sm,self")];
 
 /// One run of `ucx_perftest`.
 #[derive(Clone, Copy)]
@@ -27,6 +30,7 @@ pub enum Peer {
     /// HPC Challenge's MPIRandomAccess on Open MPI.
     RandomAccess {
         table_log2: u32,
+        over_tcp: bool,
     },
     UcxRate(Ucx),
     UcxBandwidth(Ucx),
@@ -35,6 +39,12 @@ pub enum Peer {
         run: Ucx,
         legs: u32,
     },
+    /// The best over TCP of UCX's `run`, and of `operation` on either MPI. Operations of more than
+    /// a word are reported as bandwidth, and fetches as time.
+    BestOverTcp {
+        run: Ucx,
+        operation: &'static str,
+    },
     /// No program, but a fixed allowance.
     BudgetMib(f64),
 }
@@ -42,7 +52,9 @@ pub enum Peer {
 impl Peer {
     pub fn name(self) -> String {
         match self {
-            Self::RandomAccess { .. } => "hpcc MPIRandomAccess".into(),
+            Self::RandomAccess { over_tcp: false, .. } => "hpcc MPIRandomAccess".into(),
+            Self::RandomAccess { .. } => "hpcc MPIRandomAccess, TCP".into(),
+            Self::BestOverTcp { .. } => "best of UCX, Open MPI, MPICH, TCP".into(),
             Self::UcxRate(run) | Self::UcxBandwidth(run) | Self::UcxTime { run, legs: 1 } => {
                 format!("UCX {}", run.test)
             }
@@ -54,7 +66,9 @@ impl Peer {
     pub fn unit(self) -> &'static str {
         match self {
             Self::RandomAccess { .. } => "GUP/s",
-            Self::UcxRate(_) => "Mop/s",
+            Self::BestOverTcp { operation: "fetch", .. } => "us",
+            Self::BestOverTcp { run: Ucx { bytes: 9.., .. }, .. } => "GB/s",
+            Self::UcxRate(_) | Self::BestOverTcp { .. } => "Mop/s",
             Self::UcxBandwidth(_) => "GB/s",
             Self::UcxTime { .. } => "us",
             Self::BudgetMib(_) => "MiB",
@@ -64,6 +78,7 @@ impl Peer {
     pub fn programs(self) -> &'static [Program] {
         match self {
             Self::RandomAccess { .. } => &[("hpcc", "hpcc"), ("mpirun.openmpi", "openmpi-bin")],
+            Self::BestOverTcp { .. } => tcp::PROGRAMS,
             Self::BudgetMib(_) => &[],
             _ => &[("ucx_perftest", "ucx-utils")],
         }
@@ -71,10 +86,18 @@ impl Peer {
 
     pub fn measure(self, cpus: [usize; 2]) -> Result<f64> {
         Ok(match self {
-            Self::RandomAccess { table_log2 } => random_access(table_log2)?,
-            Self::UcxRate(run) => run.per_second(cpus)? / 1e6,
-            Self::UcxBandwidth(run) => run.per_second(cpus)? * run.bytes as f64 / 1e9,
-            Self::UcxTime { run, legs } => f64::from(legs) * 1e6 / run.per_second(cpus)?,
+            Self::RandomAccess { table_log2, over_tcp } => random_access(table_log2, over_tcp)?,
+            Self::BestOverTcp { run, operation } => {
+                let rate = tcp::best_rate(run, operation, cpus)?;
+                match self.unit() {
+                    "us" => 1e6 / rate,
+                    "GB/s" => rate * run.bytes as f64 / 1e9,
+                    _ => rate / 1e6,
+                }
+            }
+            Self::UcxRate(run) => run.per_second(cpus, SHM)? / 1e6,
+            Self::UcxBandwidth(run) => run.per_second(cpus, SHM)? * run.bytes as f64 / 1e9,
+            Self::UcxTime { run, legs } => f64::from(legs) * 1e6 / run.per_second(cpus, SHM)?,
             Self::BudgetMib(budget) => budget,
         })
     }
@@ -95,11 +118,15 @@ impl Drop for Server {
 
 impl Ucx {
     /// Operations per second, over the whole run.
-    fn per_second(self, [client_cpu, server_cpu]: [usize; 2]) -> Result<f64> {
+    pub fn per_second(
+        self,
+        [client_cpu, server_cpu]: [usize; 2],
+        environment: &[(&str, &str)],
+    ) -> Result<f64> {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let perftest = |arguments: String| {
             let mut perftest = command(&format!("{TIME_LIMIT} ucx_perftest {arguments} -p {port}"));
-            perftest.env("UCX_TLS", "sm,self");
+            perftest.envs(environment.iter().copied());
             perftest
         };
         let mut server =
@@ -132,15 +159,15 @@ fn overall_rate(csv: &str) -> Result<f64> {
 }
 
 /// hpcc has no way to run one test alone, so this runs them all.
-fn random_access(table_log2: u32) -> Result<f64> {
+fn random_access(table_log2: u32, over_tcp: bool) -> Result<f64> {
     let folder = tempfile::tempdir()?;
     // The table takes the largest power of two that fits in the memory of the HPL matrix.
     let order = ((1u64 << table_log2) as f64).sqrt().ceil();
     let input = include_str!("hpccinf.txt").replace("ORDER", &order.to_string());
     fs::write(folder.path().join("hpccinf.txt"), input)?;
-    let shared_memory = "--mca pml ob1 --mca btl self,vader";
+    let path = if over_tcp { tcp::OPEN_MPI } else { "--mca pml ob1 --mca btl self,vader" };
     tools::read(
-        command(&format!("{TIME_LIMIT} mpirun.openmpi -n 2 --bind-to core {shared_memory} hpcc"))
+        command(&format!("{TIME_LIMIT} mpirun.openmpi -n 2 --bind-to core {path} hpcc"))
             .current_dir(&folder)
             .envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]),
     )?;

@@ -10,6 +10,8 @@ pub struct Row {
     pub path: &'static str,
     /// The key of Ferrule's figure in the benchmark's JSON.
     pub key: &'static str,
+    /// The longest IP packet that Ferrule may send.
+    pub mtu: u32,
     pub peer: Peer,
     /// For Ferrule's figure divided by the peer's.
     pub target: Target,
@@ -31,10 +33,24 @@ const fn row(
     peer: Peer,
     target: Target,
 ) -> Row {
-    Row { name, bench, path, key: "value", peer, target }
+    Row { name, bench, path, key: "value", mtu: 1500, peer, target }
 }
 
-const HPCC: Peer = Peer::RandomAccess { table_log2: 22 };
+const fn over_tcp(
+    operation: &'static str,
+    test: &'static str,
+    bytes: u64,
+    iterations: u64,
+) -> Peer {
+    Peer::BestOverTcp { run: Ucx { test, bytes, iterations }, operation }
+}
+
+const HPCC: Peer = Peer::RandomAccess { table_log2: 22, over_tcp: false };
+const TCP_HPCC: Peer = Peer::RandomAccess { table_log2: 20, over_tcp: true };
+const TCP_ADD: Peer = over_tcp("add", "ucp_add", 8, 100_000);
+const TCP_PUT: Peer = over_tcp("put", "ucp_put_bw", 8, 100_000);
+const TCP_BIG_PUT: Peer = over_tcp("put", "ucp_put_bw", 1 << 20, 2000);
+const TCP_FETCH_ADD: Peer = over_tcp("fetch", "ucp_fadd -O 1", 8, 50_000);
 const ADD: Peer = Peer::UcxRate(Ucx { test: "ucp_add", bytes: 8, iterations: 20_000_000 });
 const PUT: Peer = Peer::UcxRate(Ucx { test: "ucp_put_bw", bytes: 8, iterations: 30_000_000 });
 const BIG_PUT: Peer =
@@ -59,6 +75,14 @@ pub const ROWS: &[Row] = {
         Row {
             key: "peak_mib_beside_table",
             ..row("gups-memory",   "gups --table-log2 28",         SHARED, Peer::BudgetMib(32.0), AtMost(1.0))
+        },
+        row("udp-gups",           "gups --table-log2 20 --link udp", HEAP, TCP_HPCC,      AtLeast(20.0)),
+        row("udp-atomic-rate",    "atomic-rate --link udp",          HEAP, TCP_ADD,       AtLeast(5.0)),
+        row("udp-put-rate",       "put-rate --link udp",             HEAP, TCP_PUT,       AtLeast(5.0)),
+        row("udp-atomic-latency", "atomic-latency --link udp",       HEAP, TCP_FETCH_ADD, AtMost(0.8)),
+        Row {
+            mtu: 65_536,
+            ..row("udp-put-bandwidth", "put-bandwidth --size 1048576 --link udp", HEAP, TCP_BIG_PUT, AtLeast(0.7))
         },
     ]
 };

@@ -31,7 +31,7 @@ use report::Report;
 const DEFAULT_RANKS: usize = 2;
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let is_rank = env::var_os("PMI_FD").is_some();
+    let is_rank = ["PMI_FD", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some());
     let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
     ensure!(
         options.config.is_none() || options.device == Device::Model,

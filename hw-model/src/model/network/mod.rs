@@ -22,6 +22,13 @@ pub struct Datagram {
     bytes: Vec<u8>,
 }
 
+impl Datagram {
+    /// One that no rank has sent.
+    pub fn foreign(bytes: &[u8]) -> Self {
+        Self { sender: Peer::MAX, bytes: bytes.into() }
+    }
+}
+
 pub struct Switch {
     pub faults: FaultConfig,
     /// Senders and receivers between which nothing passes.

@@ -1,0 +1,108 @@
+//! Four hosts on a bridge, each a network namespace. They live inside namespaces that this process
+//! was started in, and vanish with it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use tempfile::TempDir;
+
+use crate::tools::{self, command};
+
+const HOSTS: [u32; 4] = [1, 2, 3, 4];
+const BRIDGE: &str = "10.77.0.254";
+pub const IPV6_SUBNET: &str = "fd77::/64";
+
+/// Stands in for ssh: skips the options, and runs the rest on the host that is named.
+const REMOTE_SHELL: &str = r#"#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+host=host${1##*.}
+shift
+exec ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"
+"#;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Launcher {
+    Mpich,
+    OpenMpi,
+}
+
+pub struct Hosts(TempDir);
+
+fn run(line: &str) -> Result<()> {
+    tools::read(&mut command(line)).map(drop)
+}
+
+impl Hosts {
+    pub fn create() -> Result<Self> {
+        // Where `ip netns` keeps its names.
+        run("mount -t tmpfs hosts /run")?;
+        run("ip link set lo up")?;
+        run("ip link add switch up type bridge")?;
+        run(&format!("ip address add {BRIDGE}/24 dev switch"))?;
+        for host in HOSTS {
+            let ip = format!("ip -n host{host}");
+            run(&format!("ip netns add host{host}"))?;
+            run(&format!("ip link add port{host} type veth peer name eth0 netns host{host}"))?;
+            run(&format!("ip link set port{host} master switch up"))?;
+            run(&format!("{ip} address add 10.77.0.{host}/24 dev eth0"))?;
+            run(&format!("{ip} address add fd77::{host}/64 dev eth0 nodad"))?;
+            // A veth would carry a whole batch as one packet, which would then be dropped as one.
+            run(&format!("{ip} link set eth0 gso_max_segs 1 up"))?;
+            run(&format!("{ip} link set lo up"))?;
+        }
+        let hosts = Self(tempfile::tempdir()?);
+        fs::write(hosts.remote_shell(), REMOTE_SHELL)?;
+        fs::set_permissions(hosts.remote_shell(), fs::Permissions::from_mode(0o700))?;
+        Ok(hosts)
+    }
+
+    fn remote_shell(&self) -> PathBuf {
+        self.0.path().join("remote-shell")
+    }
+
+    /// Makes every host drop this many of each thousand UDP packets that reach it.
+    pub fn set_loss(&self, per_mille: u32) -> Result<()> {
+        let rules = per_mille.checked_sub(1).map_or("flush ruleset".into(), |last| {
+            format!(
+                "flush ruleset; add table inet faults; \
+             add chain inet faults input {{ type filter hook input priority 0; }}; \
+             add rule inet faults input meta l4proto udp numgen random mod 1000 <= {last} drop"
+            )
+        });
+        HOSTS.iter().try_for_each(|host| {
+            tools::read(command(&format!("ip netns exec host{host} nft")).arg(&rules)).map(drop)
+        })
+    }
+
+    /// Puts 1 ms each way between the first host and the switch, for good.
+    pub fn add_delay(&self) -> Result<()> {
+        run("ip link set port1 nomaster")?;
+        run("ip link add cable up type veth peer name socket")?;
+        run("ip link set socket master switch up")?;
+        super::delay::connect(["port1", "cable"], Duration::from_millis(1))
+    }
+
+    /// The start of a command line that runs `each` ranks on each of the first `hosts` hosts.
+    pub fn launch(&self, launcher: Launcher, hosts: usize, each: usize) -> Command {
+        let names: Vec<_> =
+            HOSTS[..hosts].iter().map(|host| format!("10.77.0.{host}:{each}")).collect();
+        let (names, ranks) = (names.join(","), hosts * each);
+        let mut launch = command(&match launcher {
+            Launcher::Mpich => format!(
+                "timeout --kill-after 5 300 mpiexec.mpich -n {ranks} -hosts {names} \
+                 -localhost {BRIDGE} -launcher rsh -launcher-exec"
+            ),
+            Launcher::OpenMpi => format!(
+                "timeout --kill-after 5 300 mpirun.openmpi -n {ranks} --host {names} \
+                 --allow-run-as-root --bind-to none --mca plm_rsh_no_tree_spawn 1 \
+                 --mca plm_rsh_agent"
+            ),
+        });
+        launch.arg(self.remote_shell()).env("TMPDIR", self.0.path());
+        launch
+    }
+}

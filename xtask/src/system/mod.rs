@@ -1,0 +1,25 @@
+//! `cargo xtask system-test`: the suites that need more than Rust.
+
+mod delay;
+mod dissector;
+mod hosts;
+mod network;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+pub use self::network::run_inside;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Suite {
+    /// Jobs across network namespaces that drop frames, under real launchers, and the dissector.
+    Network,
+}
+
+/// Runs `chosen`, or all.
+pub fn run(chosen: &[Suite]) -> Result<()> {
+    let suites = if chosen.is_empty() { Suite::value_variants() } else { chosen };
+    suites.iter().try_for_each(|suite| match suite {
+        Suite::Network => dissector::check().and_then(|()| network::run()),
+    })
+}

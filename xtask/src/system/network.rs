@@ -1,0 +1,105 @@
+//! Jobs across hosts that lose frames, started by the launchers that clusters have.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+use super::hosts::{Hosts, IPV6_SUBNET, Launcher};
+use crate::tools::{self, Workspace, command};
+
+const ROUNDS: usize = 3;
+const BENCHMARKS: [&str; 2] = ["atomic-rate", "put-bandwidth"];
+
+/// Builds, and then starts this program again in namespaces of its own.
+pub fn run() -> Result<()> {
+    tools::install([
+        ("ip", "iproute2"),
+        ("nft", "nftables"),
+        ("mpiexec.mpich", "mpich"),
+        ("mpirun.openmpi", "openmpi-bin"),
+    ])?;
+    let targets = "-p ferrule-cli -p ferrule --bin ferrule --example tickets";
+    tools::run(&mut command(&format!("cargo build --release {targets}")))?;
+    let built = Workspace::load()?.target_directory()?.join("release");
+    let namespaces = "--user --map-root-user --net --mount --pid --fork --kill-child --mount-proc";
+    let mut inside = command(&format!("unshare {namespaces}"));
+    tools::run(inside.arg(std::env::current_exe()?).arg("inside-network").arg(built))
+}
+
+pub fn run_inside(built: &Path) -> Result<()> {
+    let links = tools::read(&mut command("ip -oneline link show up"))?;
+    ensure!(links.is_empty(), "this is no fresh namespace; use `cargo xtask system-test network`");
+    let hosts = Hosts::create()?;
+    hosts.set_loss(50)?;
+    for (launcher, count, each, interface) in [
+        (Launcher::Mpich, 4, 1, ""),
+        (Launcher::Mpich, 2, 2, "eth0"),
+        (Launcher::OpenMpi, 4, 1, IPV6_SUBNET),
+    ] {
+        let mut job = hosts.launch(launcher, count, each);
+        job.args(["env", &format!("FERRULE_INTERFACE={interface}")]);
+        let printed = tools::read(job.arg(built.join("examples/tickets")))?;
+        eprint!("{launcher:?}, {count} hosts, 5% loss, interface {interface:?}: {printed}");
+        let resent =
+            printed.trim().strip_prefix("4 ranks drew 1000000 different tickets; frames resent: ");
+        ensure!(
+            resent.is_some_and(|resent| resent != "0"),
+            "the job did not cross a lossy network"
+        );
+    }
+    check_firewall(&hosts, built)?;
+    report_throughput(&hosts, built)
+}
+
+/// A job whose datagrams are all dropped must fail at its start, and say why.
+fn check_firewall(hosts: &Hosts, built: &Path) -> Result<()> {
+    hosts.set_loss(1000)?;
+    let mut job = hosts.launch(Launcher::Mpich, 2, 1);
+    let output = job.arg(built.join("examples/tickets")).env("FERRULE_TIMEOUT", "0.5").output()?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(!output.status.success() && complaint.contains("firewall"), "it said: {complaint}");
+    eprintln!("firewall: ok");
+    Ok(())
+}
+
+fn report_throughput(hosts: &Hosts, built: &Path) -> Result<()> {
+    let measure = |benchmark: &str| -> Result<f64> {
+        let mut job = hosts.launch(Launcher::Mpich, 2, 1);
+        job.arg(built.join("ferrule")).args(["bench", benchmark, "--json"]);
+        let report: Value = serde_json::from_str(&tools::read(&mut job)?)?;
+        ensure!(report["verified"] == true, "the run was not verified: {report}");
+        report["value"].as_f64().with_context(|| format!("no value in {report}"))
+    };
+    let medians = || -> Result<Vec<f64>> {
+        let median = |benchmark: &&str| {
+            let mut figures =
+                (0..ROUNDS).map(|_| measure(benchmark)).collect::<Result<Vec<_>>>()?;
+            figures.sort_by(f64::total_cmp);
+            Ok(figures[ROUNDS / 2])
+        };
+        BENCHMARKS.iter().map(median).collect()
+    };
+    let mut rows = Vec::new();
+    for (name, per_mille) in [("clean", 0), ("0.1% loss", 1), ("1% loss", 10), ("5% loss", 50)] {
+        hosts.set_loss(per_mille)?;
+        rows.push((name, medians()?));
+    }
+    hosts.set_loss(0)?;
+    hosts.add_delay()?;
+    rows.push(("1 ms each way", medians()?));
+
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN);
+    table.set_header(["Network", "atomic-rate, Mop/s", "put-bandwidth, GB/s"]);
+    for (name, figures) in &rows {
+        let cell =
+            |(figure, clean): (&f64, &f64)| format!("{figure:.3} ({:.0}%)", 100.0 * figure / clean);
+        table.add_row(
+            [name.to_string()].into_iter().chain(figures.iter().zip(&rows[0].1).map(cell)),
+        );
+    }
+    println!("{table}\n\nTwo hosts, 1,500-byte frames, no offloads; medians of {ROUNDS} runs.");
+    Ok(())
+}
