@@ -23,10 +23,14 @@ impl<S: Sram> PeerSet<S> {
     #[inline]
     pub fn insert(&mut self, peer: Peer) -> bool {
         let (word, bit) = (&mut self.words[peer as usize / 32], 1 << (peer % 32));
-        let is_new = *word & bit == 0;
+        // Not `members += u32::from(is_new)`: Rust 1.95.0 drops that addition from optimised
+        // builds when the caller branches on the result.
+        if *word & bit != 0 {
+            return false;
+        }
         *word |= bit;
-        self.members += u32::from(is_new);
-        is_new
+        self.members += 1;
+        true
     }
 
     #[inline]
