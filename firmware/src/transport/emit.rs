@@ -188,8 +188,6 @@ impl<S: Sram> Transport<S> {
             echo: path.seen,
             echo_age_us: u32::try_from(now.saturating_sub(path.seen_at))
                 .map_or(u16::MAX, |age_ns| (age_ns / 1000).try_into().unwrap_or(u16::MAX)),
-            expected: [Sequence(path.contact.incarnation); datagram::LANE_SLOTS],
-            window: [settings.window; datagram::LANE_SLOTS],
             flags: match path.stage {
                 Stage::Parting(Presence::Left) => DatagramFlags::LEFT,
                 Stage::Parting(_) => DatagramFlags::CRASHED,

@@ -242,7 +242,7 @@ impl<S: Sram> Links for Transport<S> {
 
 /// Whether the lane's consumer may leave a frame unreleased for any length of time.
 const fn may_stall(lane: Lane) -> bool {
-    lane as usize == 3
+    matches!(lane, Lane::Message)
 }
 
 fn usable_payload(payload: u32) -> u32 {

@@ -12,7 +12,7 @@ use ferrule_firmware::transport::{Datagrams, Nanoseconds, Settings, Transport};
 pub const MILLISECOND: Nanoseconds = 1_000_000;
 pub const TIMEOUT: Nanoseconds = 10_000 * MILLISECOND;
 /// The lane that a consumer may leave alone.
-pub const STALLING: Lane = Lane::ALL[LANES - 1];
+pub const STALLING: Lane = Lane::Message;
 
 pub struct Heap;
 
