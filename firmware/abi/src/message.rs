@@ -37,9 +37,9 @@ impl PortLayout {
     /// The limit of `unexpected_bytes`.
     pub const MAX_UNEXPECTED_BYTES: u64 = 1 << 34;
 
-    /// Records that can be in use at once.
+    /// Records that can be in use at once. One is a spare for the parts of multi-receives.
     pub const fn records(&self) -> u64 {
-        self.operations as u64 + self.unexpected_bytes / Self::RECORD_BYTES
+        self.operations as u64 + 1 + self.unexpected_bytes / Self::RECORD_BYTES
     }
 
     /// Buckets in each of the two hash tables, of 8 bytes each.

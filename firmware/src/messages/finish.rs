@@ -85,7 +85,7 @@ impl<M: Memory> Transaction<'_, M> {
         posted: Posted,
         message: Arrived,
     ) -> Result<Option<Operation>, Halt> {
-        if !self.port.has_free_operation() {
+        if !self.port.has_free_part() {
             return Ok(None);
         }
         let mut multi = self.operation(posted.place.index)?;
@@ -240,6 +240,9 @@ impl<M: Memory> Transaction<'_, M> {
             *self.busy = true;
         }
         if self.port.done.first.is_none() && self.report(operation)? {
+            self.free_operation(operation.index);
+        } else if self.port.detaching {
+            // Behind the sweep nothing would keep it from the port's next context.
             self.free_operation(operation.index);
         } else {
             self.save(operation, kind::DONE);

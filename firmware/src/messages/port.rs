@@ -125,6 +125,13 @@ impl Port {
         self.operations < self.max_operations
     }
 
+    /// A part of a multi-receive may take one record past the limit. Posted receives could hold all
+    /// the others for ever.
+    #[inline(always)]
+    pub fn has_free_part(&self) -> bool {
+        self.operations <= self.max_operations
+    }
+
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
         self.unexpected_bytes > self.max_unexpected_bytes / 2

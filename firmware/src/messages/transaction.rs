@@ -244,7 +244,7 @@ impl<M: Memory> Transaction<'_, M> {
         Fifo { last: if next.is_none() { place.previous } else { list.last }, ..list }
     }
 
-    /// A record for an operation. `has_free_operation` must have said yes.
+    /// A record for an operation. `has_free_operation` or `has_free_part` must have said yes.
     #[inline(always)]
     pub fn allocate_operation(&mut self) -> Result<Index, Halt> {
         self.port.operations += 1;
