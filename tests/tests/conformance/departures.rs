@@ -14,16 +14,16 @@ on_every_rig!(
 );
 
 #[derive(Clone, Copy, Debug)]
-enum Exit {
+pub enum Exit {
     Leaves,
     Panics,
 }
 
 impl Exit {
-    const BOTH: [Self; 2] = [Self::Leaves, Self::Panics];
+    pub const BOTH: [Self; 2] = [Self::Leaves, Self::Panics];
 
     /// Ends a rank, given all that keeps its device open.
-    fn take<T>(self, possessions: T) -> Result<()> {
+    pub fn take<T>(self, possessions: T) -> Result<()> {
         let unwind = move || {
             let _possessions = possessions;
             if let Self::Panics = self {
@@ -35,7 +35,7 @@ impl Exit {
     }
 }
 
-fn await_departure(job: &Job, rank: u32) {
+pub fn await_departure(job: &Job, rank: u32) {
     while job.device().is_reachable(rank) {
         job.device().progress();
         std::thread::yield_now();

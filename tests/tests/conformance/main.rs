@@ -8,6 +8,7 @@ mod departures;
 mod garbage;
 mod histories;
 mod limits;
+mod messages;
 mod notifications;
 mod ordering;
 mod policies;

@@ -50,3 +50,11 @@ fn histogram() {
         assert_eq!(printed, expected, "{ranks} ranks");
     }
 }
+
+#[test]
+fn pipeline() {
+    let bytes: u64 = (0..200).map(|block| block * block * 37 % 200_000).sum();
+    for (ranks, said) in outputs("pipeline") {
+        assert_eq!(said, format!("200 blocks with {bytes} bytes passed through {ranks} ranks\n"));
+    }
+}

@@ -36,6 +36,18 @@ pub fn model(random: &mut Rng) -> Config {
         .cache_misses_in_flight(one_of(random, &[1, 2, 32]))
 }
 
+pub fn faulty_model(random: &mut Rng) -> Config {
+    model(random)
+        .unreliable(true)
+        .transport_buffers(4 << random.u32(..5))
+        .transport_window_frames(1 << random.u32(..6))
+        .transport_wrap_after(random.u32(..40))
+        .faults_loss(0.2 * random.f64())
+        .faults_duplication(0.2 * random.f64())
+        .faults_corruption(0.1 * random.f64())
+        .faults_jitter_ns(5000.0 * random.f64())
+}
+
 pub fn queue(random: &mut Rng) -> QueueOptions {
     let depths = [1, 2, 8, 64, 64];
     QueueOptions::new().depth(one_of(random, &depths)).completion_depth(one_of(random, &depths))

@@ -5,7 +5,7 @@
 //! line and word, and yet each result follows from the order of posting alone.
 
 mod actor;
-mod draw;
+pub mod draw;
 mod history;
 mod operations;
 
@@ -49,15 +49,7 @@ fn write_back_windows_on_drawn_models() {
 #[test]
 fn mixed_windows_on_drawn_faulty_networks() {
     for_each_seed(20, |random| {
-        let model = draw::model(random)
-            .unreliable(true)
-            .transport_buffers(4 << random.u32(..5))
-            .transport_window_frames(1 << random.u32(..6))
-            .transport_wrap_after(random.u32(..40))
-            .faults_loss(0.2 * random.f64())
-            .faults_duplication(0.2 * random.f64())
-            .faults_corruption(0.1 * random.f64())
-            .faults_jitter_ns(5000.0 * random.f64());
+        let model = draw::faulty_model(random);
         println!("{model:?}");
         run(&Rig::model(model), Policy::ALL, random)
     });
