@@ -68,6 +68,20 @@ fn receiving(wanted: Match) -> Descriptor {
 impl Queue {
     /// Sends `bytes`. A message over 64 KiB waits for its receive, and so may any when its receiver
     /// is short of memory.
+    ///
+    /// ```
+    /// use ferrule::{Job, Match, QueueOptions, To};
+    ///
+    /// let job = Job::join()?;
+    /// let mut queue = job.domain().queue_with(QueueOptions::new().port(0))?;
+    /// let next = (job.rank() + 1) % job.ranks();
+    /// queue.send(To::rank(next).tag(7), b"hello")?;
+    ///
+    /// let mut bytes = [0; 64];
+    /// let message = queue.receive(Match::any_rank().tag(7), &mut bytes)?;
+    /// assert_eq!(&bytes[..message.length as usize], b"hello");
+    /// # Ok::<(), ferrule::Error>(())
+    /// ```
     #[inline]
     pub fn send(&mut self, to: To, bytes: &[u8]) -> Result<()> {
         if bytes.len() as u64 <= EAGER_BYTES {
