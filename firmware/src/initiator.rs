@@ -13,6 +13,7 @@ use crate::in_flight::{Entry, Outcome};
 use crate::memory::Memory;
 use crate::nic::{Core, Out};
 use crate::platform::{Bus, Effort, Outbound, Platform};
+use crate::words;
 
 /// How far a descriptor has come when nothing halted it.
 pub enum Step {
@@ -35,7 +36,7 @@ impl<P: Platform> Core<P> {
             let context = &self.contexts[usize::from(id)];
             let unhindered =
                 P::Memory::DIRECT && context.held.is_none() && context.backlog.is_empty();
-            let run = if unhindered { self.start_words(id, burst, out) } else { None };
+            let run = if unhindered { self.start_run(id, burst, out) } else { None };
             if run.is_none() && !self.start_next(id, waiting, out) {
                 return;
             }
@@ -44,6 +45,19 @@ impl<P: Platform> Core<P> {
             self.counters.descriptors += u64::from(started);
             self.advanced = true;
             (waiting, burst) = (waiting - started, burst - started);
+        }
+    }
+
+    /// Starts several descriptors at once if they are of a common kind, and returns how many.
+    #[inline(always)]
+    fn start_run(&mut self, id: ContextId, waiting: u32, out: &mut Out<P>) -> Option<u32> {
+        let context = &self.contexts[usize::from(id)];
+        let (_, Descriptor { opcode, .. }) =
+            words::load(&mut self.memory, id, context.work, context.consumed);
+        match opcode {
+            _ if opcode == Opcode::Send as u8 => self.send_run(id, waiting, out),
+            _ if opcode == Opcode::Receive as u8 => self.receive_run(id, waiting),
+            _ => self.start_words(id, waiting, out),
         }
     }
 

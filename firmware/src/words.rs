@@ -121,8 +121,9 @@ struct Run {
     key: Key,
 }
 
+/// Descriptor `count` of a direct platform's work queue, after its first word.
 #[inline(always)]
-fn load(memory: &mut impl Memory, id: ContextId, work: Ring, count: u32) -> (u64, Descriptor) {
+pub fn load(memory: &mut impl Memory, id: ContextId, work: Ring, count: u32) -> (u64, Descriptor) {
     let words: [u64; 8] =
         memory.load(Stream::Descriptors(id), work.entry(count)).unwrap_or_default();
     (words[0], transmute!(words))
@@ -146,7 +147,7 @@ impl Run {
 
 impl<P: Platform> Core<P> {
     /// Starts a run from the next `count` descriptors of a direct platform, and returns its length.
-    #[inline(always)]
+    #[inline(never)]
     pub fn start_words(&mut self, id: ContextId, count: u32, out: &mut Out<P>) -> Option<u32> {
         let context = &self.contexts[usize::from(id)];
         let (work, first) = (context.work, context.consumed);

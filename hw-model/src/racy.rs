@@ -87,8 +87,14 @@ pub unsafe fn word<'a>(at: *mut u8) -> &'a AtomicU64 {
 /// not change is not stored, so that readers and failed swaps leave the line shared.
 macro_rules! update {
     ($atomic:expr, $change:expr) => {{
-        let changed = |old| Some($change(old)).filter(|&new| new != old);
-        let (Ok(old) | Err(old)) = $atomic.fetch_update(AcqRel, Acquire, changed);
+        let atomic = $atomic;
+        let mut old = atomic.load(Acquire);
+        while let new = $change(old)
+            && new != old
+            && let Err(current) = atomic.compare_exchange_weak(old, new, AcqRel, Acquire)
+        {
+            old = current;
+        }
         old
     }};
 }

@@ -37,6 +37,11 @@ impl<P: Platform> Core<P> {
         let mut rest = frame.get(from.message_cursor.into()..).unwrap_or_default();
         let (mut port, before) = (0, rest.len());
         let result = loop {
+            if P::Memory::DIRECT
+                && let Some(&[_, first_port]) = rest.first_chunk()
+            {
+                (rest, port) = (self.arrival_run(peer, rest).unwrap_or(rest), first_port);
+            }
             if rest.is_empty() {
                 break Ok(());
             }
@@ -111,7 +116,7 @@ impl<P: Platform> Core<P> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn take_message(&mut self, peer: Peer, header: &Message, payload: &[u8]) -> Result<(), Halt> {
         let port = self.messages.ports.get(usize::from(header.port)).ok_or(MALFORMED)?;
         if !port.open || port.detaching {

@@ -16,6 +16,7 @@ mod posted;
 mod receive;
 mod records;
 mod rendezvous;
+mod runs;
 mod send;
 mod transaction;
 mod unexpected;

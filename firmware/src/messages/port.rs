@@ -46,6 +46,8 @@ pub struct Port {
     /// One bit for each class that has posted receives, and for each that has indexed messages.
     pub posted_classes: u8,
     pub indexed_classes: u8,
+    /// The class of the last receive that got a message.
+    pub last_class: u8,
     pub unhashed: Fifo,
     pub postings: u64,
     /// The bytes and messages that a multi-receive has taken before it is posted.
@@ -103,6 +105,12 @@ impl Port {
     #[inline(always)]
     pub fn second_line(&self, index: Index) -> HostAddress {
         self.record(index) + 64
+    }
+
+    #[inline(always)]
+    pub fn fresh_record(&mut self) -> Index {
+        self.last_record.0 += 1;
+        self.last_record
     }
 
     /// Whether a number from outside can be looked at as a record.

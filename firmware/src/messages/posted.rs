@@ -120,6 +120,7 @@ impl<M: Memory> Transaction<'_, M> {
             return;
         };
         hashed.posted -= 1;
+        self.port.last_class = slot as u8;
         if hashed.posted == 0 {
             self.port.posted_classes &= !(1 << slot);
         }

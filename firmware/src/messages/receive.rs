@@ -14,7 +14,7 @@ use crate::platform::{Bus, Effort, Platform};
 
 /// What a receive, peek or cancel is for.
 #[inline(always)]
-fn wanted(descriptor: &Descriptor) -> (Label, Class) {
+pub fn wanted(descriptor: &Descriptor) -> (Label, Class) {
     let class = Class { ignore: descriptor.offset, any_source: descriptor.peer == ANY_SOURCE };
     let who = Who::new(descriptor.peer, descriptor.flags.contains(Flags::UNTAGGED));
     (Label { tag: descriptor.key.0, who }.seen_by(class), class)

@@ -35,6 +35,10 @@ stored! {
     }
 }
 
+impl Fifo {
+    pub const LAST: u64 = core::mem::offset_of!(Self, last) as u64;
+}
+
 stored! {
     /// A peer, and which kind of traffic with it.
     pub struct Who(u32);
@@ -48,6 +52,11 @@ impl Who {
     #[inline(always)]
     pub fn new(peer: Peer, untagged: bool) -> Self {
         Self(peer & Self::ANYONE | if untagged { Self::UNTAGGED } else { 0 })
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u32 {
+        self.0
     }
 
     #[inline(always)]

@@ -261,8 +261,7 @@ impl<M: Memory> Transaction<'_, M> {
     fn allocate(&mut self) -> Result<Index, Halt> {
         let index = self.port.free_records;
         if index.is_none() {
-            self.port.last_record.0 += 1;
-            return Ok(self.port.last_record);
+            return Ok(self.port.fresh_record());
         }
         self.port.free_records = self.load(self.port.record(index) + NEXT)?;
         Ok(index)

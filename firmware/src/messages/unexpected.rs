@@ -188,7 +188,7 @@ impl<M: Memory> Transaction<'_, M> {
                 _ => links_of(self.port, previous) + offset_of!(Links, next) as u64,
             };
             let after = match next {
-                Index::NONE => bucket + offset_of!(Fifo, last) as u64,
+                Index::NONE => bucket + Fifo::LAST,
                 _ => links_of(self.port, next) + offset_of!(Links, previous) as u64,
             };
             self.store(before, next);

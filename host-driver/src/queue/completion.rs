@@ -87,7 +87,7 @@ impl Completion {
     }
 
     /// The first buffer that moved into the operation, whether or not that succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn into_buffer(self) -> Option<Buffer> {
         match self.memory? {
             Holder::Buffer(buffer) => Some(buffer),

@@ -98,8 +98,10 @@ fn update(
     let (mut stream, total) = (Stream::skipping(positions.start), positions.end - positions.start);
     let mut own = 0;
     progress.set_length(total);
-    // Each batch ends with a flush of every rank, which costs less than counting each update.
+    // Each batch ends with a flush of its ranks, which costs less than counting each update.
     let mut flushes_pending = [0; BATCHES];
+    // As in the reference code, a batch is sorted by owner.
+    let mut buckets = vec![Vec::with_capacity(BATCH as usize); windows.len()];
     for posted in (0..total).step_by(BATCH as usize) {
         let batch = (posted / BATCH) as usize % BATCHES;
         while flushes_pending[batch] != 0 {
@@ -108,16 +110,20 @@ fn update(
         for _ in 0..BATCH.min(total - posted) {
             let update = stream.draw();
             let (owner, index) = layout.locate(update);
-            own += u64::from(owner == rank);
-            let xor = Work::atomic(windows[owner].at(8 * index), AtomicOp::Xor, update);
-            queue.post(xor.more()).map_err(|no| no.error)?;
+            buckets[owner].push((8 * index, update));
         }
-        for window in windows {
+        own += buckets[rank].len() as u64;
+        for (window, bucket) in windows.iter().zip(&mut buckets).filter(|(_, it)| !it.is_empty()) {
+            for (offset, update) in bucket.drain(..) {
+                queue
+                    .post(Work::atomic(window.at(offset), AtomicOp::Xor, update).more())
+                    .map_err(|no| no.error)?;
+            }
             queue
                 .post(Work::flush(window.rank()).id(batch as u64).more())
                 .map_err(|no| no.error)?;
+            flushes_pending[batch] += 1;
         }
-        flushes_pending[batch] = windows.len();
         if posted % (64 * BATCH) == 0 {
             progress.set_position(posted);
         }
