@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ferrule_abi::{AtomicOp, Descriptor, Opcode, Status};
 
+use super::reap::is_signalled;
 use super::staging::SLOT_BYTES;
 use super::waiting::Senders;
 use super::{Completion, Queue, Work, token};
@@ -57,10 +58,13 @@ impl Queue {
     /// work keeps its completions.
     pub fn flush(&mut self) -> Result<()> {
         self.drain(None)?;
-        let failure = self.ready.iter().find(|completion| !completion.signalled);
-        let result = failure.map_or(Ok(()), Completion::result);
-        if result.is_err() {
-            self.ready.retain(|completion| completion.signalled);
+        let mut result = Ok(());
+        if !self.ready.iter().all(is_signalled) {
+            let (signalled, failures) = self.ready.drain(..).partition(is_signalled);
+            self.ready = signalled;
+            for failure in failures {
+                result = result.and(self.completion(failure).result());
+            }
         }
         result
     }
@@ -100,7 +104,7 @@ impl Queue {
             self.set_aside(entry);
         }
         let completion = self.answer(call, timeout, Senders::None)?;
-        completion.result().map(|()| completion.value)
+        completion.result().map(|()| completion.value.into())
     }
 
     pub(super) fn complete(&mut self, work: Work<'_>) -> Result<()> {
@@ -144,7 +148,9 @@ impl Queue {
     /// Waits until the NIC has read every descriptor, and drops the completions so far.
     pub(crate) fn settle_and_forget_failures(&mut self) -> Result<()> {
         self.wait_until(None, Senders::None, |queue| {
-            while queue.next_completion().is_some() {}
+            while queue.has_completion() {
+                drop(queue.take_completion());
+            }
             Ok(queue.rings.is_consumed().then_some(()))
         })
     }

@@ -13,13 +13,11 @@ use crate::{Buffer, Element, Error, Message, Rank, Result};
 pub struct Completion {
     pub(super) id: u64,
     pub(super) length: u64,
-    pub(super) value: [u64; 2],
+    pub(super) value: (u64, u64),
     pub(super) tag: u64,
     pub(super) immediate: u64,
     pub(super) rank: Rank,
     pub(super) status: Status,
-    /// Whether the program expects it, as opposed to getting it because of a failure.
-    pub(super) signalled: bool,
     pub(super) is_last: bool,
     pub(super) memory: Option<Holder>,
 }
@@ -62,7 +60,7 @@ impl Completion {
     /// What a scalar fetch, get or receive brought back, as the type that it was posted with.
     #[inline]
     pub fn value<T: Element>(&self) -> Result<T> {
-        self.result().map(|()| unpack(self.value))
+        self.result().map(|()| unpack(self.value.into()))
     }
 
     /// The message that a receive got.
@@ -78,7 +76,7 @@ impl Completion {
 
     /// Where in its memory a [multi-receive](crate::Work::receive_many) put this message.
     pub fn offset(&self) -> usize {
-        self.value[0] as usize
+        self.value.0 as usize
     }
 
     /// Whether its work gets no more completions. Only a multi-receive gets several.

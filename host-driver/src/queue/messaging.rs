@@ -108,7 +108,7 @@ impl Queue {
             ),
         };
         let completion = self.run_receive(wanted, work)?;
-        let (message, value) = (completion.message(), completion.value);
+        let (message, value) = (completion.message(), <[u64; 2]>::from(completion.value));
         let arrived = matches!(completion.status, Status::Success | Status::Truncated);
         let length = if arrived { into.len().min(completion.length as usize) } else { 0 };
         let staged: Option<Buffer> = completion.into_buffer();
@@ -142,7 +142,7 @@ impl Queue {
     fn look(&mut self, wanted: Match, opcode: Opcode) -> Result<Option<Claimed>> {
         let call = self.begin_call(Work::inline(wanted.descriptor(opcode), 0, &[]))?;
         let completion = self.answer(call, None, Senders::None)?;
-        let (message, record) = (completion.message()?, completion.value[0]);
+        let (message, record) = (completion.message()?, completion.value.0);
         Ok((record != 0).then_some(Claimed { message, record }))
     }
 

@@ -6,6 +6,7 @@
 mod blocking;
 mod completion;
 mod counter;
+mod held;
 mod message;
 mod messaging;
 mod notifications;
@@ -23,8 +24,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ferrule_abi::message::Pressure;
-use ferrule_abi::{CommandCode, ContextId, Flags};
-use slab::Slab;
+use ferrule_abi::{CommandCode, ContextId};
 
 pub use self::completion::Completion;
 pub use self::counter::{CompletionCounter, Count};
@@ -35,10 +35,10 @@ pub use self::port::PortOptions;
 use self::waiting::Senders;
 pub use self::work::{Refused, Work};
 
+use self::held::{Held, Places};
 use self::staging::Staging;
-use crate::memory::Holder;
 use crate::rings::Rings;
-use crate::{Buffer, Domain, Error, Result};
+use crate::{Domain, Error, Result};
 
 /// How long a queue that is dropped waits for its work to finish.
 const LINGER: Duration = Duration::from_secs(2);
@@ -54,40 +54,17 @@ mod token {
     pub const PLACE: u32 = ANY_SOURCE - 1;
 }
 
-/// What an operation in flight keeps alive.
-enum Held {
-    /// The program's own memory.
-    Program(Holder),
-    /// That of a multi-receive, with its completions so far and, once known, in all.
-    Many(Box<(Holder, u64, u64)>),
-    /// A copy of its data.
-    Staged(Buffer),
-    /// The arguments of a scalar atomic, which its old value replaces.
-    Arguments(Buffer),
-}
-
-impl Held {
-    #[inline(always)]
-    fn for_program(holder: Holder, flags: Flags) -> Self {
-        if flags.contains(Flags::MULTI) {
-            Self::Many(Box::new((holder, 0, 0)))
-        } else {
-            Self::Program(holder)
-        }
-    }
-}
-
 /// A work queue with its completion queue, which reaches every rank. One thread uses it at a time.
 ///
 /// Dropping it lets posted work finish, for up to two seconds, and abandons the rest.
 pub struct Queue {
     rings: Rings,
     /// Completions that were taken from the ring while a call waited for something else.
-    ready: VecDeque<Completion>,
+    ready: VecDeque<ferrule_abi::Completion>,
     /// The id of the last blocking call, and its completion once that has come.
     last_call: u64,
     answered: Option<Completion>,
-    /// Signalled operations whose completions are not out of the ring yet.
+    /// Signalled operations whose completions the program has not had yet.
     expected: u64,
     any_source_receives: u64,
     port: Option<PortOptions>,
@@ -95,7 +72,7 @@ pub struct Queue {
     stuck: Option<(u32, Duration)>,
     /// Whether anything has been posted since the last full flush.
     unflushed: bool,
-    held: Slab<Held>,
+    held: Places,
     staging: Staging,
     spin: Option<Duration>,
     counters: u8,
@@ -128,7 +105,7 @@ impl Queue {
             stuck: None,
             expected: 0,
             unflushed: false,
-            held: Slab::new(),
+            held: Places::default(),
             staging,
             spin: options.spin,
             counters: 0,
@@ -164,13 +141,10 @@ impl Queue {
     /// The oldest completion, if there is one. It never blocks.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        if self.rings.unrung() == 0
-            && let Some(completion) = self.next_completion()
-        {
-            return Some(completion);
+        if self.rings.unrung() != 0 || !self.has_completion() {
+            self.ring();
         }
-        self.ring();
-        self.next_completion()
+        if self.has_completion() { Some(self.take_completion()) } else { None }
     }
 
     /// Waits for the oldest completion: polling at first, and then asleep.
@@ -179,37 +153,30 @@ impl Queue {
     /// failed the answer is [`Error::NothingPending`].
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Completion> {
-        match self.next_completion() {
-            Some(completion) if self.rings.unrung() == 0 => Ok(completion),
-            Some(completion) => {
-                self.ring();
-                Ok(completion)
-            }
-            None if self.expected == 0 => self.wait_for_failure(),
-            None => self.wait_until(None, self.senders(), |queue| Ok(queue.next_completion())),
+        if self.rings.unrung() != 0 || !self.has_completion() {
+            self.await_completion(None)?;
         }
+        Ok(self.take_completion())
     }
 
-    #[cold]
-    fn wait_for_failure(&mut self) -> Result<Completion> {
-        self.drain(None)?;
-        self.next_completion().ok_or(Error::NothingPending)
+    #[inline(never)]
+    fn await_completion(&mut self, timeout: Option<Duration>) -> Result<()> {
+        if self.expected == 0 && timeout.is_none() && !self.has_completion() {
+            self.drain(None)?;
+            return if self.has_completion() { Ok(()) } else { Err(Error::NothingPending) };
+        }
+        self.wait_until(timeout, self.senders(), |queue| Ok(queue.has_completion().then_some(())))
     }
 
     /// Waits for the oldest completion, or fails with [`Error::TimedOut`].
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Completion> {
-        self.wait_until(Some(timeout), self.senders(), |queue| Ok(queue.next_completion()))
+        self.await_completion(Some(timeout)).map(|()| self.take_completion())
     }
 
     /// Who the next completion may depend on.
     #[inline(always)]
     fn senders(&self) -> Senders {
         if self.any_source_receives == 0 { Senders::None } else { Senders::Anyone }
-    }
-
-    #[inline(always)]
-    fn next_completion(&mut self) -> Option<Completion> {
-        if self.ready.is_empty() { self.reap() } else { self.ready.pop_front() }
     }
 }
 

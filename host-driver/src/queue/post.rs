@@ -99,8 +99,7 @@ impl Queue {
     fn push_holding(&mut self, mut descriptor: Descriptor, held: Held) {
         // Only a completion says when the memory is free.
         let silent = !descriptor.flags.contains(Flags::SIGNAL);
-        descriptor.token |=
-            if silent { token::SILENT } else { 0 } | (self.held.insert(held) as u32 + 1);
+        descriptor.token |= if silent { token::SILENT } else { 0 } | (self.held.insert(held) + 1);
         descriptor.flags |= Flags::SIGNAL;
         self.rings.push(descriptor);
         if silent {

@@ -1,10 +1,20 @@
 //! From entries of the completion ring to completions.
+//!
+//! Entries for the program stay as they are until it asks for them, so that a completion is built in
+//! one place, and its fields can stay in registers.
 
-use ferrule_abi::{Flags, Status};
+use ferrule_abi::{Completion as Entry, Flags, Status};
 
-use super::{Completion, Held, Queue, token};
+use super::held::Held;
+use super::{Completion, Queue, token};
 use crate::element::pack;
 use crate::memory::Holder;
+
+/// Whether the program asked for this entry, as opposed to getting it because of a failure.
+#[inline(always)]
+pub(super) fn is_signalled(entry: &Entry) -> bool {
+    entry.seal.flags.contains(Flags::SIGNAL) && entry.token & token::SILENT == 0
+}
 
 impl Queue {
     /// Empties the completion ring, whose being full would stop the NIC's work on this queue.
@@ -16,96 +26,90 @@ impl Queue {
     }
 
     #[inline(never)]
-    pub(super) fn set_aside(&mut self, entry: ferrule_abi::Completion) {
-        if let Some(completion) = self.for_program(entry) {
-            self.ready.push_back(completion);
-        }
-    }
-
-    /// The next entry of the completion ring that is for the program.
-    #[inline(always)]
-    pub(super) fn reap(&mut self) -> Option<Completion> {
-        loop {
-            let entry = self.rings.pop()?;
-            if let Some(completion) = self.for_program(entry) {
-                return Some(completion);
+    pub(super) fn set_aside(&mut self, entry: Entry) {
+        if entry.token & token::BLOCKING != 0 {
+            let completion = self.completion(entry);
+            // An earlier call may have given up before its answer came.
+            if entry.id == self.last_call {
+                self.answered = Some(completion);
             }
+        } else if is_signalled(&entry) || entry.seal.status != Status::Success as u8 {
+            self.ready.push_back(entry);
+        } else {
+            drop(self.completion(entry));
         }
     }
 
+    /// Whether `take_completion` has one.
     #[inline(always)]
-    fn for_program(&mut self, entry: ferrule_abi::Completion) -> Option<Completion> {
-        let ferrule_abi::Completion {
+    pub(super) fn has_completion(&mut self) -> bool {
+        while self.ready.is_empty() {
+            let Some(token) = self.rings.next_token() else { return false };
+            if token & (token::BLOCKING | token::SILENT) == 0 {
+                break;
+            }
+            self.set_next_aside();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn set_next_aside(&mut self) {
+        self.rings.pop().into_iter().for_each(|entry| self.set_aside(entry));
+    }
+
+    /// The oldest completion, once `has_completion` has said yes.
+    #[inline(always)]
+    pub(super) fn take_completion(&mut self) -> Completion {
+        let entry = if self.ready.is_empty() { self.rings.pop() } else { self.ready.pop_front() };
+        let Some(entry) = entry else { unreachable!("a completion is waiting") };
+        self.completion(entry)
+    }
+
+    /// Lets go of what the entry's operation held.
+    #[inline(always)]
+    pub(super) fn completion(&mut self, entry: Entry) -> Completion {
+        let Entry {
             id,
             token,
             peer: rank,
             length,
-            mut value,
+            value: [mut low, mut high],
             tag,
             immediate,
             seal,
         } = entry;
         let (mut memory, mut is_last) = (None, true);
-        if let Some(place) = ((token & token::PLACE) as usize).checked_sub(1) {
-            if seal.flags.contains(Flags::MULTI) {
-                is_last = self.count_part(place, value[1]);
-            }
-            match if is_last { self.held.try_remove(place) } else { None } {
-                Some(Held::Program(holder)) => memory = Some(holder),
-                Some(held) => (memory, value) = self.release(held, value),
+        if let Some(place) = (token & token::PLACE).checked_sub(1) {
+            is_last = !seal.flags.contains(Flags::MULTI) || self.count_part(place, high);
+            match if is_last { self.held.remove(place) } else { None } {
+                Some(Held::Buffer(buffer)) => memory = Some(Holder::Buffer(buffer)),
+                Some(Held::Shared(region)) => drop(region),
+                Some(Held::List(list)) => memory = Some(*list),
+                Some(Held::Many(many)) => memory = Some(many.0),
+                Some(Held::Staged(buffer)) => self.staging.recycle(buffer),
+                Some(Held::Arguments(buffer)) => {
+                    [low, high] = pack(&buffer[..size_of_val(&entry.value)]);
+                    self.staging.recycle(buffer);
+                }
                 None => {}
             }
         }
-        let status = Status::decode(seal.status).unwrap_or(Status::BadDescriptor);
-        let signalled = seal.flags.contains(Flags::SIGNAL) && token & token::SILENT == 0;
-        let completion = Completion {
-            id,
-            length,
-            value,
-            tag,
-            immediate,
-            rank,
-            status,
-            signalled,
-            is_last,
-            memory,
-        };
-        if token & token::BLOCKING != 0 {
-            // An earlier call may have given up before its answer came.
-            if id == self.last_call {
-                self.answered = Some(completion);
-            }
-            return None;
-        }
-        if signalled && is_last {
+        if is_signalled(&entry) && is_last && token & token::BLOCKING == 0 {
             self.expected = self.expected.saturating_sub(1);
             self.any_source_receives -= u64::from(token & token::ANY_SOURCE != 0);
         }
-        (signalled || status != Status::Success).then_some(completion)
+        let status = Status::decode(seal.status).unwrap_or(Status::BadDescriptor);
+        Completion { id, length, value: (low, high), tag, immediate, rank, status, is_last, memory }
     }
 
     /// Counts a multi-receive's completion, which may say how many there are in `total`. Returns
     /// whether all have come: one for a long message may come after that of a later one.
     #[inline(never)]
-    fn count_part(&mut self, place: usize, total: u64) -> bool {
+    fn count_part(&mut self, place: u32, total: u64) -> bool {
         let Some(Held::Many(many)) = self.held.get_mut(place) else { return true };
         let (_, seen, all) = &mut **many;
         (*seen, *all) = (*seen + 1, total.max(*all));
         seen == all
-    }
-
-    /// Lets go of what an operation held. Returns what goes back to the program, and its value.
-    #[inline(never)]
-    fn release(&mut self, held: Held, mut value: [u64; 2]) -> (Option<Holder>, [u64; 2]) {
-        match held {
-            Held::Program(holder) => return (Some(holder), value),
-            Held::Many(many) => return (Some(many.0), value),
-            Held::Staged(buffer) => self.staging.recycle(buffer),
-            Held::Arguments(buffer) => {
-                value = pack(&buffer[..size_of_val(&value)]);
-                self.staging.recycle(buffer);
-            }
-        }
-        (None, value)
     }
 }

@@ -109,19 +109,30 @@ impl<S: Shared> Protocol<S> {
         self.shared.store_posted(self.posted, Release);
     }
 
-    /// Takes the oldest completion.
+    /// The oldest completion, which stays where it is.
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Completion> {
-        let count = self.reaped.wrapping_add(1);
+    fn peek(&self) -> Option<Completion> {
         let index = (self.reaped & (self.completion_depth - 1)) as usize;
         // Acquire: pairs with the NIC's release of the seal.
         // SAFETY: the masked index is inside the ring.
         let seal: Seal = transmute!(unsafe { self.shared.load_seal(index, Acquire) });
-        if seal.count != count {
+        if seal.count != self.reaped.wrapping_add(1) {
             return None;
         }
-        // SAFETY: the seal has made the entry ours, until the doorbell below.
-        let completion = unsafe { self.shared.read_completion(index) };
+        // SAFETY: the seal has made the entry ours, until the doorbell in `pop`.
+        Some(unsafe { self.shared.read_completion(index) })
+    }
+
+    /// The token of the oldest completion.
+    #[inline(always)]
+    pub fn next_token(&self) -> Option<u32> {
+        self.peek().map(|completion| completion.token)
+    }
+
+    /// Takes the oldest completion.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Completion> {
+        let (completion, count) = (self.peek()?, self.reaped.wrapping_add(1));
         self.reaped = count;
         // Release: pairs with the NIC's acquire before it writes this entry again.
         self.shared.store_reaped(count, Release);
