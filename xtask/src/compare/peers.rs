@@ -40,7 +40,7 @@ pub enum Peer {
         legs: u32,
     },
     /// The best over TCP of UCX's `run`, and of `operation` on either MPI. Operations of more than
-    /// a word are reported as bandwidth, and fetches as time.
+    /// a word are reported as bandwidth, and those that wait for each other as time.
     BestOverTcp {
         run: Ucx,
         operation: &'static str,
@@ -54,6 +54,7 @@ impl Peer {
         match self {
             Self::RandomAccess { over_tcp: false, .. } => "hpcc MPIRandomAccess".into(),
             Self::RandomAccess { .. } => "hpcc MPIRandomAccess, TCP".into(),
+            Self::BestOverTcp { operation: "flag", .. } => "best MPI put, flush, flag, TCP".into(),
             Self::BestOverTcp { .. } => "best of UCX, Open MPI, MPICH, TCP".into(),
             Self::UcxRate(run) | Self::UcxBandwidth(run) | Self::UcxTime { run, legs: 1 } => {
                 format!("UCX {}", run.test)
@@ -66,7 +67,7 @@ impl Peer {
     pub fn unit(self) -> &'static str {
         match self {
             Self::RandomAccess { .. } => "GUP/s",
-            Self::BestOverTcp { operation: "fetch", .. } => "us",
+            Self::BestOverTcp { operation: "fetch" | "pingpong" | "flag", .. } => "us",
             Self::BestOverTcp { run: Ucx { bytes: 9.., .. }, .. } => "GB/s",
             Self::UcxRate(_) | Self::BestOverTcp { .. } => "Mop/s",
             Self::UcxBandwidth(_) => "GB/s",

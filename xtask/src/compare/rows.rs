@@ -25,6 +25,7 @@ pub enum Target {
 
 const SHARED: &str = "shared window";
 const HEAP: &str = "heap window";
+const MESSAGE: &str = "messages";
 
 const fn row(
     name: &'static str,
@@ -51,6 +52,10 @@ const TCP_ADD: Peer = over_tcp("add", "ucp_add", 8, 100_000);
 const TCP_PUT: Peer = over_tcp("put", "ucp_put_bw", 8, 100_000);
 const TCP_BIG_PUT: Peer = over_tcp("put", "ucp_put_bw", 1 << 20, 2000);
 const TCP_FETCH_ADD: Peer = over_tcp("fetch", "ucp_fadd -O 1", 8, 50_000);
+const TCP_MESSAGES: Peer = over_tcp("stream", "tag_bw", 8, 300_000);
+const TCP_BIG_MESSAGES: Peer = over_tcp("stream", "tag_bw", 1 << 20, 2000);
+const TCP_PING_PONG: Peer = over_tcp("pingpong", "tag_lat", 8, 50_000);
+const TCP_FLAG: Peer = over_tcp("flag", "", 8, 0);
 const ADD: Peer = Peer::UcxRate(Ucx { test: "ucp_add", bytes: 8, iterations: 20_000_000 });
 const PUT: Peer = Peer::UcxRate(Ucx { test: "ucp_put_bw", bytes: 8, iterations: 30_000_000 });
 const BIG_PUT: Peer =
@@ -80,6 +85,13 @@ pub const ROWS: &[Row] = {
         row("udp-atomic-rate",    "atomic-rate --link udp",          HEAP, TCP_ADD,       AtLeast(5.0)),
         row("udp-put-rate",       "put-rate --link udp",             HEAP, TCP_PUT,       AtLeast(5.0)),
         row("udp-atomic-latency", "atomic-latency --link udp",       HEAP, TCP_FETCH_ADD, AtMost(0.8)),
+        row("udp-message-rate",   "message-rate --link udp",         MESSAGE, TCP_MESSAGES,  AtLeast(10.0)),
+        row("udp-latency",        "latency --link udp",              MESSAGE, TCP_PING_PONG, AtMost(0.8)),
+        row("udp-notify",         "notify --link udp",               HEAP, TCP_FLAG,      AtMost(0.25)),
+        Row {
+            mtu: 65_536,
+            ..row("udp-bandwidth", "bandwidth --size 1048576 --link udp", MESSAGE, TCP_BIG_MESSAGES, AtLeast(0.7))
+        },
         Row {
             mtu: 65_536,
             ..row("udp-put-bandwidth", "put-bandwidth --size 1048576 --link udp", HEAP, TCP_BIG_PUT, AtLeast(0.7))

@@ -16,15 +16,17 @@ pub const PROGRAMS: &[Program] = &[
 pub const UCX: [(&str, &str); 2] = [("UCX_TLS", "tcp,self"), ("UCX_NET_DEVICES", "lo")];
 pub const OPEN_MPI: &str = "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo";
 
-/// Operations per second of the fastest. The MPIs run `operation` of `rates.c`.
+/// Operations per second of the fastest. The MPIs run `operation` of one of our C programs.
 pub fn best_rate(ucx: Ucx, operation: &str, cpus: [usize; 2]) -> Result<f64> {
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("rates");
     let open_mpi = format!("mpirun.openmpi --allow-run-as-root {OPEN_MPI} --mca osc pt2pt");
     let mpich = "mpiexec.mpich -genv MPIR_CVAR_NOLOCAL 1";
-    let mut best = ucx.per_second(cpus, &UCX)?;
+    let source = if matches!(operation, "put" | "add" | "fetch") { "rates" } else { "exchanges" };
+    // UCX's benchmark has no put, flush and flag.
+    let mut best = if operation == "flag" { 0.0 } else { ucx.per_second(cpus, &UCX)? };
     for (compiler, launcher) in [("mpicc.openmpi", open_mpi.as_str()), ("mpicc.mpich", mpich)] {
-        let compile = format!("{compiler} -O2 xtask/src/compare/rates.c -o");
+        let compile = format!("{compiler} -O2 xtask/src/compare/{source}.c -o");
         tools::read(command(&compile).arg(&program))?;
         let mut job = command(&format!("{TIME_LIMIT} {launcher} -n 2 --bind-to core"));
         job.arg(&program).args([operation, &ucx.bytes.to_string()]).envs(UCX);
