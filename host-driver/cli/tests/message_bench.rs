@@ -25,6 +25,7 @@ fn modelled(arguments: &str) -> f64 {
 fn every_message_benchmark_verifies_on_every_device() {
     for (benchmark, unit) in [
         ("latency", "us"),
+        ("latency --posted 10000", "us"),
         ("latency --posted 300 --any-source", "us"),
         ("message-rate", "Mop/s"),
         ("bandwidth", "GB/s"),

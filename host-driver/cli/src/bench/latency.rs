@@ -105,6 +105,8 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
             "verification failed: the receive for tag {tag} was not still waiting: {ended:?}"
         );
     }
+    // A rank that left would fail the other's receives before they are checked.
+    job.barrier()?;
     let from = if any_source { "any rank" } else { "the other rank" };
     Ok((job.rank() == TARGET).then(|| Report {
         benchmark: "latency",
