@@ -1,11 +1,12 @@
 //! `cargo xtask compare`. A machine's speed drifts, so each run of Ferrule is paired with a run of
 //! the peer just before it, and a row is judged by the median of the pairs' ratios.
 
+mod mpi;
 mod peers;
 mod rows;
 mod tcp;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +17,6 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 
 use crate::tools::{self, Workspace, command};
-use peers::Peer;
 use rows::{ROWS, Row, Target};
 
 #[derive(clap::Args)]
@@ -34,27 +34,30 @@ pub fn run(options: &Options) -> Result<()> {
     let rows: Vec<_> = ROWS.iter().filter(is_chosen).collect();
     tools::install(rows.iter().flat_map(|row| row.peer.programs()).copied())?;
     tools::run(&mut command("cargo build --release --package ferrule-cli"))?;
-    let ferrule = Workspace::load()?.target_directory()?.join("release/ferrule");
+    let ferrule = Ferrule(Workspace::load()?.target_directory()?.join("release/ferrule"));
     let cpus = keep_to_two_cpus()?;
 
-    // Memory use does not drift as speed does.
-    let rounds = |row: &Row| if let Peer::BudgetMib(_) = row.peer { 1 } else { options.rounds };
+    let rounds = |row: &Row| if row.drifts() { options.rounds } else { 1 };
     let progress = ProgressBar::new(rows.iter().map(|row| rounds(row)).sum())
-        .with_style(ProgressStyle::with_template("{msg:20} {wide_bar} {pos}/{len} pairs")?);
+        .with_style(ProgressStyle::with_template("{msg:26} {wide_bar} {pos}/{len} pairs")?);
     let mut table = Table::new();
     table.load_preset(presets::ASCII_MARKDOWN).set_header([
         "Row", "Path", "Ferrule", "Peer", "Unit", "Peer is", "Ratio", "Range", "Target", "Result",
     ]);
-    for row in rows {
-        progress.set_message(row.name);
-        let pair = |_| {
-            let peer = row.peer.measure(cpus)?;
-            let ferrule = measure_ferrule(&ferrule, row)?;
-            progress.inc(1);
-            Ok(Pair { ferrule, peer })
-        };
-        let pairs: Result<Vec<_>> = (0..rounds(row)).map(pair).collect();
-        table.add_row(summarise(row, &pairs.with_context(|| format!("row {}", row.name))?));
+    // Neighbours with the same peer share its runs.
+    for group in rows.chunk_by(|one, next| one.peer == next.peer) {
+        let mut pairs = vec![Vec::new(); group.len()];
+        for _ in 0..rounds(group[0]) {
+            progress.set_message(group[0].name);
+            let peer = group[0].peer.measure(cpus, &ferrule);
+            let peer = peer.with_context(|| format!("the peer of row {}", group[0].name))?;
+            for (row, pairs) in group.iter().zip(&mut pairs) {
+                let ferrule = ferrule.measure(row).with_context(|| format!("row {}", row.name))?;
+                pairs.push(Pair { ferrule, peer });
+                progress.inc(1);
+            }
+        }
+        table.add_rows(group.iter().zip(&pairs).map(|(row, pairs)| summarise(row, pairs)));
     }
     progress.finish_and_clear();
     println!("{table}");
@@ -79,17 +82,36 @@ fn keep_to_two_cpus() -> Result<[usize; 2]> {
     Ok([first, second])
 }
 
-fn measure_ferrule(ferrule: &Path, row: &Row) -> Result<f64> {
-    let arguments = format!("bench {} --device soft --ranks 2 --json", row.bench);
-    let mut bench = Command::new(ferrule);
-    bench.args(arguments.split_whitespace()).env("FERRULE_MTU", row.mtu.to_string());
-    let printed = tools::read(&mut bench)?;
-    let report: Value = serde_json::from_str(&printed)?;
-    ensure!(report["verified"] == true, "the run was not verified: {report}");
-    ensure!(report["path"] == row.path, "the run did not use a {}: {report}", row.path);
-    report[row.key].as_f64().with_context(|| format!("no `{}` in {report}", row.key))
+/// The built command.
+struct Ferrule(PathBuf);
+
+impl Ferrule {
+    fn report(&self, bench: &str, mtu: u32) -> Result<Value> {
+        let mut command = Command::new(&self.0);
+        command.args(format!("bench {bench} --ranks 2 --json").split_whitespace());
+        command.env("FERRULE_DEVICE", "soft").env("FERRULE_MTU", mtu.to_string());
+        let report: Value =
+            serde_json::from_str(&tools::read(command.env_remove("FERRULE_LINK"))?)?;
+        ensure!(report["verified"] == true, "the run was not verified: {report}");
+        Ok(report)
+    }
+
+    fn value(&self, bench: &str) -> Result<f64> {
+        figure(&self.report(bench, rows::ETHERNET_MTU)?, "value")
+    }
+
+    fn measure(&self, row: &Row) -> Result<f64> {
+        let report = self.report(row.bench, row.mtu)?;
+        ensure!(report["path"] == row.path, "the run's path was not `{}`: {report}", row.path);
+        figure(&report, row.key)
+    }
 }
 
+fn figure(report: &Value, key: &str) -> Result<f64> {
+    report[key].as_f64().with_context(|| format!("no `{key}` in {report}"))
+}
+
+#[derive(Clone)]
 struct Pair {
     ferrule: f64,
     peer: f64,
@@ -104,6 +126,7 @@ fn summarise(row: &Row, pairs: &[Pair]) -> [String; 10] {
     let median = |sorted: &[f64]| sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2]);
     let ratios = sorted(|pair| pair.ferrule / pair.peer);
     let ratio = median(&ratios);
+    let decimals = if ratio < 0.1 { 4 } else { 2 };
     let (target, met) = match row.target {
         Target::AtLeast(floor) => (format!("≥ {floor}"), ratio >= floor),
         Target::AtMost(ceiling) => (format!("≤ {ceiling}"), ratio <= ceiling),
@@ -113,10 +136,10 @@ fn summarise(row: &Row, pairs: &[Pair]) -> [String; 10] {
         row.path.into(),
         format!("{:.4}", median(&sorted(|pair| pair.ferrule))),
         format!("{:.4}", median(&sorted(|pair| pair.peer))),
-        row.peer.unit().into(),
+        format!("{}{}", row.peer.unit(), if row.is_modelled() { " (modelled)" } else { "" }),
         row.peer.name(),
-        format!("{ratio:.2}"),
-        format!("{:.2}–{:.2}", ratios[0], ratios[ratios.len() - 1]),
+        format!("{ratio:.decimals$}"),
+        format!("{:.decimals$}–{:.decimals$}", ratios[0], ratios[ratios.len() - 1]),
         target,
         if met { "met" } else { "short" }.into(),
     ]

@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::tcp;
+use super::mpi::{self, Mpi};
+use super::{Ferrule, tcp};
 use crate::tools::{self, Program, command};
 
 pub const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
@@ -17,7 +18,7 @@ pub const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
 const SHM: &[(&str, &str)] = &[("UCX_TLS", "sm,self")];
 
 /// One run of `ucx_perftest`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Ucx {
     /// Its name, then any options of its own.
     pub test: &'static str,
@@ -25,7 +26,7 @@ pub struct Ucx {
     pub iterations: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Peer {
     /// HPC Challenge's MPIRandomAccess on Open MPI.
     RandomAccess {
@@ -45,8 +46,13 @@ pub enum Peer {
         run: Ucx,
         operation: &'static str,
     },
+    /// The one-way time of a test of `one_way.c`, on shared memory.
+    OpenMpiTime(&'static str),
+    /// Another of Ferrule's own benchmarks, which reports a time.
+    OwnTime(&'static str),
     /// No program, but a fixed allowance.
     BudgetMib(f64),
+    BudgetBytes(f64),
 }
 
 impl Peer {
@@ -56,6 +62,9 @@ impl Peer {
             Self::RandomAccess { .. } => "hpcc MPIRandomAccess, TCP".into(),
             Self::BestOverTcp { operation: "flag", .. } => "best MPI put, flush, flag, TCP".into(),
             Self::BestOverTcp { .. } => "best of UCX, Open MPI, MPICH, TCP".into(),
+            Self::OpenMpiTime(test) => format!("Open MPI {test}"),
+            Self::OwnTime(bench) => format!("Ferrule {bench}"),
+            Self::BudgetBytes(_) => "budget per entry".into(),
             Self::UcxRate(run) | Self::UcxBandwidth(run) | Self::UcxTime { run, legs: 1 } => {
                 format!("UCX {}", run.test)
             }
@@ -71,7 +80,8 @@ impl Peer {
             Self::BestOverTcp { run: Ucx { bytes: 9.., .. }, .. } => "GB/s",
             Self::UcxRate(_) | Self::BestOverTcp { .. } => "Mop/s",
             Self::UcxBandwidth(_) => "GB/s",
-            Self::UcxTime { .. } => "us",
+            Self::UcxTime { .. } | Self::OpenMpiTime(_) | Self::OwnTime(_) => "us",
+            Self::BudgetBytes(_) => "bytes",
             Self::BudgetMib(_) => "MiB",
         }
     }
@@ -80,12 +90,13 @@ impl Peer {
         match self {
             Self::RandomAccess { .. } => &[("hpcc", "hpcc"), ("mpirun.openmpi", "openmpi-bin")],
             Self::BestOverTcp { .. } => tcp::PROGRAMS,
-            Self::BudgetMib(_) => &[],
+            Self::OpenMpiTime(_) => mpi::OPEN_MPI_PROGRAMS,
+            Self::OwnTime(_) | Self::BudgetMib(_) | Self::BudgetBytes(_) => &[],
             _ => &[("ucx_perftest", "ucx-utils")],
         }
     }
 
-    pub fn measure(self, cpus: [usize; 2]) -> Result<f64> {
+    pub fn measure(self, cpus: [usize; 2], ferrule: &Ferrule) -> Result<f64> {
         Ok(match self {
             Self::RandomAccess { table_log2, over_tcp } => random_access(table_log2, over_tcp)?,
             Self::BestOverTcp { run, operation } => {
@@ -96,10 +107,14 @@ impl Peer {
                     _ => rate / 1e6,
                 }
             }
+            Self::OpenMpiTime(test) => {
+                1e6 / Mpi::open_mpi(mpi::OPEN_MPI_SHM).rate(&format!("one_way {test}"), &[])?
+            }
+            Self::OwnTime(bench) => ferrule.value(bench)?,
             Self::UcxRate(run) => run.per_second(cpus, SHM)? / 1e6,
             Self::UcxBandwidth(run) => run.per_second(cpus, SHM)? * run.bytes as f64 / 1e9,
             Self::UcxTime { run, legs } => f64::from(legs) * 1e6 / run.per_second(cpus, SHM)?,
-            Self::BudgetMib(budget) => budget,
+            Self::BudgetMib(budget) | Self::BudgetBytes(budget) => budget,
         })
     }
 }
@@ -166,7 +181,7 @@ fn random_access(table_log2: u32, over_tcp: bool) -> Result<f64> {
     let order = ((1u64 << table_log2) as f64).sqrt().ceil();
     let input = include_str!("hpccinf.txt").replace("ORDER", &order.to_string());
     fs::write(folder.path().join("hpccinf.txt"), input)?;
-    let path = if over_tcp { tcp::OPEN_MPI } else { "--mca pml ob1 --mca btl self,vader" };
+    let path = if over_tcp { tcp::OPEN_MPI } else { mpi::OPEN_MPI_SHM };
     tools::read(
         command(&format!("{TIME_LIMIT} mpirun.openmpi -n 2 --bind-to core {path} hpcc"))
             .current_dir(&folder)

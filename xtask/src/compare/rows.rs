@@ -17,15 +17,28 @@ pub struct Row {
     pub target: Target,
 }
 
+impl Row {
+    pub fn is_modelled(&self) -> bool {
+        self.bench.contains("--device model")
+    }
+
+    /// Memory use and modelled time are the same in every run.
+    pub fn drifts(&self) -> bool {
+        !self.is_modelled() && !matches!(self.peer, Peer::BudgetMib(_) | Peer::BudgetBytes(_))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
 }
 
+pub const ETHERNET_MTU: u32 = 1500;
+
+const MESSAGES: &str = "messages";
 const SHARED: &str = "shared window";
 const HEAP: &str = "heap window";
-const MESSAGE: &str = "messages";
 
 const fn row(
     name: &'static str,
@@ -34,7 +47,7 @@ const fn row(
     peer: Peer,
     target: Target,
 ) -> Row {
-    Row { name, bench, path, key: "value", mtu: 1500, peer, target }
+    Row { name, bench, path, key: "value", mtu: ETHERNET_MTU, peer, target }
 }
 
 const fn over_tcp(
@@ -65,6 +78,21 @@ const FETCH_ADD: Peer =
 const TAGGED_ROUND_TRIP: Peer =
     Peer::UcxTime { run: Ucx { test: "tag_lat", bytes: 8, iterations: 1_000_000 }, legs: 2 };
 
+const TAG_LAT: Peer =
+    Peer::UcxTime { run: Ucx { test: "tag_lat", bytes: 8, iterations: 1_000_000 }, legs: 1 };
+const TAG_RATE: Peer = Peer::UcxRate(Ucx { test: "tag_bw", bytes: 8, iterations: 6_000_000 });
+const BIG_TAG: Peer = Peer::UcxBandwidth(Ucx { test: "tag_bw", bytes: 1 << 20, iterations: 5000 });
+const EMPTY_LIST: Peer = Peer::OwnTime("latency --seconds 0.5");
+const MODELLED_FLAG: Peer = Peer::OwnTime("notify --flag --device model --seconds 0.001");
+// A quarter of the length, so that a list that is searched would give a ratio of 4.
+const FEWER_POSTED: Peer = Peer::OwnTime("matching --entries 250000");
+const FEWER_UNEXPECTED: Peer = Peer::OwnTime("matching --entries 250000 --unexpected");
+
+const fn entry_memory(name: &'static str, bench: &'static str) -> Row {
+    let row = row(name, bench, MESSAGES, Peer::BudgetBytes(256.0), Target::AtMost(1.0));
+    Row { key: "bytes_per_entry", ..row }
+}
+
 #[rustfmt::skip]
 pub const ROWS: &[Row] = {
     use Target::{AtLeast, AtMost};
@@ -81,16 +109,29 @@ pub const ROWS: &[Row] = {
             key: "peak_mib_beside_table",
             ..row("gups-memory",   "gups --table-log2 28",         SHARED, Peer::BudgetMib(32.0), AtMost(1.0))
         },
+        row("latency",             "latency --seconds 0.5",                             MESSAGES, TAG_LAT,    AtMost(1.0)),
+        row("message-rate",        "message-rate --seconds 0.5",                        MESSAGES, TAG_RATE,   AtLeast(2.0)),
+        row("bandwidth",           "bandwidth --size 1048576 --seconds 0.5",            MESSAGES, BIG_TAG,    AtLeast(1.0)),
+        row("latency-posted",      "latency --posted 10000 --seconds 0.5",              MESSAGES, EMPTY_LIST, AtMost(1.3)),
+        row("latency-posted-any",  "latency --posted 10000 --any-source --seconds 0.5", MESSAGES, EMPTY_LIST, AtMost(1.3)),
+        row("latency-posted-mpi",  "latency --posted 10000 --seconds 0.5",              MESSAGES, Peer::OpenMpiTime("latency 10000"), AtMost(0.01)),
+        row("latency-posted-any-mpi", "latency --posted 10000 --any-source --seconds 0.5", MESSAGES, Peer::OpenMpiTime("latency 10000 any"), AtMost(0.01)),
+        row("million-posted",      "matching --entries 1000000",                        MESSAGES, FEWER_POSTED,     AtMost(2.0)),
+        row("million-unexpected",  "matching --entries 1000000 --unexpected",           MESSAGES, FEWER_UNEXPECTED, AtMost(2.0)),
+        entry_memory("posted-memory",     "matching --entries 1000000"),
+        entry_memory("unexpected-memory", "matching --entries 1000000 --unexpected"),
+        row("notify",              "notify --seconds 0.5",                  HEAP, Peer::OpenMpiTime("flag"), AtMost(1.0)),
+        row("notify-model",        "notify --device model --seconds 0.001", HEAP, MODELLED_FLAG,             AtMost(0.5)),
         row("udp-gups",           "gups --table-log2 20 --link udp", HEAP, TCP_HPCC,      AtLeast(20.0)),
         row("udp-atomic-rate",    "atomic-rate --link udp",          HEAP, TCP_ADD,       AtLeast(5.0)),
         row("udp-put-rate",       "put-rate --link udp",             HEAP, TCP_PUT,       AtLeast(5.0)),
         row("udp-atomic-latency", "atomic-latency --link udp",       HEAP, TCP_FETCH_ADD, AtMost(0.8)),
-        row("udp-message-rate",   "message-rate --link udp",         MESSAGE, TCP_MESSAGES,  AtLeast(10.0)),
-        row("udp-latency",        "latency --link udp",              MESSAGE, TCP_PING_PONG, AtMost(0.8)),
+        row("udp-message-rate",   "message-rate --link udp",         MESSAGES, TCP_MESSAGES,  AtLeast(10.0)),
+        row("udp-latency",        "latency --link udp",              MESSAGES, TCP_PING_PONG, AtMost(0.8)),
         row("udp-notify",         "notify --link udp",               HEAP, TCP_FLAG,      AtMost(0.25)),
         Row {
             mtu: 65_536,
-            ..row("udp-bandwidth", "bandwidth --size 1048576 --link udp", MESSAGE, TCP_BIG_MESSAGES, AtLeast(0.7))
+            ..row("udp-bandwidth", "bandwidth --size 1048576 --link udp", MESSAGES, TCP_BIG_MESSAGES, AtLeast(0.7))
         },
         Row {
             mtu: 65_536,
