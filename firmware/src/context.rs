@@ -164,6 +164,10 @@ impl Context {
         self.produced != self.room_until
     }
 
+    pub fn has_unread_completions(&self, id: ContextId, bus: &impl Bus) -> bool {
+        self.produced != bus.reaped(id)
+    }
+
     /// Reports an operation. If it needs a completion, `has_room` must just have said yes.
     #[inline(always)]
     pub fn report(&mut self, memory: &mut impl Memory, counters: &mut Counters, outcome: &Outcome) {

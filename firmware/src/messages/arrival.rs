@@ -16,6 +16,9 @@ use crate::platform::{Bus, Effort, Outbound, Platform};
 /// How a record that breaks the protocol ends.
 pub const MALFORMED: Halt = Halt::Failed(Status::BadDescriptor);
 
+/// The most passes that a message lingers on its lane.
+const LINGER_PASSES: u8 = 8;
+
 /// Splits a record's header, its payload and the rest of the frame.
 #[inline(always)]
 pub fn split<H: FromBytes>(frame: &[u8], bytes: impl Fn(&H) -> u32) -> Option<(H, &[u8], &[u8])> {
@@ -50,6 +53,9 @@ impl<P: Platform> Core<P> {
                 break Err(MALFORMED);
             };
             port = header.port;
+            if P::Memory::DIRECT && self.should_linger(peer, port) {
+                break Err(Halt::Memory);
+            }
             if let Err(halt) = self.take_message(peer, &header, payload) {
                 break Err(halt);
             }
@@ -58,6 +64,9 @@ impl<P: Platform> Core<P> {
         };
 
         self.advanced |= rest.len() != before;
+        if rest.len() != before {
+            self.flows[peer as usize].messages.lingered = 0;
+        }
         let port_state = &self.messages.ports[usize::from(port) % PORTS];
         let (blocked, advice) = match result {
             Err(Halt::Room) => (Some((port, port_state.version)), Advice::Paused),
@@ -83,6 +92,25 @@ impl<P: Platform> Core<P> {
             Err(Halt::Failed(_)) => Served::Malformed,
             Err(_) => Served::Part,
         }
+    }
+
+    /// Whether a message should stay on its lane for another pass. A host that has run out of
+    /// receives but is still busy with completions will soon post more, and taking its messages as
+    /// unexpected would only make it fall further behind.
+    fn should_linger(&mut self, peer: Peer, port: u8) -> bool {
+        let (port, from) = (
+            &self.messages.ports[usize::from(port) % PORTS],
+            &mut self.flows[peer as usize].messages,
+        );
+        let is_behind =
+            |id| self.contexts[usize::from(id)].has_unread_completions(id, self.memory.bus());
+        let lingers = from.lingered < LINGER_PASSES
+            && port.posted_classes == 0
+            && port.unhashed.first.is_none()
+            && port.context.is_some_and(is_behind);
+        from.lingered = if lingers { from.lingered + 1 } else { LINGER_PASSES };
+        self.advanced |= lingers;
+        lingers
     }
 
     #[cold]

@@ -58,6 +58,8 @@ pub struct Correspondent {
     bulk_cursor: u16,
     /// Set while the message at the head of its lane waits: the port, and its version then.
     blocked: Option<(u8, u32)>,
+    /// Passes for which that message has been left on the lane in the hope of a receive.
+    lingered: u8,
     /// What it has advised us, and we it.
     advice: Advice,
     advised: Advice,
