@@ -210,7 +210,9 @@ impl<M: Memory> Transaction<'_, M> {
         let head: Head = self.load(self.port.record(index))?;
         match head.kind {
             kind::POSTED if self.port.detaching || self.is_silent(head.who)? => {
-                self.withdraw(head.label(), |_, other, _| other == index, Status::Unreachable)
+                // All with its label must go, and only the oldest is found with no search.
+                self.port.sweep = index;
+                self.withdraw(head.label(), |_, _, _| true, Status::Unreachable)
             }
             kind::ANNOUNCED | kind::AWAITING if self.is_gone(head.who.peer())? => {
                 let mut operation = self.operation(index)?;

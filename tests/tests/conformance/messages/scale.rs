@@ -59,6 +59,31 @@ fn a_match_costs_no_more_in_lists_far_deeper_than_sram() -> Result<()> {
     Ok(())
 }
 
+/// The virtual time for each receive that a dropped queue leaves behind.
+fn time_per_dropped_receive(depth: u32) -> Result<Duration> {
+    let fabric = Fabric::new(&Config::default(), 1)?;
+    let mut time = Duration::ZERO;
+    // The second queue gets the first one's records, in reverse.
+    for _ in 0..2 {
+        let mut queue = open(&fabric.devices()[0].domain(), 0)?;
+        for _ in 0..depth {
+            queue.post(Work::receive_value::<u64>(Match::any_rank()))?;
+        }
+        queue.flush()?;
+        let start = fabric.now();
+        drop(queue);
+        time = fabric.now() - start;
+    }
+    Ok(time / depth)
+}
+
+#[test]
+fn dropping_a_queue_takes_linear_time() -> Result<()> {
+    let (moderate, deep) = (time_per_dropped_receive(200)?, time_per_dropped_receive(2000)?);
+    assert!(deep < moderate.mul_f64(1.5), "{moderate:?} and {deep:?}");
+    Ok(())
+}
+
 /// Every other rank sends to rank 0, which then receives from the last sender first. Returns how
 /// often a sender was held back.
 fn gather_late(ranks: u32, messages: u64, port: PortOptions) -> Result<u64> {
