@@ -8,6 +8,7 @@ mod histories;
 mod list;
 mod ports;
 mod scale;
+mod upheavals;
 
 use ferrule::{Completion, Domain, Match, Message, PortOptions, Queue, QueueOptions, Result};
 use ferrule_tests::{assert_same, pattern};
