@@ -103,7 +103,11 @@ impl<P: Platform> Nic<P> {
 
         // A host that posts one operation is waiting for it, so the links mostly wait their turn.
         let started = self.core.counters.descriptors;
-        if started != descriptors + 1 || started.is_multiple_of(8) || !P::Memory::DIRECT {
+        if started != descriptors + 1
+            || started.is_multiple_of(8)
+            || self.core.messages.peeked
+            || !P::Memory::DIRECT
+        {
             let sender = self.links.next_sender(0);
             if sender.is_some() || self.core.owed.is_some() {
                 self.serve_links(sender);
@@ -115,6 +119,7 @@ impl<P: Platform> Nic<P> {
             }
         }
 
+        self.core.messages.peeked = false;
         if self.core.messages.busy {
             self.core.do_chores(&mut self.links);
             self.links.outbound().transmit();

@@ -60,7 +60,7 @@ flags! {
         const CAPPED = 1;
         /// It has unfinished sends.
         const SENDING = 2;
-        /// It has unfinished sends while some receiver is short of memory, or has no open port.
+        /// It has unfinished sends while a receiver of this NIC's sends is short of memory, or has no open port.
         const HELD_BACK = 4;
     }
 }

@@ -2,7 +2,7 @@
 
 use ferrule_abi::message::{Advice, EAGER_BYTES, Handle, Message, MessageKind, PORTS};
 use ferrule_abi::wire::{Lane, Response, ResponseKind, padded};
-use ferrule_abi::{Peer, Status};
+use ferrule_abi::{Peer, Presence, Status};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use super::finish::with_bytes;
@@ -84,6 +84,11 @@ impl<P: Platform> Core<P> {
         }
         let was_blocked = core::mem::replace(&mut from.blocked, blocked);
         if was_blocked.or(blocked).is_some() {
+            if self.flows[peer as usize].presence != Presence::Present
+                && was_blocked.map(|it| it.0) != blocked.map(|it| it.0)
+            {
+                self.messages.losses = self.messages.losses.wrapping_add(1);
+            }
             self.count_blocked(was_blocked.map(|(port, _)| port), blocked.map(|(port, _)| port));
         }
         self.advise(peer, advice, out);
@@ -105,6 +110,7 @@ impl<P: Platform> Core<P> {
         let is_behind =
             |id| self.contexts[usize::from(id)].has_unread_completions(id, self.memory.bus());
         let lingers = from.lingered < LINGER_PASSES
+            && !self.messages.peeked
             && port.posted_classes == 0
             && port.unhashed.first.is_none()
             && port.context.is_some_and(is_behind);

@@ -9,6 +9,7 @@ use ferrule_abi::{ContextId, Peer, Presence, Status};
 use super::port::Port;
 use super::records::{Arrived, Head, Index, ORPHAN, kind};
 use super::transaction::{Place, Transaction};
+use crate::flow::Flow;
 use crate::halt::Halt;
 use crate::memory::{Memory, Stream};
 use crate::nic::{Core, Out};
@@ -180,7 +181,11 @@ impl<P: Platform> Core<P> {
             let mut pressure = Pressure::empty();
             pressure.set(Pressure::CAPPED, self.messages.blocked[at] != 0);
             pressure.set(Pressure::SENDING, port.sends != 0);
-            pressure.set(Pressure::HELD_BACK, port.sends != 0 && self.messages.advisers != 0);
+            let holds_back =
+                |flow: &Flow| flow.messages.advice != Advice::Open && flow.messages.sends != 0;
+            let is_held =
+                port.sends != 0 && self.messages.advisers != 0 && self.flows.iter().any(holds_back);
+            pressure.set(Pressure::HELD_BACK, is_held);
             self.contexts[usize::from(id)].publish_pressure(&mut self.memory, pressure);
         }
         ![port.tasks.first, port.done.first, port.sweep].into_iter().all(Index::is_none)

@@ -237,6 +237,7 @@ impl<M: Memory> Transaction<'_, M> {
     pub fn finish(&mut self, operation: &Operation) -> Result<(), Halt> {
         if operation.head.who.is_outgoing() {
             self.port.sends -= 1;
+            self.effect(|it| it.flows[operation.head.who.peer() as usize].messages.sends -= 1);
             *self.busy = true;
         }
         if self.port.done.first.is_none() && self.report(operation)? {

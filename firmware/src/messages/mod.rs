@@ -35,6 +35,8 @@ pub struct Messages {
     journal: Journal,
     /// Whether there may be chores.
     pub busy: bool,
+    /// Whether this pass has looked for a message that may still be on its lane.
+    pub peeked: bool,
     /// The first of the peers that have queued sends.
     sending: Option<Peer>,
     /// For each port, the peers whose next message waits for it.
@@ -60,6 +62,8 @@ pub struct Correspondent {
     blocked: Option<(u8, u32)>,
     /// Passes for which that message has been left on the lane in the hope of a receive.
     lingered: u8,
+    /// Our unfinished sends to it.
+    sends: u32,
     /// What it has advised us, and we it.
     advice: Advice,
     advised: Advice,

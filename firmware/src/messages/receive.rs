@@ -1,7 +1,7 @@
 //! The receiving side's descriptors: receive, peek, claim and cancel.
 
 use ferrule_abi::message::ANY_SOURCE;
-use ferrule_abi::{ContextId, Descriptor, Flags, INLINE_BYTES, Opcode, Status};
+use ferrule_abi::{ContextId, Descriptor, Flags, INLINE_BYTES, Opcode, Presence, Status};
 
 use super::records::{Arrived, Class, Detail, Head, Index, KIND, Label, Operation, Who, kind};
 use super::transaction::Transaction;
@@ -69,6 +69,7 @@ impl<P: Platform> Core<P> {
         port: u8,
         descriptor: Descriptor,
     ) -> Result<Step, Halt> {
+        self.messages.peeked = true;
         self.transact(stream, port, ANY_SOURCE, |it| match Opcode::decode(descriptor.opcode) {
             Some(Opcode::Cancel) => it.cancel(&descriptor),
             Some(Opcode::ReceiveClaimed) => it.receive_claimed(&descriptor),
@@ -127,10 +128,16 @@ impl<M: Memory> Transaction<'_, M> {
         self.post(receive, slot)
     }
 
-    /// Whether no more messages can come from this source.
+    /// Whether this source is gone, and has no more messages that can get through: what is left of
+    /// them may be stuck behind one for another port.
     #[inline(always)]
     pub fn is_silent(&mut self, who: Who) -> Result<bool, Halt> {
-        self.decide(|it| it.flows.get(who.peer() as usize).is_some_and(|flow| flow.messages.silent))
+        self.decide(|it| {
+            it.flows.get(who.peer() as usize).is_some_and(|flow| {
+                let is_stuck = flow.messages.blocked.is_some_and(|(port, _)| port != it.number);
+                flow.messages.silent || (is_stuck && flow.presence != Presence::Present)
+            })
+        })
     }
 
     /// Gives a multi-receive one unexpected message at a time, and posts what is left of it.

@@ -126,14 +126,16 @@ impl<P: Platform> Core<P> {
         let (head, leader) = load(memory, id, work, first);
         let (flags, (Label { who, .. }, class)) = (leader.flags, wanted(&leader));
         let may_send = leader.peer == ANY_SOURCE
-            || flows.get(leader.peer as usize).is_some_and(|flow| !flow.messages.silent);
+            || flows
+                .get(leader.peer as usize)
+                .is_some_and(|flow| flow.presence == Presence::Present);
         if !PLAIN.contains(flags) || !may_send || !port.unexpected.first.is_none() {
             return None;
         }
         let slot = port.slot_for(class)?;
         let [.., last]: [u64; 8] =
             transmute!(Head { kind: kind::POSTED, class: slot as u8, flags, ..Head::default() });
-        let most = waiting.min(port.max_operations - port.operations);
+        let most = waiting.min(port.max_operations.saturating_sub(port.operations));
         // A run often has only one tag.
         let (mut sinks, mut bucket, mut bucket_tag) = (Sinks::default(), HostAddress(0), None);
         let (mut posted, mut free) = (0, port.free_records);

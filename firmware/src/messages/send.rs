@@ -160,6 +160,7 @@ impl<P: Platform> Core<P> {
             Ok(())
         })?;
         let to = &mut self.flows[peer as usize].messages;
+        to.sends += 1;
         if !core::mem::replace(&mut to.listed, true) {
             to.next_sending = self.messages.sending.replace(peer);
         }

@@ -186,7 +186,10 @@ impl Drop for Queue {
             let _ = self.drain(Some(LINGER)).and_then(|()| {
                 self.wait_until(Some(LINGER), Senders::None, |queue| {
                     queue.set_completions_aside();
-                    Ok((!queue.rings.pressure().contains(Pressure::SENDING)).then_some(()))
+                    // The NIC counts a descriptor as consumed only after it has updated the pressure.
+                    let is_current = queue.rings.is_consumed();
+                    Ok((is_current && !queue.rings.pressure().contains(Pressure::SENDING))
+                        .then_some(()))
                 })
             });
         }

@@ -18,6 +18,8 @@ use super::watch::Watch;
 
 /// How often the standby thread looks in on a program that keeps calling.
 const TICK: Duration = Duration::from_millis(2);
+/// A program that calls less often than this is computing, and serves its peers too slowly.
+const CALLS_PER_TICK: u32 = 16;
 /// Ticks between two copies of the counters for `ferrule stats`.
 const TICKS_PER_REPORT: u32 = 100;
 /// The time between two rounds of chores, for a NIC that never blocks.
@@ -27,8 +29,8 @@ const STEPS_PER_CLOCK: u32 = 32;
 
 pub struct Engine {
     pub nic: SpinMutex<Firmware>,
-    /// Whether the program has called since the standby thread last looked.
-    called: AtomicBool,
+    /// The program's calls since the standby thread last left the firmware to it.
+    calls: AtomicU32,
     steps: AtomicU32,
     epoch: Instant,
     /// When the next chores are due, after `epoch`.
@@ -42,7 +44,7 @@ impl Engine {
     pub fn new(own: Arc<Neighbour>, watch: Watch) -> Self {
         Self {
             nic: SpinMutex::new(Firmware::Off),
-            called: AtomicBool::new(false),
+            calls: AtomicU32::new(0),
             steps: AtomicU32::new(0),
             epoch: Instant::now(),
             chores_due_ms: AtomicU64::new(0),
@@ -61,7 +63,7 @@ impl Engine {
     /// A step for the program. Returns false if another thread had the firmware.
     #[inline(always)]
     pub fn call(&self) -> bool {
-        self.called.store(true, Relaxed);
+        self.calls.store(self.calls.load(Relaxed).saturating_add(1), Relaxed);
         let advanced = self.step();
         if advanced.is_none() {
             // That thread may have missed our doorbell on its way to sleep.
@@ -76,7 +78,7 @@ impl Engine {
 
     /// Makes the standby thread take over now, because the caller is about to block.
     pub fn hand_over(&self) {
-        self.called.store(false, Relaxed);
+        self.calls.store(0, Relaxed);
         self.own.wake();
     }
 
@@ -131,11 +133,12 @@ impl Engine {
     pub fn stand_by(&self) {
         let mut ticks = 0_u32;
         while !self.stopping.load(SeqCst) {
-            if !self.called.swap(false, Relaxed) {
+            if self.calls.load(Relaxed) < CALLS_PER_TICK {
                 self.step_or_block(None);
                 self.count_step();
                 continue;
             }
+            self.calls.store(0, Relaxed);
             self.watch.wait(Some(TICK));
             ticks = ticks.wrapping_add(1);
             if ticks.is_multiple_of(TICKS_PER_REPORT) {
@@ -158,7 +161,7 @@ impl Engine {
     pub fn keep_alive(&self) {
         while !self.stopping.load(SeqCst) {
             std::thread::sleep(TICK);
-            if !self.called.swap(false, Relaxed)
+            if self.calls.swap(0, Relaxed) == 0
                 && let Some(Firmware::Networked(nic)) = self.nic.try_lock().as_deref_mut()
                 && nic.exchange()
             {

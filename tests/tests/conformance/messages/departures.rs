@@ -8,6 +8,7 @@ use crate::departures::{Exit, await_departure};
 
 on_every_rig!(
     receives_from_a_rank_that_is_gone_fail,
+    a_message_for_a_closed_port_does_not_hide_a_departure,
     a_rendezvous_fails_without_its_receiver,
     a_rendezvous_fails_without_its_sender,
     messages_outlive_their_sender,
@@ -40,6 +41,25 @@ fn receives_from_a_rank_that_is_gone_fail(rig: &Rig) -> Result<()> {
             // The receive that gave up takes nothing.
             queue.send(To::rank(0), &pattern(1, 8))?;
             expect(&mut queue, Match::any_rank(), 1, 8)
+        })?;
+    }
+    Ok(())
+}
+
+fn a_message_for_a_closed_port_does_not_hide_a_departure(rig: &Rig) -> Result<()> {
+    for exit in Exit::BOTH {
+        rig.run(2, |mut job| {
+            let mut queue = open(job.domain(), 0)?;
+            if job.rank() == 1 {
+                queue.send(To::rank(0).port(1), &[1])?;
+                job.barrier()?;
+                return exit.take((queue, job));
+            }
+            // A crash may overtake the end of the barrier.
+            let _ = job.barrier();
+            let result = queue.receive(Match::rank(1), &mut []);
+            assert_eq!(result.unwrap_err().status(), Some(Status::Unreachable));
+            Ok(())
         })?;
     }
     Ok(())

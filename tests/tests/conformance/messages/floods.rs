@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use ferrule::{AtomicOp, Error, Match, PortOptions, Queue, Rank, Result, To, Work};
+use ferrule::{
+    AtomicOp, Error, Match, PortOptions, Queue, QueueOptions, Rank, Result, Status, To, Work,
+};
 use ferrule_tests::{Rig, on_every_rig, pattern};
 
-use super::{expect, open};
+use super::{LONG, expect, open};
 
 on_every_rig!(
     a_flood_stops_neither_remote_access_nor_other_senders,
     ranks_that_flood_each_other_finish,
+    a_crowded_rank_does_not_fail_sends_to_another,
+    a_port_past_its_operations_takes_no_receive,
     a_receive_that_cannot_get_past_the_cap_names_it,
     a_send_that_cannot_get_past_the_cap_names_it,
 );
@@ -63,6 +67,33 @@ fn a_flood_stops_neither_remote_access_nor_other_senders(rig: &Rig) -> Result<()
     assert!(kept <= CAP as u64 / 128 + 20, "{kept} messages fit under the cap");
     drain(rig, &mut receiver, 2)?;
     flooder.flush()
+}
+
+fn a_crowded_rank_does_not_fail_sends_to_another(rig: &Rig) -> Result<()> {
+    let cluster = rig.open(3)?;
+    let (mut sender, _crowded) =
+        (open(cluster.domain(0), impatient())?, open(cluster.domain(1), capped())?);
+    let mut slow = open(cluster.domain(2), 0)?;
+    (0..20).try_for_each(|_| sender.send(To::rank(1), &[]))?;
+    sender.post(Work::send_bytes(To::rank(2), &pattern(1, LONG)).signal(1))?;
+    let result = sender.wait_timeout(Duration::from_millis(60));
+    assert!(matches!(result, Err(Error::TimedOut)), "{result:?}");
+    expect(&mut slow, Match::rank(0), 1, LONG)
+}
+
+fn a_port_past_its_operations_takes_no_receive(rig: &Rig) -> Result<()> {
+    let cluster = rig.open(2)?;
+    let options = QueueOptions::new().port(PortOptions::new(0).operations(1)).completion_depth(1);
+    let (mut receiver, mut sender) =
+        (cluster.domain(0).queue_with(options)?, open(cluster.domain(1), 0)?);
+    receiver.post(Work::receive_many(Match::rank(1), cluster.domain(0).buffer(100)?, 1))?;
+    // The second part keeps a record beyond the limit while the completion queue is full.
+    (0..2).try_for_each(|_| sender.send(To::rank(0), &[0]))?;
+    while cluster.domain(0).device().counters()?.messages_received < 2 {}
+    receiver.post(Work::receive_value::<u64>(Match::rank(1).tag(0)))?;
+    let statuses = (0..3).map(|_| Ok(receiver.wait()?.status())).collect::<Result<Vec<_>>>()?;
+    assert_eq!(statuses.iter().filter(|&&status| status == Status::PortFull).count(), 1);
+    Ok(())
 }
 
 fn ranks_that_flood_each_other_finish(rig: &Rig) -> Result<()> {
