@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use crate::action::Action;
 use crate::halt::Halt;
 use crate::in_flight::{Entry, Outcome};
-use crate::memory::Memory;
+use crate::memory::{Memory, Stream};
 use crate::nic::{Core, Out};
 use crate::platform::{Bus, Effort, Outbound, Platform};
 use crate::words;
@@ -81,6 +81,8 @@ impl<P: Platform> Core<P> {
             }
             Ok(Step::Yielded) => None,
             Err(Halt::Failed(status)) if self.check_completion_room(id).is_ok() => {
+                // A read that it had started would keep its slot for ever.
+                self.memory.forget(Stream::Payload(id));
                 // A multi-receive that never began has no parts to count.
                 let flags = descriptor.flags.difference(Flags::MULTI);
                 self.report(id, &Outcome { flags, ..Outcome::of(&descriptor, status) });

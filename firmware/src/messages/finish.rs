@@ -192,6 +192,7 @@ impl<M: Memory> Transaction<'_, M> {
             let (head, from) =
                 (receive.head, Span { start: self.port.pool + message.place, length: wanted });
             let status = self.attempt(|it| it.copy_from_pool(&head, from))?;
+            self.effect(|it| it.memory.forget(it.stream));
             receive.fail(status);
         }
         self.free_unexpected(index, message.pooled_bytes(), message.place);
@@ -218,7 +219,6 @@ impl<M: Memory> Transaction<'_, M> {
             self.memory.write(to + done, piece);
             done += piece.len() as u64;
         }
-        self.memory.forget(self.stream);
         Ok(())
     }
 
