@@ -102,16 +102,22 @@ fn a_long_message_completes_once_buffers_come_back(rig: &Rig) -> Result<()> {
 
 fn a_multi_receive_works_in_a_full_port(rig: &Rig) -> Result<()> {
     let cluster = rig.open(2)?;
-    let mut receiver = open(cluster.domain(0), PortOptions::new(0).operations(1))?;
-    let mut sender = open(cluster.domain(1), 0)?;
+    let options = QueueOptions::new().completion_depth(1).port(PortOptions::new(0).operations(1));
+    let (mut receiver, mut sender) =
+        (cluster.domain(0).queue_with(options)?, open(cluster.domain(1), 0)?);
     receiver.post(Work::receive_many(Match::rank(1), cluster.domain(0).buffer(24)?, 8))?;
+    receiver.flush()?;
+    // The second message keeps the spare record, since the first fills the completion queue.
+    (0..2).try_for_each(|_| sender.send(To::rank(0), &[0; 8]))?;
+    while cluster.domain(0).device().counters()?.messages_received < 2 {}
     receiver.post(Work::receive_value::<u64>(Match::rank(1)))?;
-    assert_eq!(receiver.wait()?.status(), Status::PortFull);
-    for part in 0..3 {
-        sender.send(To::rank(0), &[0; 8])?;
-        let completion = receiver.wait()?;
-        assert_eq!((completion.offset(), completion.is_last()), (8 * part, part == 2));
-    }
+    let mut statuses = [receiver.wait()?, receiver.wait()?, receiver.wait()?].map(|it| it.status());
+    statuses.sort_by_key(|&status| status as u8);
+    assert_eq!(statuses, [Status::Success, Status::Success, Status::PortFull]);
+
+    sender.send(To::rank(0), &[0; 8])?;
+    let completion = receiver.wait()?;
+    assert_eq!((completion.offset(), completion.is_last()), (16, true));
     Ok(())
 }
 
