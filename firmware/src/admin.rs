@@ -66,6 +66,10 @@ impl<P: Platform> Core<P> {
             CommandCode::OpenPort => self.open_port(&command.arguments())?,
             CommandCode::Register => self.register(&command.arguments(), out)?,
             CommandCode::Deregister => self.deregister(command.arguments(), out)?,
+            CommandCode::Relocate => {
+                let [key, base] = command.arguments::<[u64; 2]>();
+                self.relocate(Key(key), HostAddress(base))?;
+            }
             CommandCode::Synchronize => {
                 let key = command.arguments();
                 let region = self.regions.open(&mut self.memory, key, Status::LocalKey)?;
@@ -119,6 +123,17 @@ impl<P: Platform> Core<P> {
         if *share != 0 {
             out.export(region, *share);
         }
+        Ok(())
+    }
+
+    /// Work looks its key up for each piece, so only the reads under way know the old address.
+    fn relocate(&mut self, key: Key, base: HostAddress) -> Result<(), Halt> {
+        let region = self.regions.open(&mut self.memory, key, Status::LocalKey)?;
+        if !region.access.is_empty() || base.0.checked_add(region.length).is_none() {
+            return Err(Status::BadDescriptor.into());
+        }
+        self.regions.set(&mut self.memory, key, Region { base, ..region });
+        self.memory.synchronize(regions::whole(&region));
         Ok(())
     }
 

@@ -23,6 +23,9 @@ codes! {
         /// Gives a context the port of a [`PortLayout`](crate::message::PortLayout). A port keeps
         /// the memory and limits of its first opening until the device stops.
         OpenPort = 0x87,
+        /// Takes a [`Key`](crate::Key) and a [`HostAddress`], and moves the region there. Work under
+        /// way reads the rest of its data from the new place. The region may grant no access.
+        Relocate = 0x88,
     }
 }
 
