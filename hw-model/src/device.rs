@@ -15,6 +15,21 @@ use crate::pages::Pages;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadlock;
 
+/// Work of the driver that takes no time on a model's clock unless it is charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostWork {
+    /// Copying this many bytes.
+    Copy(usize),
+    /// Pinning and mapping this many bytes.
+    Register(usize),
+    /// Undoing that.
+    Deregister(usize),
+    /// Finding a buffer in the table of those that were sent from.
+    Lookup,
+    /// Asking the kernel whether a pinned buffer is still mapped.
+    MappingCheck,
+}
+
 /// A NIC, from its host's side. Times are on the device's own clock, which `now` reads.
 pub trait Backend: Send + Sync {
     /// Its first registers.
@@ -33,6 +48,15 @@ pub trait Backend: Send + Sync {
 
     /// Undoes one `map`.
     fn unmap(&self, address: HostAddress);
+
+    /// Whether a mapping keeps to the pages that it was made of, whatever later comes to be at
+    /// their address.
+    fn pins_pages(&self) -> bool {
+        true
+    }
+
+    /// Lets the time of `work` pass on a simulated clock. On a real one it has passed already.
+    fn charge(&self, _work: HostWork) {}
 
     /// Zeroed memory that NICs on this host can work on directly, with its handle for
     /// [`Registration::share`](ferrule_abi::Registration::share). `None` if there is no such thing.

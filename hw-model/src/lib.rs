@@ -10,6 +10,6 @@ pub mod racy;
 mod random;
 pub mod soft;
 
-pub use device::{Backend, Deadlock};
+pub use device::{Backend, Deadlock, HostWork};
 pub use pages::Pages;
 pub use random::random_word;

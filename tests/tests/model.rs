@@ -124,6 +124,7 @@ fn a_long_put_runs_at_the_slower_of_link_and_bus() {
     const BYTES: usize = 1 << 20;
     for (link_gbit, bus_gbyte, expected_gbyte) in [(8.0, 16.0, 1.0), (800.0, 2.0, 2.0)] {
         let config = steady().link_gbit_per_s(link_gbit).pcie_to_host_gbyte_per_s(bus_gbyte);
+        let config = config.host_register_page_ns(0.0).host_deregister_page_ns(0.0);
         let fabric = Fabric::new(&config, 2).unwrap();
         let mut queue = fabric.devices()[0].domain().queue().unwrap();
         let window = fabric.devices()[1].domain().window(BYTES).unwrap();

@@ -1,4 +1,5 @@
-//! A modelled NIC as its driver sees it. Time passes only inside `progress`, `pause` and `sleep`.
+//! A modelled NIC as its driver sees it. Time passes only inside `progress`, `pause`, `sleep` and
+//! `charge`.
 
 use std::io;
 use std::ptr::NonNull;
@@ -8,9 +9,11 @@ use std::time::Duration;
 use ferrule_abi::{Boot, ContextId, DoorbellPage, Features, HostAddress, Identity, Peer, Presence};
 
 use super::hosts::{Caller, Signal, Wait};
-use super::time::{from_duration, from_ns, to_duration};
+use super::time::{HORIZON, from_duration, from_ns, to_duration};
 use super::turns::Turns;
-use crate::{Backend, Deadlock};
+use crate::{Backend, Deadlock, HostWork};
+
+const PAGE: usize = 4096;
 
 pub struct ModelBackend {
     turns: Arc<Turns>,
@@ -62,6 +65,27 @@ impl Backend for ModelBackend {
         if let Some(bus) = self.turns.lock().world.nodes[self.rank as usize].bus() {
             bus.iommu.unmap(address);
         }
+    }
+
+    fn charge(&self, work: HostWork) {
+        let host = &self.turns.config.host;
+        // By length alone, since times may not depend on where the allocator put a buffer.
+        let pages = |bytes: usize| bytes.div_ceil(PAGE) as f64;
+        let cost = from_ns(match work {
+            HostWork::Copy(bytes) => bytes as f64 / host.copy_gbyte_per_s,
+            HostWork::Register(bytes) => host.register_ns + pages(bytes) * host.register_page_ns,
+            HostWork::Deregister(bytes) => {
+                host.deregister_ns + pages(bytes) * host.deregister_page_ns
+            }
+            HostWork::Lookup => host.lookup_ns,
+            HostWork::MappingCheck => host.mapping_check_ns,
+        });
+        let mut state = self.turns.lock();
+        let caller = state.caller();
+        state.world.snoop(self.rank);
+        let end = state.world.now.saturating_add(cost).min(HORIZON).max(state.world.now);
+        // A wait with an end cannot deadlock.
+        let _ = self.turns.wait(state, caller, Wait::until(end));
     }
 
     unsafe fn start(&self, boot: Boot) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub type Picoseconds = u64;
 
 /// The last moment that a host can wait for, 106 days in. Delays added to it cannot overflow.
-const HORIZON: Picoseconds = 1 << 63;
+pub const HORIZON: Picoseconds = 1 << 63;
 
 pub fn from_ns(nanoseconds: f64) -> Picoseconds {
     (nanoseconds * 1e3).round() as Picoseconds

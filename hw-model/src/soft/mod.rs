@@ -130,6 +130,10 @@ impl Backend for SoftNic {
 
     fn unmap(&self, _address: HostAddress) {}
 
+    fn pins_pages(&self) -> bool {
+        false
+    }
+
     fn allocate_shared(&self, length: usize) -> Option<io::Result<(Pages, u64)>> {
         Some(self.allocate_in_file(length))
     }

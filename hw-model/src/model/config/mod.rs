@@ -101,6 +101,20 @@ sections! {
         spin_ns, host_spin_ns: f64 = 50_000.0, 0.0..=SECOND;
         /// From an interrupt's arrival until the sleeping program runs.
         interrupt_ns, host_interrupt_ns: f64 = 3000.0, 0.0..=SECOND;
+        /// How fast the driver copies data into and out of its registered buffers.
+        copy_gbyte_per_s, host_copy_gbyte_per_s: f64 = 7.34, 0.001..=100_000.0;
+        /// Pinning and mapping memory, beside the NIC's own command.
+        register_ns, host_register_ns: f64 = 16_000.0, 0.0..=SECOND;
+        /// What each 4 KiB adds to that.
+        register_page_ns, host_register_page_ns: f64 = 246.0, 0.0..=SECOND;
+        /// Unmapping and unpinning memory, beside the NIC's own command.
+        deregister_ns, host_deregister_ns: f64 = 8000.0, 0.0..=SECOND;
+        /// What each 4 KiB adds to that.
+        deregister_page_ns, host_deregister_page_ns: f64 = 60.0, 0.0..=SECOND;
+        /// Finding a buffer in the table of those that were sent from.
+        lookup_ns, host_lookup_ns: f64 = 30.0, 0.0..=SECOND;
+        /// The system call that checks that a pinned buffer is still mapped.
+        mapping_check_ns, host_mapping_check_ns: f64 = 150.0, 0.0..=SECOND;
     }
     /// The bus between a NIC and its host.
     pcie: PcieConfig {
