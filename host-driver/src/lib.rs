@@ -22,6 +22,7 @@
 mod admin;
 mod device;
 mod domain;
+mod eager;
 mod element;
 mod error;
 mod job;
@@ -36,6 +37,7 @@ mod wait;
 
 pub use device::{Device, DeviceInfo};
 pub use domain::Domain;
+pub use eager::EagerStats;
 pub use element::Element;
 pub use error::{Error, Result};
 pub use ferrule_abi::{Access, AtomicOp, Counters, Policy, Status};

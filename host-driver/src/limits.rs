@@ -15,6 +15,12 @@ pub const COMPLETION_COUNTERS: usize = ferrule_abi::COMPLETION_COUNTERS;
 /// Notification counters of one window.
 pub const NOTIFICATIONS: usize = ferrule_abi::MAX_NOTIFICATIONS as usize;
 
+/// Frequently used buffers that one queue keeps pinned. Any others are copied.
+pub const PINNED_BUFFERS: usize = 256;
+
+/// Their bytes, unless [`Queue::set_pinned_limit`](crate::Queue::set_pinned_limit) says otherwise.
+pub const PINNED_BYTES: usize = 32 << 20;
+
 /// Ports of one device.
 pub const PORTS: usize = ferrule_abi::message::PORTS;
 

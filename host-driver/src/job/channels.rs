@@ -6,6 +6,9 @@
 
 use std::sync::Arc;
 
+use ferrule_hw_model::HostWork;
+
+use crate::queue::Loan;
 use crate::{
     Domain, Error, Queue, QueueOptions, Rank, RemoteWindow, Result, Window, WindowOptions, Work,
 };
@@ -35,7 +38,7 @@ impl Signal {
 
 #[derive(Debug)]
 pub(super) struct Channels {
-    queue: Queue,
+    pub queue: Queue,
     mailbox: Window,
     mailboxes: Arc<[RemoteWindow]>,
     /// For each round, the chunks sent and received.
@@ -99,6 +102,27 @@ impl Channels {
 
     /// Sends one chunk of a collective of `total` bytes.
     pub fn send(&mut self, round: u32, chunk: &[u8], total: usize) -> Result<()> {
+        let put = self.announce(round, chunk, total)?;
+        Ok(self.queue.post(put)?)
+    }
+
+    /// Like `send`, but the NIC may go on reading `chunk`.
+    ///
+    /// # Safety
+    /// As for [`Queue::lend`].
+    pub unsafe fn lend<'a>(
+        &mut self,
+        round: u32,
+        chunk: &'a [u8],
+        total: usize,
+    ) -> Result<Option<Loan<'a>>> {
+        let put = self.announce(round, chunk, total)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.lend(put) }
+    }
+
+    /// Takes the next slot and posts its header. Returns the put that fills it.
+    fn announce<'a>(&mut self, round: u32, chunk: &'a [u8], total: usize) -> Result<Work<'a>> {
         let (_, next) = self.partners(round);
         let number = self.sent[round as usize];
         if number >= SLOTS {
@@ -109,9 +133,7 @@ impl Channels {
             self.mailboxes[next as usize].at((Self::slot(round, number) + offset) as u64)
         };
         self.queue.post(Work::put_value(at(0), total as u64).more())?;
-        Ok(self
-            .queue
-            .post(Work::put_bytes(at(HEADER_BYTES), chunk).notify(Signal::Filled.id(round)))?)
+        Ok(Work::put_bytes(at(HEADER_BYTES), chunk).notify(Signal::Filled.id(round)))
     }
 
     /// Receives one chunk of a collective of `total` bytes.
@@ -128,6 +150,7 @@ impl Channels {
             )));
         }
         self.mailbox.read(slot + HEADER_BYTES, chunk)?;
+        self.queue.domain().device().backend().charge(HostWork::Copy(chunk.len()));
         self.signal(previous, Signal::Freed.id(round))
     }
 

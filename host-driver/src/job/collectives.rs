@@ -1,5 +1,7 @@
 //! Collectives for any number of ranks, each in about log2(ranks) rounds.
 
+use std::time::Duration;
+
 use zerocopy::IntoBytes;
 
 use super::Job;
@@ -54,16 +56,26 @@ impl Job {
         let place = (self.rank() + ranks - root) % ranks;
         let (heard_in, bytes) = (place.checked_ilog2(), values.as_mut_bytes());
         let total = bytes.len();
-        for chunk in chunks(total) {
+        let (mut rest, mut loans) = (bytes, Vec::new());
+        let passed_on = chunks(total).try_for_each(|range| {
+            let chunk;
+            (chunk, rest) = std::mem::take(&mut rest).split_at_mut(range.len());
             if let Some(round) = heard_in {
-                self.channels.receive(round, &mut bytes[chunk.clone()], total)?;
+                self.channels.receive(round, chunk, total)?;
             }
+            let chunk = &*chunk;
             for round in self.channels.rounds() {
                 if Some(round) > heard_in && place + (1 << round) < ranks {
-                    self.channels.send(round, &bytes[chunk.clone()], total)?;
+                    // SAFETY: the loans are ended below, on every way out.
+                    loans.extend(unsafe { self.channels.lend(round, chunk, total) }?);
                 }
             }
-        }
+            Ok(())
+        });
+        // After a failure, nothing says that the NIC will ever finish.
+        let timeout = passed_on.is_err().then_some(Duration::ZERO);
+        let read = self.channels.queue.end_loans(&loans, timeout);
+        passed_on.and(read)?;
         self.channels.finish()
     }
 

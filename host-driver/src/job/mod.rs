@@ -10,7 +10,7 @@ mod settings;
 
 use self::channels::Channels;
 use crate::soft::Progress;
-use crate::{Device, Domain, Rank, Result};
+use crate::{Device, Domain, EagerStats, Rank, Result};
 
 /// One rank's place in a program of several.
 ///
@@ -64,6 +64,16 @@ impl Job {
     /// This rank's NIC.
     pub fn device(&self) -> &Device {
         self.domain.device()
+    }
+
+    /// [`Queue::set_pinned_limit`](crate::Queue::set_pinned_limit), for the collectives.
+    pub fn set_pinned_limit(&mut self, bytes: usize) {
+        self.channels.queue.set_pinned_limit(bytes);
+    }
+
+    /// [`Queue::eager_stats`](crate::Queue::eager_stats), for the collectives.
+    pub fn eager_stats(&self) -> EagerStats {
+        self.channels.queue.eager_stats()
     }
 
     /// A protection domain for the program.

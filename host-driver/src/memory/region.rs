@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_abi::{Access, CommandCode, Key, Registration};
+use ferrule_hw_model::HostWork;
 
 use super::dma::Dma;
 use crate::{Device, Domain, Error, Result, limits};
@@ -34,6 +35,7 @@ impl Region {
         let secret = ferrule_hw_model::random_word()
             .map_err(|cause| Error::system("make a key", cause, "allow the getrandom call"))?;
         let device = domain.device();
+        device.backend().charge(HostWork::Register(memory.length()));
         let mut admin = device.admin();
         Error::check_limit("windows and buffers", admin.regions.len() + 1, limits::REGIONS)?;
         let key = Key::new(admin.regions.insert(()) as u16, (secret >> 16).max(1));
@@ -63,6 +65,12 @@ impl Region {
         }
     }
 
+    /// Makes a read-only local region stand for `copy`, which is as long and outlives it. The NIC
+    /// does not read its own memory afterwards, whatever the result.
+    pub fn relocate(&self, copy: &Dma) -> Result<()> {
+        self.device.admin().run(CommandCode::Relocate, [self.key.0, copy.address().0])
+    }
+
     /// No NIC touches the memory afterwards, whatever the result.
     pub fn revoke(&self) -> Result<()> {
         let mut admin = self.device.admin();
@@ -70,7 +78,10 @@ impl Region {
             return Ok(());
         }
         admin.regions.remove(self.key.slot().into());
-        admin.run(CommandCode::Deregister, self.key)
+        admin.run(CommandCode::Deregister, self.key)?;
+        drop(admin);
+        self.device.backend().charge(HostWork::Deregister(self.memory.length()));
+        Ok(())
     }
 }
 

@@ -3,10 +3,10 @@
 use std::ptr::NonNull;
 use std::time::Duration;
 
+use ferrule_abi::message::EAGER_BYTES;
 use ferrule_abi::{AtomicOp, Descriptor, Opcode, Status};
 
 use super::reap::is_signalled;
-use super::staging::SLOT_BYTES;
 use super::waiting::Senders;
 use super::{Completion, Queue, Work, token};
 use crate::element::unpack;
@@ -17,13 +17,10 @@ use crate::{Element, Remote, Result};
 impl Queue {
     /// Writes `bytes` to `to`.
     pub fn put(&mut self, to: Remote, bytes: &[u8]) -> Result<()> {
-        if bytes.len() <= SLOT_BYTES {
+        if bytes.len() as u64 <= EAGER_BYTES {
             return self.complete(Work::put_bytes(to, bytes));
         }
-        // SAFETY: the borrow lasts through the call, and a put only reads.
-        unsafe {
-            self.with_borrowed(to.descriptor(Opcode::Put), bytes.into(), false, Self::complete)
-        }
+        self.complete_long(to.descriptor(Opcode::Put), bytes)
     }
 
     /// Fills `into` from `from`.

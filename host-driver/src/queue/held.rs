@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ferrule_abi::Flags;
 
 use crate::Buffer;
+use crate::eager::Pin;
 use crate::memory::{Holder, Region};
 
 /// Every kind is one pointer, so that it travels in two registers.
@@ -19,6 +20,9 @@ pub(super) enum Held {
     Staged(Buffer),
     /// The arguments of a scalar atomic, which its old value replaces.
     Arguments(Buffer),
+    /// The pin of a put's borrowed bytes, and that of a message's.
+    Lent(Arc<Pin>),
+    LentMessage(Arc<Pin>),
 }
 
 impl Held {

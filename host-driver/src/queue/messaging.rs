@@ -2,6 +2,7 @@
 
 use ferrule_abi::message::{ANY_SOURCE, EAGER_BYTES};
 use ferrule_abi::{Descriptor, Flags, INLINE_BYTES, Opcode, Status};
+use ferrule_hw_model::HostWork;
 use zerocopy::IntoBytes;
 
 use super::waiting::Senders;
@@ -87,8 +88,7 @@ impl Queue {
         if bytes.len() as u64 <= EAGER_BYTES {
             return self.complete(Work::send_bytes(to, bytes));
         }
-        // SAFETY: the borrow lasts through the call, and a send only reads.
-        unsafe { self.with_borrowed(to.descriptor(), bytes.into(), false, Self::complete) }
+        self.complete_long(to.descriptor(), bytes)
     }
 
     /// Waits for a message, and receives it into the start of `into`. If it is longer, `into` gets
@@ -113,7 +113,10 @@ impl Queue {
         let length = if arrived { into.len().min(completion.length as usize) } else { 0 };
         let staged: Option<Buffer> = completion.into_buffer();
         into[..length].copy_from_slice(&staged.as_deref().unwrap_or(value.as_bytes())[..length]);
-        staged.into_iter().for_each(|buffer| self.staging.recycle(buffer));
+        if let Some(buffer) = staged {
+            self.rings.backend().charge(HostWork::Copy(length));
+            self.staging.recycle(buffer);
+        }
         message
     }
 

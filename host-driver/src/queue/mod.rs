@@ -7,6 +7,7 @@ mod blocking;
 mod completion;
 mod counter;
 mod held;
+mod lending;
 mod message;
 mod messaging;
 mod notifications;
@@ -28,6 +29,7 @@ use ferrule_abi::{CommandCode, ContextId};
 
 pub use self::completion::Completion;
 pub use self::counter::{CompletionCounter, Count};
+pub(crate) use self::lending::Loan;
 pub use self::message::{Claimed, Match, Message, To};
 pub use self::options::QueueOptions;
 pub(crate) use self::port::OpenPort;
@@ -37,6 +39,7 @@ pub use self::work::{Refused, Work};
 
 use self::held::{Held, Places};
 use self::staging::Staging;
+use crate::eager::{Costs, Eager};
 use crate::rings::Rings;
 use crate::{Domain, Error, Result};
 
@@ -74,6 +77,9 @@ pub struct Queue {
     unflushed: bool,
     held: Places,
     staging: Staging,
+    eager: Eager,
+    /// When the last post that waits for its own bytes began.
+    lent_at: Duration,
     spin: Option<Duration>,
     counters: u8,
     /// The crashes that a wait for notifications has reported.
@@ -86,8 +92,10 @@ impl Queue {
     pub(crate) fn new(domain: &Domain, options: QueueOptions) -> Result<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let (work_depth, completion_depth) = options.depths()?;
-        let staging = Staging::new(domain, work_depth as usize)?;
         let device = domain.device();
+        let start = device.now();
+        let staging = Staging::new(domain, work_depth as usize)?;
+        let eager = Eager::new(Costs::new(device.now() - start));
         let mut admin = device.admin();
         Error::check_limit("queues", admin.contexts.len(), device.info().queues as usize)?;
         let context = admin.contexts.vacant_key() as ContextId;
@@ -107,6 +115,8 @@ impl Queue {
             unflushed: false,
             held: Places::default(),
             staging,
+            eager,
+            lent_at: Duration::ZERO,
             spin: options.spin,
             counters: 0,
             crashes_reported: device.health().crashes,

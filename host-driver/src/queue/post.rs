@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use ferrule_abi::{Descriptor, Flags, MAX_SEGMENTS, Opcode, Segment};
+use ferrule_hw_model::HostWork;
 use zerocopy::IntoBytes;
 
+use super::lending::is_worth_counting;
 use super::staging::SLOT_BYTES;
 use super::waiting::Senders;
 use super::work::Local;
@@ -76,8 +78,22 @@ impl Queue {
             Local::Registered(holder) if self.owns(&holder) && self.rings.vacancy().is_some() => {
                 self.push_holding(descriptor, Held::for_program(holder, descriptor.flags));
             }
+            Local::Borrowed(bytes)
+                if matches!(when_full, WhenFull::Wait) && !more && is_worth_counting(bytes) =>
+            {
+                return self.post_counted(descriptor, bytes).map_err(|error| Refused {
+                    work: Work { descriptor, local: Local::Borrowed(bytes), more },
+                    error,
+                });
+            }
             local => self.post_slowly(Work { descriptor, local, more }, when_full)?,
         }
+        self.note_posted(&descriptor, more);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn note_posted(&mut self, descriptor: &Descriptor, more: bool) {
         if descriptor.flags.contains(Flags::SIGNAL) && descriptor.token & token::BLOCKING == 0 {
             self.expected += 1;
             self.any_source_receives += u64::from(descriptor.token & token::ANY_SOURCE != 0);
@@ -86,7 +102,6 @@ impl Queue {
         if !more || self.rings.unrung() >= BATCH {
             self.ring();
         }
-        Ok(())
     }
 
     /// Whether this is one piece of the device's own memory.
@@ -96,7 +111,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    fn push_holding(&mut self, mut descriptor: Descriptor, held: Held) {
+    pub(super) fn push_holding(&mut self, mut descriptor: Descriptor, held: Held) {
         // Only a completion says when the memory is free.
         let silent = !descriptor.flags.contains(Flags::SIGNAL);
         descriptor.token |= if silent { token::SILENT } else { 0 } | (self.held.insert(held) + 1);
@@ -150,6 +165,7 @@ impl Queue {
             }
             Local::Registered(holder) => return self.check_owned(holder).map(|()| None),
             Local::Borrowed(bytes) if bytes.len() <= SLOT_BYTES && !is_message => {
+                self.rings.backend().charge(HostWork::Copy(bytes.len()));
                 return self.staging.fill_slot(slot, bytes, descriptor).map(|()| None);
             }
             Local::Borrowed(bytes) => (bytes, Held::Staged),
@@ -160,6 +176,7 @@ impl Queue {
         };
         let mut buffer = self.staging.buffer(&self.domain, bytes.len())?;
         buffer[..bytes.len()].copy_from_slice(bytes);
+        self.rings.backend().charge(HostWork::Copy(bytes.len()));
         descriptor.local = buffer.local();
         Ok(Some(hold(buffer)))
     }

@@ -3,6 +3,8 @@
 //! Entries for the program stay as they are until it asks for them, so that a completion is built in
 //! one place, and its fields can stay in registers.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferrule_abi::{Completion as Entry, Flags, Status};
 
 use super::held::Held;
@@ -27,6 +29,11 @@ impl Queue {
 
     #[inline(never)]
     pub(super) fn set_aside(&mut self, entry: Entry) {
+        // Whoever waits for lent bytes sets every entry aside.
+        let place = (entry.token & token::PLACE).wrapping_sub(1);
+        if let Some(Held::LentMessage(pin)) = self.held.get_mut(place) {
+            pin.messages.fetch_sub(1, Relaxed);
+        }
         if entry.token & token::BLOCKING != 0 {
             let completion = self.completion(entry);
             // An earlier call may have given up before its answer came.
@@ -85,6 +92,7 @@ impl Queue {
             match if is_last { self.held.remove(place) } else { None } {
                 Some(Held::Buffer(buffer)) => memory = Some(Holder::Buffer(buffer)),
                 Some(Held::Shared(region)) => drop(region),
+                Some(Held::Lent(pin) | Held::LentMessage(pin)) => drop(pin),
                 Some(Held::List(list)) => memory = Some(*list),
                 Some(Held::Many(many)) => memory = Some(many.0),
                 Some(Held::Staged(buffer)) => self.staging.recycle(buffer),

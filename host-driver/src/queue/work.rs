@@ -14,7 +14,7 @@ use crate::{Buffer, Element, Error, Rank, Remote, Sink, Source};
 pub(super) enum Local<'a> {
     /// In its descriptor, if it has any.
     Inline,
-    /// To be copied when it is posted.
+    /// To be copied, or read by the NIC, before its post returns.
     Borrowed(&'a [u8]),
     /// A 16-byte operand is in the descriptor, and this is its compare value.
     Wide([u64; 2]),
@@ -83,7 +83,7 @@ impl<'a> Work<'a> {
         Self::registered(to.descriptor(Opcode::Put), from.into().0)
     }
 
-    /// Writes `bytes` to `to`. They are copied when the work is posted; up to 16 travel inline.
+    /// Writes `bytes` to `to`. They are free again once the work is posted; up to 16 travel inline.
     #[inline(always)]
     pub fn put_bytes(to: Remote, bytes: &'a [u8]) -> Self {
         Self::copied(to.descriptor(Opcode::Put), bytes)
