@@ -1,6 +1,7 @@
 //! Development tasks. Each installs what it needs, and fails rather than skips.
 
 mod compare;
+mod eager;
 mod fuzz;
 mod suites;
 mod system;
@@ -35,6 +36,8 @@ enum Task {
     Fuzz(fuzz::Fuzzing),
     /// Measure Ferrule against UCX and Open MPI, in alternating runs.
     Compare(compare::Options),
+    /// Show what sending straight from reused buffers gains on the model.
+    Eager,
 }
 
 fn main() -> ExitCode {
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         Task::Simulate(options) => fuzz::simulate(&options),
         Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Compare(options) => compare::run(&options),
+        Task::Eager => eager::run(),
     };
     if let Err(error) = outcome {
         eprintln!("xtask: {error:#}");

@@ -3,6 +3,7 @@
 //! right.
 
 mod atomics;
+mod eager;
 mod gups;
 mod latency;
 mod matching;
@@ -64,6 +65,8 @@ fn check(options: &Options, ranks: usize) -> Result<()> {
         Benchmark::AtomicRate(_) | Benchmark::AtomicLatency(_) => only_words(),
         Benchmark::PutRate(_) => puts::check_rate(options, ranks),
         Benchmark::PutBandwidth(_) => puts::check_bandwidth(options, ranks),
+        Benchmark::Eager(_) => pair::check(ranks).and(eager::check(options, ranks)),
+        Benchmark::Broadcast(_) => eager::check(options, ranks),
         Benchmark::Latency(flags) => latency::check(options, flags, ranks),
         Benchmark::MessageRate(_) => payload::check(stream::rate_size(options), ranks),
         Benchmark::Bandwidth(_) => payload::check(stream::bandwidth_size(options), ranks),
@@ -80,6 +83,8 @@ fn take_part(job: &mut Job, options: &Options) -> Result<Option<Report>> {
         Benchmark::AtomicLatency(timed) => atomics::latency(job, options, timed.seconds),
         Benchmark::PutRate(timed) => puts::rate(job, options, timed.seconds),
         Benchmark::PutBandwidth(timed) => puts::bandwidth(job, options, timed.seconds),
+        Benchmark::Eager(flags) => eager::ping_pong(job, options, flags),
+        Benchmark::Broadcast(flags) => eager::broadcast(job, options, flags),
         Benchmark::Latency(flags) => latency::run(job, options, flags),
         Benchmark::MessageRate(timed) => stream::rate(job, options, timed.seconds),
         Benchmark::Bandwidth(timed) => stream::bandwidth(job, options, timed.seconds),

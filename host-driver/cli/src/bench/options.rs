@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrule::WindowOptions;
 
 use super::gups::MAX_TABLE_LOG2;
-use super::{latency, matching, notify};
+use super::{eager, latency, matching, notify};
 use crate::launch::{Link, rank_count};
 
 const MAX_SECONDS: f64 = 86_400.0;
@@ -28,7 +28,8 @@ pub struct Options {
     /// How many ranks, from 1 to 256 [default: 2, or as many as a launcher started].
     #[arg(short = 'n', long, global = true, value_name = "N", value_parser = rank_count())]
     pub ranks: Option<usize>,
-    /// Bytes in each put or message, such as 4096 or 64KiB [default: 8, or 1MiB for a bandwidth].
+    /// Bytes in each put or message, such as 4096 or 64KiB [default: 8; 16KiB for eager and
+    /// broadcast; 1MiB for a bandwidth].
     #[arg(long, global = true, value_name = "BYTES", value_parser = bytes)]
     pub size: Option<u64>,
     /// Keep the windows in private heap memory, so that the target's NIC does the work.
@@ -71,6 +72,10 @@ pub enum Benchmark {
     Matching(matching::Flags),
     /// A notified put, one way, in us.
     Notify(notify::Flags),
+    /// A blocking send from a heap buffer, one way, in us.
+    Eager(eager::Flags),
+    /// A broadcast from a heap buffer, in us.
+    Broadcast(eager::Flags),
 }
 
 #[derive(Clone, Copy, clap::Args)]

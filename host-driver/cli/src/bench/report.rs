@@ -27,7 +27,8 @@ impl Report {
     /// Its name, and what that means.
     fn path(&self) -> (&'static str, &'static str) {
         let Measurement { ranks, direct_operations, requests_sent, .. } = self.measurement;
-        if matches!(self.benchmark, "latency" | "message-rate" | "bandwidth" | "matching") {
+        if matches!(self.benchmark, "latency" | "message-rate" | "bandwidth" | "matching" | "eager")
+        {
             ("messages", "from heap memory, matched by the receiver's NIC")
         } else if ranks == 1 {
             ("own window", "one rank, through its own NIC")

@@ -58,3 +58,10 @@ fn pipeline() {
         assert_eq!(said, format!("200 blocks with {bytes} bytes passed through {ranks} ranks\n"));
     }
 }
+
+#[test]
+fn halo() {
+    for (ranks, said) in outputs("halo") {
+        assert_eq!(said, format!("{ranks} ranks exchanged halos for 400 steps\n"));
+    }
+}
