@@ -60,6 +60,8 @@ impl<P: Platform> Core<P> {
             (port.detaching, port.sweep, self.messages.busy) = (true, Index(1), true);
             // What it has not started yet must not add records behind the sweep.
             self.contexts[usize::from(id)].halted = true;
+            // Nothing will collect its reads, and the sweep may wait for one who needs their slots.
+            self.contexts[usize::from(id)].forget_reads(id, &mut self.memory);
         }
         if !port.sweep.is_none() {
             return Err(Halt::Room);

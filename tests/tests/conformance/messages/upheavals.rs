@@ -22,7 +22,7 @@ fn dropped_queues_damage_no_other_message(rig: &Rig) -> Result<()> {
 
 #[test]
 fn crashes_on_drawn_models() {
-    for_each_seed(10, |random| exchange(&drawn_rig(random), random));
+    for_each_seed(14, |random| exchange(&drawn_rig(random), random));
 }
 
 #[test]
