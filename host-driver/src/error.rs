@@ -37,7 +37,8 @@ pub enum Error {
     #[non_exhaustive]
     Capped { cap: usize, patience: Duration },
 
-    /// This queue's sends have long been waiting for their receiver. They are still pending.
+    /// This queue's sends have long been waiting for their receiver. They are still pending, but for
+    /// a blocking one over 64 KiB: its receive fails.
     #[error(
         "a receiver has held back messages for {patience:?}: its port is not open, or is at its cap; receive sooner there, or raise its `PortOptions::unexpected_bytes`"
     )]

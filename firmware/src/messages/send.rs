@@ -9,7 +9,7 @@ use ferrule_abi::{ContextId, Descriptor, Flags, INLINE_BYTES, Peer, Presence, St
 use zerocopy::{Immutable, IntoBytes};
 
 use super::receive::operation;
-use super::records::{Head, Label, Operation, Who, kind};
+use super::records::{Head, Label, ORPHAN, Operation, Who, kind};
 use super::transaction::{Place, Transaction};
 use crate::halt::Halt;
 use crate::in_flight::Outcome;
@@ -218,8 +218,13 @@ impl<M: Memory> Transaction<'_, M> {
                 emit(out, lane, header(MessageKind::Abandoned, &head, 0, 0), 0, |_| Ok(()))
             })?;
         } else if done == 0
-            && self
-                .decide(|it| head.length > eager_limit(it.flows[peer as usize].messages.advice))?
+            && self.decide(|it| {
+                // A send that has lost its memory fails at its receive, and so leaves no silent gap.
+                let is_lost = head.flags.contains(ORPHAN)
+                    && !head.flags.contains(Flags::INLINE)
+                    && head.length != 0;
+                is_lost || head.length > eager_limit(it.flows[peer as usize].messages.advice)
+            })?
         {
             let handle = Handle { record: send.index.0, port: self.number.into() };
             let header = header(MessageKind::Announcement, &head, immediate, size_of::<Handle>());

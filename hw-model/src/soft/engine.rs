@@ -20,6 +20,8 @@ use super::watch::Watch;
 const TICK: Duration = Duration::from_millis(2);
 /// A program that calls less often than this is computing, and serves its peers too slowly.
 const CALLS_PER_TICK: u32 = 16;
+/// Empty polls after which the standby thread blocks, though the program sleeps.
+const POLLING_ROUNDS: u32 = 640;
 /// Ticks between two copies of the counters for `ferrule stats`.
 const TICKS_PER_REPORT: u32 = 100;
 /// The time between two rounds of chores, for a NIC that never blocks.
@@ -36,12 +38,16 @@ pub struct Engine {
     /// When the next chores are due, after `epoch`.
     chores_due_ms: AtomicU64,
     stopping: AtomicBool,
+    /// The program's threads that are blocked until an interrupt.
+    pub sleepers: AtomicU32,
+    /// With more ranks than cores, the rank that we wait for probably needs ours.
+    pub rounds_before_yield: u32,
     pub own: Arc<Neighbour>,
     watch: Watch,
 }
 
 impl Engine {
-    pub fn new(own: Arc<Neighbour>, watch: Watch) -> Self {
+    pub fn new(own: Arc<Neighbour>, watch: Watch, rounds_before_yield: u32) -> Self {
         Self {
             nic: SpinMutex::new(Firmware::Off),
             calls: AtomicU32::new(0),
@@ -49,6 +55,8 @@ impl Engine {
             epoch: Instant::now(),
             chores_due_ms: AtomicU64::new(0),
             stopping: AtomicBool::new(false),
+            sleepers: AtomicU32::new(0),
+            rounds_before_yield,
             own,
             watch,
         }
@@ -130,12 +138,28 @@ impl Engine {
         self.own.cancel_sleep();
     }
 
+    /// While the program sleeps its core is free, so polling spares each request a wake-up.
+    fn serve_for_sleepers(&self) {
+        let mut idle_rounds = None;
+        while self.sleepers.load(Relaxed) != 0 && self.calls.load(Relaxed) < CALLS_PER_TICK {
+            let advanced = self.step() == Some(true);
+            idle_rounds = if advanced { Some(0) } else { idle_rounds.map(|rounds| rounds + 1) };
+            match idle_rounds {
+                None | Some(POLLING_ROUNDS..) => return,
+                Some(rounds) if rounds >= self.rounds_before_yield => std::thread::yield_now(),
+                Some(_) => {}
+            }
+            self.count_step();
+        }
+    }
+
     pub fn stand_by(&self) {
         let mut ticks = 0_u32;
         while !self.stopping.load(SeqCst) {
             if self.calls.load(Relaxed) < CALLS_PER_TICK {
                 self.step_or_block(None);
                 self.count_step();
+                self.serve_for_sleepers();
                 continue;
             }
             self.calls.store(0, Relaxed);

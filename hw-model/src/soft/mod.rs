@@ -18,6 +18,7 @@ mod watch;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -68,8 +69,6 @@ pub struct SoftNic {
     engine: Arc<Engine>,
     registers: Arc<Registers>,
     progress: Progress,
-    /// With more ranks than cores, the rank that we wait for probably needs ours.
-    rounds_before_yield: u32,
     rank: Peer,
     ranks: u32,
     /// The NICs that it shares memory with, their ranks, and its own place among them.
@@ -186,7 +185,7 @@ impl Backend for SoftNic {
     }
 
     fn pause(&self, round: u32, _deadline: Option<Duration>) -> Result<(), Deadlock> {
-        if round >= self.rounds_before_yield {
+        if round >= self.engine.rounds_before_yield {
             thread::yield_now();
         }
         if !self.call() {
@@ -210,10 +209,12 @@ impl Backend for SoftNic {
         if self.progress == Progress::Manual {
             self.engine.step_or_block(Some(timeout.unwrap_or(MANUAL_NAP).min(MANUAL_NAP)));
         } else {
+            self.engine.sleepers.fetch_add(1, Relaxed);
             self.engine.hand_over();
             let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
             // A signal only ends the sleep early.
             let _ = poll(&mut [PollFd::new(&event, PollFlags::IN)], timeout.as_ref());
+            self.engine.sleepers.fetch_sub(1, Relaxed);
         }
         take_interrupt();
         Ok(())

@@ -95,11 +95,11 @@ impl Unconnected {
         let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
         let ip = |peer: Peer| endpoints[peer as usize].socket_address().ip();
         let on_this_host = near.len() + far.iter().filter(|&&peer| ip(peer) == ip(rank)).count();
+        let rounds_before_yield = if on_this_host as i64 > cores { 1 } else { 512 };
         Ok(SoftNic {
-            engine: Arc::new(Engine::new(own, watch)),
+            engine: Arc::new(Engine::new(own, watch, rounds_before_yield)),
             registers: Arc::default(),
             progress,
-            rounds_before_yield: if on_this_host as i64 > cores { 1 } else { 512 },
             rank,
             ranks,
             neighbours,
