@@ -78,6 +78,10 @@ pub trait Coherent: Bus {
     fn copy(&mut self, to: HostAddress, from: HostAddress, length: usize);
     /// Atomically adds to an aligned word, and returns its old value.
     fn add_word(&mut self, at: HostAddress, addend: u64) -> u64;
+    /// The same with exclusive or, which a CPU does in one step when the old value goes unused.
+    fn xor_word(&mut self, at: HostAddress, bits: u64) -> u64 {
+        self.update_word(at, |old| old ^ bits)
+    }
     /// Atomically replaces an aligned word with `change` of it, and returns its old value.
     fn update_word(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> u64;
     /// The same for an aligned element of 1, 2, 4, 8 or 16 bytes.

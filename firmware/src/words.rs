@@ -29,7 +29,7 @@ const HEADER: usize = size_of::<Request>();
 pub const WORD_REQUEST: usize = HEADER + WORD as usize;
 
 /// How many operations ahead a direct platform prefetches.
-const AHEAD: usize = 16;
+const AHEAD: usize = 32;
 
 /// The action, if these fields make a put or an integer atomic on a word.
 #[inline(always)]

@@ -90,6 +90,7 @@ impl<C: Coherent> Memory for Direct<C> {
         let (operand, compare) = (arguments.operand as u64, arguments.compare as u64);
         let old = match atomic.op {
             AtomicOp::Sum => self.0.add_word(at, operand),
+            AtomicOp::Xor => self.0.xor_word(at, operand),
             _ => self.0.update_word(at, |old| alu::apply_integer(atomic, old, operand, compare)),
         };
         Ok(old.into())

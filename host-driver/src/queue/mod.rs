@@ -75,6 +75,8 @@ pub struct Queue {
     stuck: Option<(u32, Duration)>,
     /// Whether anything has been posted since the last full flush.
     unflushed: bool,
+    /// Held-back work starts when there is this much of it.
+    batch: u32,
     held: Places,
     staging: Staging,
     eager: Eager,
@@ -113,6 +115,7 @@ impl Queue {
             stuck: None,
             expected: 0,
             unflushed: false,
+            batch: (work_depth / 2).clamp(128, 1024),
             held: Places::default(),
             staging,
             eager,

@@ -14,9 +14,6 @@ use super::{Held, Queue, Refused, Work, token};
 use crate::memory::{Holder, Piece};
 use crate::{Error, Result};
 
-/// Held-back work starts when there is this much of it.
-const BATCH: u32 = 128;
-
 #[derive(Clone, Copy)]
 enum WhenFull {
     Wait,
@@ -99,7 +96,7 @@ impl Queue {
             self.any_source_receives += u64::from(descriptor.token & token::ANY_SOURCE != 0);
         }
         self.unflushed = true;
-        if !more || self.rings.unrung() >= BATCH {
+        if !more || self.rings.unrung() >= self.batch {
             self.ring();
         }
     }

@@ -120,6 +120,12 @@ impl Coherent for Cpu {
     }
 
     #[inline(always)]
+    fn xor_word(&mut self, at: HostAddress, bits: u64) -> u64 {
+        // SAFETY: it is an aligned word of a registered region.
+        unsafe { racy::word(pointer(at)) }.fetch_xor(bits, AcqRel)
+    }
+
+    #[inline(always)]
     fn update_word(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> u64 {
         // SAFETY: it is an aligned word of a registered region.
         unsafe { racy::update_word(pointer(at), change) }

@@ -140,7 +140,7 @@ impl Backend for SoftNic {
     unsafe fn start(&self, boot: Boot) -> io::Result<()> {
         let Identity { rank, peers, .. } = self.identity();
         let capacities =
-            Capacities { rank, peers, contexts: CONTEXTS as u16, in_flight: 8192, burst: 256 };
+            Capacities { rank, peers, contexts: CONTEXTS as u16, in_flight: 8192, burst: 1024 };
         let memory = Direct(Cpu(Arc::clone(&self.registers)));
         let links = ShmLinks::new(self.place, Arc::clone(&self.neighbours));
         let network = self.network.lock().unwrap_or_else(PoisonError::into_inner).take();

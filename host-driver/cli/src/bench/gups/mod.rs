@@ -6,7 +6,7 @@ mod stream;
 mod table;
 
 use anyhow::{Result, ensure};
-use ferrule::{AtomicOp, Job, Queue, RemoteWindow, Work};
+use ferrule::{AtomicOp, Job, Queue, QueueOptions, RemoteWindow, Work};
 use indicatif::{HumanBytes, ProgressBar};
 
 use super::measure::{measure, progress_bar};
@@ -21,7 +21,7 @@ use table::Block;
 const LOOK_AHEAD: u64 = 1024;
 
 /// The look-ahead is cut into this many batches, so that waiting for the oldest leaves work in flight.
-const BATCHES: usize = 4;
+const BATCHES: usize = 2;
 const BATCH: u64 = LOOK_AHEAD / BATCHES as u64;
 
 fn table_log2(options: &Options, asked: Option<u32>) -> u32 {
@@ -41,7 +41,7 @@ pub fn run(job: &mut Job, options: &Options, asked: Option<u32>) -> Result<Optio
     let (table_log2, rank) = (table_log2(options, asked), job.rank() as usize);
     let layout = Layout::new(table_log2, job.ranks() as usize);
     let bar = |phase| progress_bar(rank == 0, phase, 0);
-    let mut queue = job.domain().queue()?;
+    let mut queue = job.domain().queue_with(QueueOptions::new().depth(LOOK_AHEAD as usize))?;
     let block = Block::new(job.domain(), layout.block(rank), options.window(), &bar("filling"))?;
     let windows = job.exchange(&block.window)?;
 
@@ -124,6 +124,7 @@ fn update(
                 .map_err(|no| no.error)?;
             flushes_pending[batch] += 1;
         }
+        queue.ring();
         if posted % (64 * BATCH) == 0 {
             progress.set_position(posted);
         }
