@@ -73,7 +73,8 @@ pub fn measure(
 
     let direct = after.direct_operations - before.direct_operations;
     let sent = after.requests_sent - before.requests_sent;
-    let counted = direct + sent + (after.messages_sent - before.messages_sent);
+    // A receiver that falls behind holds messages at their sender, until at most that barrier.
+    let counted = direct + sent + (device.counters()?.messages_sent - before.messages_sent);
     ensure!(
         counted >= operations,
         "verification failed: {operations} operations were posted, and the NIC counted {counted}"
