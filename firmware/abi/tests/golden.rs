@@ -129,7 +129,7 @@ fn codes() {
     });
     assert_codes!(CommandCode {
         CreateContext = 0x81, DestroyContext = 0x82, Register = 0x83, Deregister = 0x84,
-        Synchronize = 0x85, ReadCounters = 0x86, OpenPort = 0x87,
+        Synchronize = 0x85, ReadCounters = 0x86, OpenPort = 0x87, Relocate = 0x88,
     });
     assert_codes!(Status {
         Success = 0, BadDescriptor = 1, BadPeer = 2, LocalKey = 3, LocalBounds = 4, LocalAccess = 5,
