@@ -53,6 +53,8 @@ fn warm_queues_work_without_allocating() {
     on_ranks(2, || {
         let mut job = Job::join()?;
         let mut queue = job.domain().queue()?;
+        // Pinning a buffer allocates, once, at a moment that depends on measured times.
+        queue.set_pinned_limit(0);
         let mut buffer = job.domain().buffer(BYTES)?;
         for heap in [false, true] {
             let (_window, all) = windows(&mut job, BYTES, heap)?;
