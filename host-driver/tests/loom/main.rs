@@ -25,6 +25,13 @@ struct Host {
     reaped: u8,
 }
 
+/// Building a NIC takes more than the stack of loom's first thread.
+fn model(host: fn()) {
+    loom::model(move || {
+        thread::Builder::new().stack_size(1 << 16).spawn(host).unwrap().join().unwrap()
+    });
+}
+
 fn start(work_depth: u32, completion_depth: u32) -> (Host, Box<Nic<Checked>>) {
     let context = Handle(Rc::new(Context::new(work_depth, completion_depth)));
     // SAFETY: the rings are new, and have these depths.
@@ -68,7 +75,7 @@ fn poll_on_another_thread(mut nic: Box<Nic<Checked>>, polls: u32) -> JoinHandle<
 
 #[test]
 fn a_descriptor_is_rewritten_only_once_the_nic_has_read_it() {
-    loom::model(|| {
+    model(|| {
         let (mut host, nic) = start(1, 2);
         let nic = poll_on_another_thread(nic, 2);
         host.try_post();
@@ -79,7 +86,7 @@ fn a_descriptor_is_rewritten_only_once_the_nic_has_read_it() {
 
 #[test]
 fn a_completion_is_rewritten_only_once_the_host_has_read_it() {
-    loom::model(|| {
+    model(|| {
         let (mut host, nic) = start(2, 1);
         host.try_post();
         host.try_post();
@@ -92,7 +99,7 @@ fn a_completion_is_rewritten_only_once_the_host_has_read_it() {
 
 #[test]
 fn a_host_that_arms_sees_the_completion_or_is_interrupted_once() {
-    loom::model(|| {
+    model(|| {
         let (mut host, nic) = start(1, 1);
         host.try_post();
         let nic = poll_on_another_thread(nic, 1);
