@@ -1,5 +1,6 @@
 //! Protection domains.
 
+use std::fmt;
 use std::ptr::NonNull;
 
 use crate::{
@@ -20,17 +21,13 @@ use crate::{
 /// assert_eq!(queue.wait()?.status(), Status::LocalKey);
 /// # Ok::<(), ferrule::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Domain {
-    device: Device,
-    pub(crate) id: u32,
+    pub(crate) device: Device,
+    pub(crate) core: ferrule_core::Domain,
 }
 
 impl Domain {
-    pub(crate) fn new(device: Device, id: u32) -> Self {
-        Self { device, id }
-    }
-
     /// Its device.
     pub fn device(&self) -> &Device {
         &self.device
@@ -82,12 +79,17 @@ impl Domain {
 
     /// `length` zeroed bytes for the local side of operations.
     pub fn buffer(&self, length: usize) -> Result<Buffer> {
-        crate::memory::dma::check_size(length)?;
-        self.register(vec![0; length])
+        ferrule_core::Buffer::zeroed(&self.core, length).map(Buffer)
     }
 
     /// Makes a buffer of `bytes`, where they are.
     pub fn register(&self, bytes: Vec<u8>) -> Result<Buffer> {
-        Buffer::new(self, bytes)
+        ferrule_core::Buffer::new(&self.core, bytes).map(Buffer)
+    }
+}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Domain({:?})", self.device)
     }
 }

@@ -35,53 +35,63 @@
 //! `raw`, other hidden items and the `ferrule-*` crates serve Ferrule's own tools, and may
 //! change in any release. The repository's `docs/compatibility.md` has the whole promise.
 
-mod admin;
 #[doc(hidden)]
 pub mod card;
 mod device;
 mod domain;
-mod eager;
 mod element;
-mod error;
-mod exit;
-mod fork;
 mod job;
 pub mod limits;
 mod memory;
 #[cfg(feature = "model")]
 pub mod model;
 mod offload;
-mod orphans;
 mod queue;
 #[doc(hidden)]
 pub mod raw;
-mod record;
-mod rings;
 pub mod soft;
-mod stats;
-mod wait;
 
 pub use device::{Device, DeviceInfo};
 pub use domain::Domain;
-pub use eager::EagerStats;
 pub use element::{Element, bytes_of, bytes_of_mut};
-pub use error::{Error, Result};
 pub use ferrule_abi::{Access, AtomicOp, Counters, Policy, Status};
+#[doc(inline)]
+pub use ferrule_core::EagerStats;
+#[doc(inline)]
+pub use ferrule_core::record::NamedRegion;
+/// Names a part of the program for the profiler.
+///
+/// ```
+/// let _region = ferrule::named_region("halo exchange");
+/// ```
+#[doc(inline)]
+pub use ferrule_core::record::named_region;
+/// The error of every call.
+///
+/// ```
+/// # let job = ferrule::Job::join()?;
+/// # let (mut queue, window) = (job.domain().queue()?, job.domain().window(8)?);
+/// # let peer = window.remote();
+/// let error = queue.put_value(peer.at(8), 1_u64).unwrap_err();
+/// assert_eq!(error.status(), Some(ferrule::Status::RemoteBounds));
+/// assert!(error.to_string().ends_with("check offset and length"));
+/// # Ok::<(), ferrule::Error>(())
+/// ```
+#[doc(inline)]
+pub use ferrule_device::Error;
 #[doc(hidden)]
 pub use ferrule_device::process;
+#[doc(inline)]
+pub use ferrule_device::{Message, Rank, Result};
 pub use job::Job;
 pub use memory::{
     Acquired, Buffer, Frozen, Remote, RemoteWindow, Sink, Source, Window, WindowOptions,
 };
 pub use offload::{Pending, SharedOptions, SharedQueue};
 pub use queue::{
-    Claimed, Completion, CompletionCounter, Count, Match, Message, PortOptions, Queue,
-    QueueOptions, Refused, To, Work, entry,
+    Claimed, Completion, CompletionCounter, Count, Match, PortOptions, Queue, QueueOptions,
+    Refused, To, Work, entry,
 };
-pub use record::{NamedRegion, named_region};
-
-/// A process's number in its job, from zero.
-pub type Rank = u32;
 
 /// The manual's programs run as documentation tests.
 #[cfg(doctest)]

@@ -11,21 +11,27 @@ use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Peer, Status};
 
 const NICS: usize = 5;
 
-fn open(far_peers: usize) -> Endpoint {
+fn open(far_peers: usize) -> Endpoint<()> {
     Endpoint::open(Needs { depth: 64, operations: 1024, cap: None, far_peers, has_messages: true })
         .unwrap()
 }
 
-fn post(nic: &mut Endpoint, opcode: Opcode, peer: Peer, value: usize) {
+fn post(nic: &mut Endpoint<()>, opcode: Opcode, peer: Peer, value: usize) {
     let signal = if opcode == Opcode::Receive { Flags::SIGNAL } else { Flags::empty() };
     let (opcode, flags, local) = (opcode as u8, Flags::INLINE | signal, [value as u64, 0]);
-    assert!(nic.has_room());
+    assert!(nic.vacancy().is_some());
     // SAFETY: it names no memory.
-    unsafe { nic.push(Descriptor { opcode, flags, peer, length: 8, local, ..Default::default() }) };
+    unsafe {
+        nic.post(
+            Descriptor { opcode, flags, peer, length: 8, local, ..Default::default() },
+            None,
+            false,
+        )
+    };
     nic.ring();
 }
 
-fn receive(nic: &mut Endpoint, from: Peer) -> Completion {
+fn receive(nic: &mut Endpoint<()>, from: Peer) -> Completion {
     post(nic, Opcode::Receive, from, 0);
     let start = Instant::now();
     loop {

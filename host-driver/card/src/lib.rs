@@ -5,7 +5,6 @@
 //! Programs use the `ferrule` crate. This one is its inside, and promises no stable interface.
 
 mod backend;
-mod error;
 mod hardware;
 mod mailbox;
 mod session;
@@ -18,10 +17,10 @@ use std::sync::Arc;
 use ferrule_abi::Counters;
 pub use ferrule_abi::mailbox::{BoardId, Description, Network};
 use ferrule_abi::mailbox::{Code, Division};
+pub use ferrule_device::{Error, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::backend::Client;
-pub use self::error::{Error, Result};
 pub use self::hardware::Hardware;
 use self::mailbox::Mailbox;
 use self::session::Session;
@@ -49,9 +48,7 @@ impl Card {
         let card = Self::restart(hardware)?;
         let most = card.describe()?.max_clients;
         card.0.mailbox.fault().map_or(Ok(()), |fault| Err(Error::Device(fault)))?;
-        if ranks > most.into() {
-            return Err(Error::Limit { asked: ranks, limit: most.into() });
-        }
+        Error::check_limit("ranks on one card", ranks as usize, most.into())?;
         let session = ferrule_device::random_word().map_err(|cause| {
             Error::system("number the card's session", cause, "allow getrandom")
         })?;

@@ -15,7 +15,7 @@ use crate::pages::Pages;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadlock;
 
-/// Work of the driver that takes no time on a model's clock unless it is charged.
+/// Work that the driver does for an operation. What that costs, only a model has to be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostWork {
     /// Copying this many bytes.
@@ -64,7 +64,7 @@ pub trait Backend: Send + Sync {
         true
     }
 
-    /// Lets the time of `work` pass on a simulated clock. On a real one it has passed already.
+    /// Hears of `work` that the driver has done.
     fn charge(&self, _work: HostWork) {}
 
     /// Zeroed memory that NICs on this host can work on directly, with its handle for
@@ -94,6 +94,16 @@ pub trait Backend: Send + Sync {
     /// Like `progress`, right after new descriptors of one context. A lone one may be all that is done.
     fn ring(&self, _context: ContextId) {
         self.progress();
+    }
+
+    /// Leaves a doorbell to a later call, or to a thread of its own. Returns false if it cannot.
+    fn defer(&self) -> bool {
+        false
+    }
+
+    /// Whether it works between its host's calls too, and so can outlast them.
+    fn runs_alone(&self) -> bool {
+        true
     }
 
     /// Like `progress`, for a host that polls its memory in a loop and has found nothing `round`

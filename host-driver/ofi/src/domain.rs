@@ -32,7 +32,7 @@ pub struct Resources {
 
 /// Registered memory. Every endpoint's NIC has it under the same key.
 struct Window {
-    key: raw::WindowKey,
+    key: ferrule_core::WindowKey,
     address: usize,
     length: usize,
     access: Access,
@@ -182,7 +182,7 @@ impl Domain {
         let mut access = Access::empty();
         access.set(Access::READ, rights & FI_REMOTE_READ != 0);
         access.set(Access::WRITE | Access::ATOMIC, rights & FI_REMOTE_WRITE != 0);
-        let key = raw::WindowKey::new()?.ok_or(Errno(FI_ENOSPC))?;
+        let key = ferrule_core::WindowKey::new()?.ok_or(Errno(FI_ENOSPC))?;
         let window = Window { key, address, length, access };
         let exposed = self.endpoints.iter_mut().try_for_each(|(_, it)| window.expose(&mut it.nic));
         let (key, place) = (window.key.get(), window.key.get().slot().into());

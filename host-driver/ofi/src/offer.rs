@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use ferrule::raw::{self, WindowKey};
+use ferrule::raw;
+use ferrule_core::WindowKey;
 use ferrule_ofi_abi::*;
 
 use crate::limits::{self, ACCESS_DIRECTIONS, KINDS, MESSAGE_DIRECTIONS};

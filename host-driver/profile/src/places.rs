@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// Parts of the paths of sources that are not the program's own.
-const LIBRARY_SOURCES: [&str; 8] = [
+const LIBRARY_SOURCES: [&str; 9] = [
     "/usr/include/",
     "/lib/gcc/",
     "/include/c++/",
@@ -18,10 +18,11 @@ const LIBRARY_SOURCES: [&str; 8] = [
     "/rustlib/src/",
     "/registry/src/",
     "host-driver/src/",
+    "host-driver/core/",
     "host-driver/mpi/",
 ];
 /// How the names of such functions start, for code that has no debug information.
-const LIBRARY_FUNCTIONS: [&str; 4] = ["ferrule::", "core::", "alloc::", "std::"];
+const LIBRARY_FUNCTIONS: [&str; 5] = ["ferrule::", "ferrule_core::", "core::", "alloc::", "std::"];
 /// How the file names of MPI's libraries start, wherever they are installed.
 const LIBRARY_MODULES: [&str; 6] =
     ["libferrule", "libfabric", "libmpi", "libopen-", "liboshmem", "mca_"];

@@ -210,6 +210,10 @@ impl Backend for SoftNic {
         );
     }
 
+    fn defer(&self) -> bool {
+        self.progress == Progress::Standby && self.engine.defer()
+    }
+
     fn is_free(&self) -> bool {
         with_patience(|| self.engine.nic.try_lock()).is_some()
     }

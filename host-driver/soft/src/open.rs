@@ -123,12 +123,6 @@ impl OpenNic {
         Ok(Self { nic: Arc::new(nic), name, lacks_segment })
     }
 
-    /// Whether a doorbell that has just been rung is served within 4 ms, even with no further call.
-    #[inline(always)]
-    pub fn defer(&self) -> bool {
-        self.nic.engine.defer()
-    }
-
     /// This NIC's number for the one called `name`, which is its own until [`release`](Self::release).
     pub fn meet(&self, name: &Name) -> io::Result<Peer> {
         let own = &self.name;

@@ -6,11 +6,12 @@ use std::{fmt, io};
 
 use ferrule_abi::mailbox::{Introduction, Opening, Socket};
 use ferrule_card::{Card, Client};
+use ferrule_core::Device;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ranks::open_client;
 use crate::soft::UdpOptions;
-use crate::{Device, Error, Rank, Result};
+use crate::{Error, Rank, Result};
 
 /// The NICs that the image lets a client reach, itself included: alone on its card, and sharing it.
 const PEERS_ALONE: u32 = 32;
@@ -85,7 +86,7 @@ impl OpenClient {
         if new.session != own.session && (is_off_network(new) || is_off_network(own)) {
             let cause = "it is on another card, and one of the two has no address";
             Err((cause.into(), "set FERRULE_CARD_ADDRESS on both hosts"))
-        } else if peers.len() == self.device.ranks() as usize {
+        } else if peers.len() == self.device.identity().peers as usize {
             let cause = format!("this share of the card has met {} peers", peers.len() - 1);
             Err((cause, "use fewer, or a card for each rank"))
         } else if peers.iter().any(|peer| incarnation(peer) == incarnation(new)) {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use ferrule_abi::mailbox::{Introduction, Opening, Socket};
 use ferrule_card::{Card, Client};
+use ferrule_core::random_word;
 use ferrule_device::Backend;
 use ferrule_soft::Address;
 
-use super::random_word;
 use crate::soft::{self, Progress, UdpOptions};
 use crate::{Device, Error, Rank, Result};
 
@@ -75,7 +75,7 @@ pub(super) fn open_client(
         peers: ranks,
         timeout_ms: timeout.as_millis() as u32,
     };
-    Ok(Client::open(card, opening)?)
+    Client::open(card, opening)
 }
 
 impl Unconnected {

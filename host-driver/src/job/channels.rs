@@ -51,7 +51,7 @@ impl Channels {
         let rounds = domain.device().ranks().next_power_of_two().ilog2() as usize;
         let mut queue = domain.queue_with(QueueOptions::new().depth(16))?;
         // A rank may leave with the end of a collective still unanswered.
-        queue.mute();
+        queue.core.is_muted = true;
         let options = WindowOptions::new().heap(true).notifications(rounds * Signal::COUNT, &queue);
         let mailbox = domain.window_with(rounds * SLOTS as usize * SLOT_BYTES, options)?;
         Ok(Self {

@@ -48,7 +48,7 @@ impl Job {
 
     /// Like [`join`](Self::join), with a choice of who runs a software NIC.
     pub fn join_with(progress: Progress) -> Result<Self> {
-        launch::join(progress).inspect(|job| job.device().serve_other_processes())
+        launch::join(progress).inspect(|job| job.device().0.serve_other_processes())
     }
 
     /// Like [`join`](Self::join), for ranks that can already talk, through MPI for example. A
@@ -74,7 +74,7 @@ impl Job {
         let store = Gather { place: (rank, ranks), all_gather, values: Vec::new() };
         let launcher = Launcher::over(Box::new(store))?;
         launch::meet(launcher, &Settings::from_environment()?, Progress::default())
-            .inspect(|job| job.device().serve_other_processes())
+            .inspect(|job| job.device().0.serve_other_processes())
     }
 
     /// The jobs of all ranks, when their devices are all in this process, in order.

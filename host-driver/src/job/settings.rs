@@ -77,7 +77,7 @@ impl Settings {
             // Another rank may have set it, and be running already.
             let set = card.describe()?.network;
             if (set.ip, set.prefix, set.gateway) != (wanted.ip, wanted.prefix, wanted.gateway) {
-                return Err(refusal.into());
+                return Err(refusal);
             }
         }
         Ok(card)

@@ -4,9 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use super::dma::Dma;
-use super::{Holder, Piece, Region, Sink, Source, local};
-use crate::{Domain, Result};
+use super::{Holder, Piece, Sink, Source, local};
 
 /// Registered bytes that move into an operation, and come back with its completion or refusal.
 ///
@@ -29,45 +27,13 @@ use crate::{Domain, Result};
 /// assert_eq!(*completion.into_buffer().unwrap(), *b"hello");
 /// # Ok::<(), ferrule::Error>(())
 /// ```
-pub struct Buffer(Box<Part>);
-
-/// Bytes of a region that no other part has, unless they are frozen.
-#[derive(Clone)]
-struct Part {
-    region: Arc<Region>,
-    range: Range<usize>,
-}
-
-impl Part {
-    #[inline(always)]
-    fn bytes(&self) -> *mut [u8] {
-        let start = self.region.memory.start().wrapping_add(self.range.start);
-        std::ptr::slice_from_raw_parts_mut(start, self.range.end - self.range.start)
-    }
-}
+pub struct Buffer(pub(crate) ferrule_core::Buffer);
 
 impl Buffer {
-    pub(crate) fn new(domain: &Domain, bytes: Vec<u8>) -> Result<Self> {
-        let range = 0..bytes.len();
-        let memory = Dma::of_vec(domain.device().backend(), bytes)?;
-        Ok(Self(Box::new(Part { region: Arc::new(Region::local(domain, memory, true)?), range })))
-    }
-
-    #[inline(always)]
-    pub(crate) fn region(&self) -> &Region {
-        &self.0.region
-    }
-
-    /// Its key and offset, as a descriptor has them.
-    #[inline(always)]
-    pub(crate) fn local(&self) -> [u64; 2] {
-        [self.0.region.key.0, self.0.range.start as u64]
-    }
-
     /// The whole buffer, for an operation that uses only `range` of it.
     #[inline(always)]
     pub fn slice(self, range: Range<usize>) -> Sink {
-        let segment = local::segment(self.0.region.key, &self.0.range, range);
+        let segment = local::segment(self.0.region().key, self.0.range(), range);
         Sink(Piece { segment, holder: Holder::Buffer(self) })
     }
 
@@ -77,17 +43,12 @@ impl Buffer {
     /// # Panics
     /// If `size` is zero.
     pub fn into_chunks(self, size: usize) -> impl ExactSizeIterator<Item = Self> {
-        let Part { region, range } = *self.0;
-        let end = range.end;
-        range.step_by(size).map(move |start| {
-            let range = start..start + size.min(end - start);
-            Self(Box::new(Part { region: Arc::clone(&region), range }))
-        })
+        self.0.into_chunks(size).map(Self)
     }
 
     /// Makes it read-only, so that any number of operations can send from it at once.
     pub fn freeze(self) -> Frozen {
-        Frozen(*self.0)
+        Frozen(Arc::new(self.0))
     }
 }
 
@@ -96,17 +57,14 @@ impl Deref for Buffer {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the region owns these initialised bytes. Peers have no access, and an operation
-        // would own the buffer.
-        unsafe { &*self.0.bytes() }
+        &self.0
     }
 }
 
 impl DerefMut for Buffer {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and the buffer is the only owner of its bytes.
-        unsafe { &mut *self.0.bytes() }
+        &mut self.0
     }
 }
 
@@ -125,14 +83,14 @@ impl DerefMut for Buffer {
 /// # Ok::<(), ferrule::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Frozen(Part);
+pub struct Frozen(Arc<ferrule_core::Buffer>);
 
 impl Frozen {
     /// Part of it, to send from.
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> Source {
-        let segment = local::segment(self.0.region.key, &self.0.range, range);
-        Source(Piece { segment, holder: Holder::Shared(Arc::clone(&self.0.region)) })
+        let segment = local::segment(self.0.region().key, self.0.range(), range);
+        Source(Piece { segment, holder: Holder::Shared(Arc::clone(self.0.region())) })
     }
 }
 
@@ -141,9 +99,7 @@ impl Deref for Frozen {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the region owns these initialised bytes. Peers have no access, and they can only
-        // be the source of an operation.
-        unsafe { &*self.0.bytes() }
+        &self.0
     }
 }
 

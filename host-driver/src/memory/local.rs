@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferrule_abi::{Key, Segment};
+use ferrule_core::Region;
 
-use super::{Buffer, Frozen, Region, Window};
+use super::{Buffer, Frozen, Window};
 
 /// What keeps an operation's local memory alive.
 pub(crate) enum Holder {
@@ -22,7 +23,7 @@ impl Holder {
     #[inline(always)]
     pub fn region(&self) -> Option<&Region> {
         match self {
-            Self::Buffer(buffer) => Some(buffer.region()),
+            Self::Buffer(buffer) => Some(buffer.0.region()),
             Self::Shared(region) => Some(region),
             Self::List(_) => None,
         }

@@ -53,9 +53,7 @@
 //! ```
 
 mod buffer;
-pub(crate) mod dma;
 mod local;
-mod region;
 mod remote;
 mod window;
 
@@ -65,5 +63,4 @@ pub use remote::{Remote, RemoteWindow};
 pub use window::{Acquired, Window, WindowOptions};
 
 pub(crate) use local::{Holder, Piece};
-pub(crate) use region::Region;
 pub(crate) use window::Listener;

@@ -8,10 +8,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::{Access, ContextId, Policy, Registration};
+use ferrule_core::{Dma, Region, allocation_error, check_size, record};
 use ferrule_device::Pages;
 
-use super::dma::{self, Dma};
-use super::{Holder, Piece, Region, RemoteWindow, Sink, local};
+use super::{Holder, Piece, RemoteWindow, Sink, local};
 use crate::{Device, Domain, Element, Error, Queue, Result, SharedQueue, limits};
 
 /// How to make a [`Window`].
@@ -111,13 +111,13 @@ pub struct Window {
 
 impl Window {
     pub(crate) fn new(domain: &Domain, length: usize, options: WindowOptions<'_>) -> Result<Self> {
-        dma::check_size(length)?;
+        check_size(length)?;
         let backend = domain.device().backend();
         let private =
             || Pages::private(length).inspect(Pages::prefer_huge_pages).map(|pages| (pages, 0));
         let shared = if options.heap { None } else { backend.allocate_shared(length) };
         let (pages, share) =
-            shared.unwrap_or_else(private).map_err(|cause| dma::allocation_error(length, cause))?;
+            shared.unwrap_or_else(private).map_err(|cause| allocation_error(length, cause))?;
         let mut settings = Registration { share, ..Registration::default() };
         settings.region.is_exclusive = (share == 0).into();
         Self::register(domain, Dma::of_pages(backend, pages)?, settings, options)
@@ -154,7 +154,7 @@ impl Window {
         let (mut counters, mut count) = (None, 0);
         if let Some((notifications, queue)) = options.notifications {
             Error::check_limit("notification ids", notifications, limits::NOTIFICATIONS)?;
-            if !queue.device.is(domain.device()) {
+            if !queue.device.0.is(&domain.core.device) {
                 return Err(Error::Invalid(
                     "a window cannot notify another device's queue; make both from one device"
                         .into(),
@@ -165,9 +165,9 @@ impl Window {
             settings.region.context = queue.context;
         }
 
-        let region = Region::new(domain, memory, counters, settings)?;
+        let region = Region::new(&domain.core, memory, counters, settings)?;
         if options.policy != Policy::Transient {
-            crate::record::cached_window(domain.device().rank(), region.key);
+            record::cached_window(domain.device().rank(), region.key);
         }
         Ok(Self {
             region: Arc::new(region),
@@ -188,7 +188,7 @@ impl Window {
 
     /// What a rank needs to reach it. [`Job::exchange`](crate::Job::exchange) gathers everyone's.
     pub fn remote(&self) -> RemoteWindow {
-        RemoteWindow::new(self.region.device.rank(), self.region.key.0, self.len() as u64)
+        RemoteWindow::new(self.region.device.identity().rank, self.region.key.0, self.len() as u64)
     }
 
     /// Part of it, as the local side of an operation.

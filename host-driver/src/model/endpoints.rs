@@ -9,11 +9,12 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use ferrule_core::{Device, Endpoint, random_word};
 use ferrule_hw_model::model::{Config, Fabric};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::process::{Kept, PerProcess};
-use crate::{Device, Error, Queue, Rank, Result};
+use crate::{Error, Rank, Result};
 
 /// The endpoints that one fabric can ever have.
 const RANKS: u32 = 256;
@@ -43,7 +44,7 @@ impl World {
         let config = std::env::var_os("FERRULE_CONFIG").filter(|config| !config.is_empty());
         let fabric =
             Fabric::new(&config.map(Config::load).transpose()?.unwrap_or_default(), RANKS)?;
-        let id = crate::card::random_word()?;
+        let id = random_word()?;
         let world = Arc::new(Self { fabric, id, opened: 0.into(), sleepers: Mutex::default() });
         *current = Arc::downgrade(&world);
         Ok(world)
@@ -85,7 +86,7 @@ impl ModelledNic {
     }
 
     /// Runs the fabric until `queue` has a completion, or until only a later call can bring one.
-    pub fn arm(&self, queue: &mut Queue) -> Result<()> {
+    pub fn arm<T>(&self, queue: &mut Endpoint<T>) -> Result<()> {
         let mut sleepers = self.world.sleepers();
         // It fails only if it was silent.
         let _ = rustix::io::read(&self.bell, &mut [0; 8]);
@@ -95,8 +96,7 @@ impl ModelledNic {
         drop(sleepers);
         loop {
             queue.arm()?;
-            let rings = queue.raw_rings();
-            if rings.peek().is_some() || rings.backend().sleep(rings.context, None).is_err() {
+            if queue.has_completions(1) || queue.backend().sleep(queue.context(), None).is_err() {
                 return Ok(());
             }
         }

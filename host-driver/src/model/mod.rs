@@ -34,7 +34,7 @@ pub use ferrule_hw_model::model::{
 };
 
 pub(crate) use self::endpoints::ModelledNic;
-use crate::{Counters, Device, Error, Job, Rank, Result};
+use crate::{Counters, Device, Job, Rank, Result};
 
 /// Modelled NICs with their hosts' buses and the links between them.
 #[derive(Debug)]
@@ -211,11 +211,5 @@ impl Monitor {
     /// Ends the capture, if one was started, and returns it as a pcap file.
     pub fn finish_capture(&self) -> Option<Vec<u8>> {
         self.0.finish_capture()
-    }
-}
-
-impl From<ConfigError> for Error {
-    fn from(error: ConfigError) -> Self {
-        Self::Invalid(error.to_string())
     }
 }

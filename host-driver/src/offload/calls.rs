@@ -131,7 +131,7 @@ impl SharedQueue {
             hub.waiting_beside(&work) >= work_depth
                 || hub.ledger.len() >= work_depth + completion_depth
         };
-        let is_refused = is_full() && !hub.domain.device().is_inherited() && {
+        let is_refused = is_full() && !hub.domain.device().0.is_inherited() && {
             hub.progress();
             is_full()
         };
@@ -145,7 +145,7 @@ impl SharedQueue {
     /// The oldest completion of posted work, if there is one. It never blocks.
     pub fn poll(&self) -> Option<Completion> {
         let hub = self.hub();
-        hub.domain.device().check_own().ok()?;
+        hub.domain.device().0.check_own().ok()?;
         if hub.ledger.len() == 0 || hub.endpoints().any(|it| it.waiting.load(Relaxed) != 0) {
             hub.progress();
         }

@@ -14,9 +14,9 @@ use super::protocol::{self, Route, Station};
 use super::request::{Answer, ROUTES, Request};
 use super::standby::Standby;
 use super::worker::{Load, Outcome, Worker};
-use crate::memory::dma::Backend;
 use crate::process::InChild;
 use crate::{Domain, Error, Result, limits};
+use ferrule_core::Backend;
 
 pub type Turn<'a> = protocol::Turn<'a, Worker, Request, Answer>;
 
@@ -60,7 +60,7 @@ impl Hub {
     pub fn new(domain: &Domain, mut options: SharedOptions) -> Result<Arc<Self>> {
         let device = domain.device();
         let (most, is_modelled) = (options.most_endpoints(device)?, device.info().modelled);
-        let (work_depth, completion_depth) = options.queue.depths()?;
+        let (work_depth, completion_depth) = options.queue.0.depths()?;
         if !is_modelled {
             options.modelled_cost = Duration::ZERO;
         }
@@ -74,7 +74,7 @@ impl Hub {
             barrier: Barrier::default(),
             options,
             depths: (work_depth as usize, completion_depth as usize),
-            spin: options.queue.spin.unwrap_or_else(|| device.backend().spin_time()),
+            spin: options.queue.0.spin.unwrap_or_else(|| device.backend().spin_time()),
             is_modelled,
             is_closing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
@@ -113,7 +113,7 @@ impl Hub {
 
     fn open(&self, index: usize) -> Result<()> {
         let mut options = self.options.queue;
-        options.port.take_if(|_| index != 0);
+        options.0.port.take_if(|_| index != 0);
         let queue = self.domain.queue_with(options)?;
         let (context, serial) = (queue.context(), queue.serial());
         let endpoint = Endpoint {
@@ -191,7 +191,7 @@ impl Hub {
     #[cold]
     pub fn standstill(&self) -> Error {
         self.has_failed.fetch_or(self.backend().fault().is_some(), Relaxed);
-        Error::standstill(self.backend())
+        Error::standstill(&**self.backend())
     }
 
     /// For a worker that has opened a gate or drained a route.

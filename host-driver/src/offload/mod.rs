@@ -30,8 +30,8 @@ pub use self::options::SharedOptions;
 pub use self::pending::Pending;
 use crate::memory::Listener;
 use crate::process::{Departing, at_exit, with_patience};
-use crate::queue::{PATIENCE, report_loss, while_advancing};
 use crate::{Domain, Result};
+use ferrule_core::{outwait, report_loss};
 
 /// A queue that any number of threads and tasks use at once. Clones are the same queue.
 ///
@@ -93,7 +93,7 @@ impl SharedQueue {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.0.domain.device().is_inherited() {
+        if self.0.domain.device().0.is_inherited() {
             // A thread that is not here may have been changing it.
             return std::mem::forget(Arc::clone(&self.0));
         }
@@ -108,15 +108,16 @@ impl Drop for Owner {
 impl Departing for Hub {
     fn is_free(&self) -> bool {
         let is_free = |it: &Endpoint| with_patience(|| self.try_serve(it)).is_some();
-        self.domain.device().is_free() && self.endpoints().all(is_free)
+        self.domain.device().0.is_free() && self.endpoints().all(is_free)
     }
 
     fn finish(&self) {
         let device = self.domain.device();
-        let moves =
-            |_: &_| self.endpoints().map(|it| device.moves(it.context)).fold(0, u32::wrapping_add);
+        let moves = |_: &_| {
+            self.endpoints().map(|it| device.0.moves(it.context)).fold(0, u32::wrapping_add)
+        };
         let mut flush = self.flush(|hub, _| hub.ledger.take_failures());
-        report_loss(while_advancing(&mut flush, PATIENCE, moves, Pending::wait_timeout));
+        report_loss(outwait((&device.0, &mut flush), moves, Pending::wait_timeout));
     }
 }
 

@@ -10,9 +10,10 @@ use ferrule_abi::{Descriptor, Flags, INLINE_BYTES, Status};
 use zerocopy::IntoBytes;
 
 use crate::element::pack;
-use crate::memory::{Holder, Region};
+use crate::memory::Holder;
 use crate::queue::Local;
 use crate::{Completion, Message, Work};
+use ferrule_core::Region;
 
 /// What a receive takes, and where it puts that.
 pub struct Landing {
@@ -61,7 +62,7 @@ impl Landing {
             None => bytes = <[u64; 2]>::from(value).as_bytes().get(..bytes.len())?.into(),
         }
         Some(Stray {
-            message: Message { source, tag, immediate, length },
+            message: Message::new(source, tag, immediate, length),
             is_untagged: self.descriptor.flags.contains(Flags::UNTAGGED),
             bytes,
             serial: self.serial.load(Relaxed),
@@ -76,7 +77,7 @@ impl Landing {
         let mut value = [0; 2];
         match (&mut memory, &self.window) {
             (Some(Holder::Buffer(buffer)), _) => {
-                let start = (offset - buffer.local()[1]) as usize;
+                let start = (offset - buffer.0.local()[1]) as usize;
                 buffer[start..][..bytes.len()].copy_from_slice(bytes);
             }
             // The slice is inside the window, and a failure to synchronise has stopped the device.
@@ -102,7 +103,7 @@ impl Stray {
     }
 
     pub fn describe(&self) -> Completion {
-        let Message { source: rank, tag, immediate, length } = self.message;
+        let Message { source: rank, tag, immediate, length, .. } = self.message;
         Completion { rank, tag, immediate, length, ..Completion::blank() }
     }
 }

@@ -112,7 +112,7 @@ impl Hub {
 
     #[inline]
     pub fn check(&self, work: &Work<'_>) -> Result<()> {
-        self.domain.device().check_own()?;
+        self.domain.device().0.check_own()?;
         let (what, most) = ("operations waiting for an endpoint", limits::WAITING_OPERATIONS);
         Error::check_limit(what, self.waiting_beside(work) + 1, most)?;
         work.check(self.domain.device())
@@ -209,7 +209,7 @@ impl Hub {
 
     /// Whether any worker says so.
     pub fn any_worker(&self, says: impl Fn(&Worker) -> bool) -> bool {
-        !self.domain.device().is_inherited()
+        !self.domain.device().0.is_inherited()
             && self.endpoints().any(|endpoint| {
                 let mut answer = None;
                 while answer.is_none() {

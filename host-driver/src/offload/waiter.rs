@@ -73,7 +73,7 @@ impl<'a> Waiter<'a> {
     /// A future that carries asks to be polled again, so the executor's other tasks run between
     /// two turns, and fill the next batch.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Answer> {
-        self.hub.domain.device().check_own()?;
+        self.hub.domain.device().0.check_own()?;
         let station = &self.endpoint.station;
         let is_new = !std::mem::replace(&mut self.was_polled, true);
         if self.hub.is_modelled && !self.was_carrier && !is_new {
@@ -109,7 +109,7 @@ impl<'a> Waiter<'a> {
 
     /// The outer error ends the wait, and not the operation.
     pub fn block(&mut self, timeout: Option<Duration>) -> Result<Answer> {
-        self.hub.domain.device().check_own()?;
+        self.hub.domain.device().0.check_own()?;
         let (backend, station) = (self.hub.backend(), &self.endpoint.station);
         let deadline = timeout.and_then(|timeout| backend.now().checked_add(timeout));
         let (mut yields, mut ended) = (0, None);
@@ -199,7 +199,7 @@ impl Drop for Waiter<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(undo) = self.undo.take()
-            && !self.hub.domain.device().is_inherited()
+            && !self.hub.domain.device().0.is_inherited()
         {
             self.abandon(undo);
         }

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use ferrule_abi::message::EAGER_BYTES;
 use ferrule_abi::{AtomicOp, Descriptor, Opcode, Status};
+use ferrule_core::{Dma, Region, Senders};
 
 use super::reap::is_signalled;
-use super::waiting::Senders;
 use super::{Completion, Queue, Work, token};
 use crate::element::unpack;
-use crate::memory::Region;
-use crate::memory::dma::Dma;
 use crate::{Element, Remote, Result};
 
 impl Queue {
@@ -114,11 +112,11 @@ impl Queue {
     }
 
     pub(super) fn drain(&mut self, timeout: Option<Duration>) -> Result<()> {
-        if self.unflushed {
+        if self.core.is_unflushed {
             // `run` would wait for room with no timeout.
             self.wait_for_vacancy(timeout)?;
             self.run(Work::flush_all(), timeout)?;
-            self.unflushed = false;
+            self.core.is_unflushed = false;
         }
         Ok(())
     }
@@ -129,7 +127,7 @@ impl Queue {
         // They count down, away from the ids that programs choose.
         self.last_call = self.last_call.wrapping_sub(1);
         let mut work = work.signal(self.last_call);
-        work.descriptor.token = token::BLOCKING;
+        work.descriptor.token = token::AWAITED;
         self.post(work)?;
         Ok(self.last_call)
     }
@@ -139,9 +137,9 @@ impl Queue {
     pub(super) fn run(&mut self, work: Work<'_>, timeout: Option<Duration>) -> Result<[u64; 2]> {
         let call = self.begin_call(work)?;
         // On a shared window it is over by now.
-        if let Some(entry) = self.rings.pop() {
+        if let Some(entry) = self.core.pop() {
             if (entry.id, entry.token, entry.seal.status)
-                == (call, token::BLOCKING, Status::Success as u8)
+                == (call, token::AWAITED, Status::Success as u8)
             {
                 return Ok(entry.value);
             }
@@ -165,7 +163,7 @@ impl Queue {
     ) -> Result<Completion> {
         self.wait_until(timeout, senders, |queue| {
             while queue.answered.as_ref().is_none_or(|completion| completion.id != call) {
-                let Some(entry) = queue.rings.pop() else { return Ok(None) };
+                let Some(entry) = queue.core.pop() else { return Ok(None) };
                 queue.set_aside(entry);
             }
             Ok(queue.answered.take())
@@ -184,8 +182,8 @@ impl Queue {
         call: impl FnOnce(&mut Self, Work<'static>) -> Result<T>,
     ) -> Result<T> {
         // SAFETY: the region takes the bytes back from the NIC as it drops, on every way out.
-        let memory = unsafe { Dma::borrowed(self.rings.backend(), bytes, writable) }?;
-        let region = Region::local(&self.domain, memory, writable)?;
+        let memory = unsafe { Dma::borrowed(self.core.backend(), bytes, writable) }?;
+        let region = Region::local(&self.domain.core, memory, writable)?;
         call(self, Work::unheld(descriptor, bytes.len(), [region.key.0, 0]))
     }
 
@@ -195,7 +193,7 @@ impl Queue {
             while queue.has_completion() {
                 drop(queue.take_completion());
             }
-            Ok(queue.rings.is_consumed().then_some(()))
+            Ok(queue.core.is_consumed().then_some(()))
         })
     }
 }

@@ -94,11 +94,11 @@ impl Completion {
     fn error(&self) -> Error {
         let &Self { rank, status, .. } = self;
         match status {
-            Status::Truncated => Error::Truncated { message: self.envelope() },
+            Status::Truncated => Error::truncated(self.envelope()),
             Status::RemoteBounds | Status::Misaligned if self.is_indexed => {
-                Error::Element { rank, index: self.value.0, status }
+                Error::element(rank, self.value.0, status)
             }
-            _ => Error::Operation { rank, status },
+            _ => Error::operation(rank, status),
         }
     }
 
@@ -116,7 +116,7 @@ impl Completion {
 
     #[inline]
     fn envelope(&self) -> Message {
-        Message { source: self.rank, tag: self.tag, immediate: self.immediate, length: self.length }
+        Message::new(self.rank, self.tag, self.immediate, self.length)
     }
 
     /// Where in its memory a [multi-receive](crate::Work::receive_many) put this message.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ferrule_abi::Tally;
+
 use super::Queue;
 use crate::{Error, Result, limits};
 
@@ -33,6 +35,12 @@ pub struct Count {
     pub failed: u64,
 }
 
+impl Count {
+    fn of(Tally { succeeded, failed }: Tally) -> Self {
+        Self { succeeded, failed }
+    }
+}
+
 impl Queue {
     /// A new completion counter, at zero, for this queue's work.
     pub fn counter(&mut self) -> Result<CompletionCounter> {
@@ -49,15 +57,7 @@ impl Queue {
     /// What `counter` has counted so far. Once a card has failed, so has all that had not succeeded.
     pub fn count(&mut self, counter: CompletionCounter) -> Count {
         self.ring();
-        let roll = self.roll.as_ref().filter(|_| self.has_failed());
-        let mut count = self.read_count(counter);
-        if let Some(roll) = roll {
-            let unfinished =
-                roll.counted[usize::from(counter.index)].saturating_sub(count.succeeded);
-            // Each part of a multi-receive is counted, so the card can have counted more than was posted.
-            count.failed = count.failed.max(unfinished);
-        }
-        count
+        Count::of(self.core.final_tally(counter.index))
     }
 
     /// Waits until `counter` has counted `total` operations, failed ones included.
@@ -69,13 +69,8 @@ impl Queue {
     ) -> Result<Count> {
         self.wait_until(timeout, self.senders(), |queue| {
             queue.set_completions_aside();
-            Ok(Some(queue.read_count(counter))
+            Ok(Some(Count::of(queue.core.tally(counter.index)))
                 .filter(|count| count.succeeded + count.failed >= total))
         })
-    }
-
-    fn read_count(&self, counter: CompletionCounter) -> Count {
-        let tally = self.rings.tally(counter.index);
-        Count { succeeded: tally.succeeded, failed: tally.failed }
     }
 }

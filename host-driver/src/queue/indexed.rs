@@ -1,11 +1,9 @@
 //! One operation on scattered elements of a window.
 
-use ferrule_abi::wire::padded;
-use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
-use ferrule_trace::Event;
-use zerocopy::IntoBytes;
+use ferrule_abi::{AtomicOp, Flags, Opcode};
+use ferrule_core::entry_bytes;
 
-use super::{Held, Queue, Work, token};
+use super::Work;
 use crate::element::pack;
 use crate::memory::Piece;
 use crate::{Element, Remote, Sink, Source};
@@ -81,7 +79,7 @@ impl Work<'_> {
     fn indexed<T: Element>(opcode: Opcode, base: Remote, op: AtomicOp, entries: Piece) -> Self {
         let mut work = Self::registered(base.descriptor(opcode), entries).flag(Flags::INDEXED);
         let (descriptor, width) = (&mut work.descriptor, size_of::<T>());
-        let stride = stride(opcode, op, width) as u64;
+        let stride = entry_bytes(opcode, op, width) as u64;
         if !descriptor.length.is_multiple_of(stride) {
             // No count of elements describes these entries. With no opcode, the NIC refuses.
             descriptor.opcode = 0;
@@ -89,35 +87,5 @@ impl Work<'_> {
         (descriptor.length, descriptor.datatype) =
             (descriptor.length / stride * width as u64, T::DATATYPE as u8);
         work
-    }
-}
-
-/// The bytes of an entry.
-fn stride(opcode: Opcode, op: AtomicOp, width: usize) -> usize {
-    let operands = if opcode == Opcode::Get { 0 } else { 1 + usize::from(op.compares()) };
-    (8 + padded(operands * width)).max(width)
-}
-
-impl Queue {
-    /// An event for each element of the indexed operation that has just been pushed, which is `whole`.
-    pub(super) fn element_events(&mut self, whole: Event) -> Option<Vec<Event>> {
-        let Descriptor { opcode, atomic_op, datatype, token, local, .. } = *self.rings.newest();
-        let width = Datatype::decode(datatype)?.width();
-        let stride = stride(Opcode::decode(opcode)?, AtomicOp::decode(atomic_op)?, width);
-        let region = match self.held.get_mut((token & token::PLACE).wrapping_sub(1))? {
-            Held::Buffer(buffer) => buffer.region(),
-            Held::Shared(region) => region,
-            _ => return None,
-        };
-        let count = whole.length as usize / width;
-        let event = |index: usize| {
-            let (mut event, mut offset) = (whole, 0_u64);
-            region.memory.read(local[1] as usize + index * stride, offset.as_mut_bytes()).ok()?;
-            (event.address, event.length) = (whole.address.saturating_add(offset), width as u64);
-            let is_last = index + 1 == count;
-            (event.notifies, event.awaited) = (whole.notifies && is_last, whole.awaited && is_last);
-            Some(event)
-        };
-        (0..count).map(event).collect()
     }
 }

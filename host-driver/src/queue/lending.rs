@@ -8,12 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrule_abi::{Descriptor, Opcode};
+use ferrule_core::{Pin, Plan, SLOT_BYTES, Senders, Timing, Waits};
 
-use super::staging::SLOT_BYTES;
-use super::waiting::Senders;
 use super::work::Local;
 use super::{Held, Queue, Work, token};
-use crate::eager::{Pin, Plan, Timing, Waits};
 use crate::{EagerStats, Result};
 
 /// A post waits this long for the NIC, and this many times what copying would have taken. The
@@ -31,12 +29,12 @@ impl Queue {
     /// Sets how many bytes of frequently used buffers it keeps pinned, in place of
     /// [`limits::PINNED_BYTES`](crate::limits::PINNED_BYTES). With zero it always copies.
     pub fn set_pinned_limit(&mut self, bytes: usize) {
-        self.eager.set_limit(bytes);
+        self.core.eager.set_limit(bytes);
     }
 
     /// What it has copied, and what it has sent straight from the program's buffers.
     pub fn eager_stats(&self) -> EagerStats {
-        self.eager.stats()
+        self.core.eager.stats()
     }
 
     /// Posts each of `works` up to the first refusal, for a program that will wait next anyway.
@@ -69,7 +67,7 @@ impl Queue {
     /// Posts work on `bytes`, and returns when they are free again.
     #[inline(never)]
     pub(super) fn post_counted(&mut self, descriptor: Descriptor, bytes: &[u8]) -> Result<()> {
-        if descriptor.token & token::BLOCKING != 0 {
+        if descriptor.token & token::AWAITED != 0 {
             let loan = self.copy_or_lend(descriptor, bytes, Waits::Anyway)?;
             return self.end_loans(loan.as_slice(), None);
         }
@@ -79,8 +77,8 @@ impl Queue {
         let loans = [loan];
         // The work is posted whatever ends the wait, and a lasting trouble ends the next one too.
         let _ = self.end_loans(&loans, Some(patience(&loans)));
-        let took = self.rings.backend().now() - self.lent_at;
-        self.eager.costs.waited(bytes.len(), took, loans[0].copying.post);
+        let took = self.core.backend().now() - self.lent_at;
+        self.core.eager.waited(bytes.len(), took, loans[0].copying.post);
         Ok(())
     }
 
@@ -90,35 +88,34 @@ impl Queue {
         bytes: &'a [u8],
         waits: Waits,
     ) -> Result<Option<Loan<'a>>> {
-        if self.rings.vacancy().is_none() {
+        if self.core.vacancy().is_none() {
             self.wait_for_vacancy(None)?;
         }
         // Held-back work is always copied.
         let copied = || Work { descriptor, local: Local::Borrowed(bytes), more: true };
-        match self.eager.plan(&self.domain, bytes, waits) {
+        match self.core.eager.plan(&self.domain.core, bytes, waits) {
             Plan::Copy => {
                 self.post(copied())?;
                 self.ring();
             }
             Plan::TimeCopy => {
-                let start = self.rings.backend().now();
+                let start = self.core.backend().now();
                 self.post(copied())?;
-                let copy = self.rings.backend().now() - start;
+                let copy = self.core.backend().now() - start;
                 self.ring();
-                let post = self.rings.backend().now() - start;
-                self.eager.timed(bytes, Timing { copy, post });
+                let post = self.core.backend().now() - start;
+                self.core.eager.timed(bytes, Timing { copy, post });
             }
             Plan::Direct(pin, copying) => {
                 if waits == Waits::OnlyIfDirect {
-                    self.lent_at = self.rings.backend().now();
+                    self.lent_at = self.core.backend().now();
                 }
                 // A put has been read once its descriptor is consumed, a message only at its end.
                 let is_message = descriptor.opcode == Opcode::Send as u8;
                 pin.messages.fetch_add(is_message.into(), Relaxed);
                 let direct = Descriptor { local: [pin.region.key.0, 0], ..descriptor };
                 let hold = if is_message { Held::LentMessage } else { Held::Lent };
-                self.push_holding(direct, hold(Arc::clone(&pin)));
-                self.note_posted(&descriptor, false);
+                self.push(direct, Some(hold(Arc::clone(&pin))), false);
                 return Ok(Some(Loan { bytes, pin, copying }));
             }
         }
@@ -133,12 +130,11 @@ impl Queue {
         let read = self.wait_until(timeout, Senders::None, |queue| {
             queue.set_completions_aside();
             let are_sent = loans.iter().all(|loan| loan.pin.messages.load(Relaxed) == 0);
-            Ok((are_sent && queue.rings.is_consumed()).then_some(()))
+            Ok((are_sent && queue.core.is_consumed()).then_some(()))
         });
         if read.is_err() {
             for Loan { bytes, pin, .. } in loans {
-                self.eager.stats.recalls += u64::from(pin.move_to_copy(bytes));
-                self.eager.forget(pin);
+                self.core.eager.recall(pin, bytes);
             }
         }
         read
@@ -146,7 +142,8 @@ impl Queue {
 
     /// Completes a put or send of more bytes than are ever copied.
     pub(super) fn complete_long(&mut self, descriptor: Descriptor, bytes: &[u8]) -> Result<()> {
-        let Plan::Direct(pin, _) = self.eager.plan(&self.domain, bytes, Waits::Anyway) else {
+        let Plan::Direct(pin, _) = self.core.eager.plan(&self.domain.core, bytes, Waits::Anyway)
+        else {
             // SAFETY: the borrow lasts through the call, and the work only reads.
             return unsafe { self.with_borrowed(descriptor, bytes.into(), false, Self::complete) };
         };
@@ -154,7 +151,7 @@ impl Queue {
             |_| {
                 // A failure has stopped the device, which then reads nothing either.
                 let _ = pin.region.revoke();
-                self.eager.forget(&pin);
+                self.core.eager.forget(&pin);
             },
         )
     }

@@ -3,7 +3,7 @@
 use ferrule_abi::message::{ANY_SOURCE, Assurance};
 use ferrule_abi::{Descriptor, Flags, Key, Opcode};
 
-use crate::Rank;
+use crate::{Message, Rank};
 
 /// Where a message goes, and what it carries beside its payload.
 ///
@@ -137,20 +137,6 @@ fn descriptor(opcode: Opcode, peer: Rank, tag: Option<u64>, offset: u64) -> Desc
         offset,
         ..Descriptor::default()
     }
-}
-
-/// A message that has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Its sender.
-    pub source: Rank,
-    /// Its tag, or zero if it has none.
-    pub tag: u64,
-    /// Its immediate data.
-    pub immediate: u64,
-    /// Its size in bytes, even if its receive was too short for that.
-    pub length: u64,
 }
 
 /// A message that no receive can take but [`Work::receive_claimed`](crate::Work::receive_claimed),

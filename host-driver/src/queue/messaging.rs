@@ -2,12 +2,12 @@
 
 use ferrule_abi::message::{ANY_SOURCE, Assurance, EAGER_BYTES};
 use ferrule_abi::{Descriptor, Flags, INLINE_BYTES, Opcode, Status};
+use ferrule_core::Senders;
 use ferrule_device::HostWork;
 use zerocopy::IntoBytes;
 
-use super::waiting::Senders;
-use super::{Claimed, Completion, Match, Message, Queue, To, Work, token};
-use crate::{Buffer, Element, Result, Sink, Source};
+use super::{Claimed, Completion, Match, Queue, To, Work, token};
+use crate::{Buffer, Element, Message, Result, Sink, Source};
 
 /// Messages need a queue that has a [port](crate::QueueOptions::port). A send is complete when its
 /// memory is free again; a receive always gets a completion.
@@ -127,7 +127,7 @@ impl Queue {
             ..=INLINE_BYTES => Work::inline(descriptor, into.len(), &[]),
             length => Work::registered(
                 descriptor,
-                self.staging.buffer(&self.domain, length)?.slice(0..length).0,
+                Buffer(self.core.staging.buffer(length)?).slice(0..length).0,
             ),
         };
         let completion = self.run_receive(wanted, work)?;
@@ -137,8 +137,8 @@ impl Queue {
         let staged: Option<Buffer> = completion.into_buffer();
         into[..length].copy_from_slice(&staged.as_deref().unwrap_or(value.as_bytes())[..length]);
         if let Some(buffer) = staged {
-            self.rings.backend().charge(HostWork::Copy(length));
-            self.staging.recycle(buffer);
+            self.core.backend().charge(HostWork::Copy(length));
+            self.core.staging.recycle(buffer.0);
         }
         message
     }

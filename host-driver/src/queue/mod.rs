@@ -4,7 +4,6 @@
 //! forgetting about an operation cannot free what the NIC is using.
 
 mod blocking;
-mod closing;
 mod completion;
 mod counter;
 mod held;
@@ -15,54 +14,37 @@ mod messaging;
 mod notifications;
 mod offloading;
 mod options;
-mod port;
 mod post;
 mod reap;
-mod roll;
-mod staging;
-mod waiting;
 mod work;
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ferrule_abi::{CommandCode, ContextId};
+use ferrule_abi::ContextId;
+use ferrule_core::{Endpoint, Senders};
 
-pub(crate) use self::closing::{
-    PATIENCE, PATIENCE_FOR_SENDS, has_short_sends, report_loss, while_advancing,
-};
 pub use self::completion::Completion;
 pub use self::counter::{CompletionCounter, Count};
 pub use self::indexed::entry;
 pub(crate) use self::lending::Loan;
-pub use self::message::{Claimed, Match, Message, To};
-pub use self::options::QueueOptions;
-pub(crate) use self::port::OpenPort;
-pub use self::port::PortOptions;
-pub(crate) use self::waiting::Loss;
-use self::waiting::{Senders, Stuck};
+pub use self::message::{Claimed, Match, To};
+pub use self::options::{PortOptions, QueueOptions};
 pub(crate) use self::work::Local;
 pub use self::work::{Refused, Work};
 
-use self::held::{Held, Places};
-use self::roll::Roll;
-use self::staging::Staging;
-use crate::eager::{Costs, Eager, Pin, Plan, Waits};
-use crate::rings::Rings;
-use crate::{Buffer, Domain, Error, Result};
+use self::held::Held;
+use crate::{Domain, Error, Result};
 
-/// A descriptor's token: one more than its place in `Queue::held`, or zero, under these bits.
+/// What a queue says in a descriptor's token.
 mod token {
+    pub use ferrule_core::token::{AWAITED, place};
     /// The program did not ask for the completion.
     pub const SILENT: u32 = 1 << 31;
-    /// A blocking call waits for it.
-    pub const BLOCKING: u32 = 1 << 30;
     /// It is a receive from any rank.
-    pub const ANY_SOURCE: u32 = 1 << 29;
-    pub const PLACE: u32 = ANY_SOURCE - 1;
+    pub const ANY_SOURCE: u32 = 1 << 30;
 }
 
 /// A work queue with its completion queue, which reaches every rank. One thread uses it at a time.
@@ -87,7 +69,7 @@ mod token {
 /// # Ok::<(), ferrule::Error>(())
 /// ```
 pub struct Queue {
-    rings: Rings,
+    pub(crate) core: Endpoint<Held>,
     /// Completions that were taken from the ring while a call waited for something else.
     ready: VecDeque<ferrule_abi::Completion>,
     /// The id of the last blocking call, and its completion once that has come.
@@ -96,30 +78,11 @@ pub struct Queue {
     /// Signalled operations whose completions the program has not had yet.
     expected: u64,
     any_source_receives: u64,
-    port: Option<PortOptions>,
-    stuck: Option<Stuck>,
-    /// Whether anything has been posted since the last full flush.
-    unflushed: bool,
-    /// Whether its operations go into a trace.
-    recorded: bool,
-    roll: Option<Box<Roll>>,
-    /// Whether it has either, so that posting tests one flag.
-    is_observed: bool,
     /// Held-back work starts when there is this much of it.
     batch: u32,
-    held: Places,
-    staging: Staging,
-    eager: Eager,
     /// When the last post that waits for its own bytes began.
     lent_at: Duration,
-    spin: Option<Duration>,
-    /// Whether its calls run the firmware, so that one pass ends most waits.
-    runs_nic: bool,
     counters: u8,
-    /// The crashes that a wait for notifications has reported.
-    crashes_reported: u32,
-    is_muted: bool,
-    has_ended: bool,
     serial: u64,
     domain: Domain,
 }
@@ -127,49 +90,19 @@ pub struct Queue {
 impl Queue {
     pub(crate) fn new(domain: &Domain, options: QueueOptions) -> Result<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let (work_depth, completion_depth) = options.depths()?;
-        let device = domain.device();
-        let start = device.now();
-        let staging = Staging::new(domain, work_depth as usize)?;
-        let eager = Eager::new(Costs::new(device.now() - start));
-        let mut admin = device.admin();
-        Error::check_limit("queues", admin.contexts.len(), device.info().queues as usize)?;
-        let context = admin.contexts.vacant_key() as ContextId;
-        let rings = Rings::new(device.backend(), context, work_depth, completion_depth)?;
-        admin.run(CommandCode::CreateContext, rings.layout(domain.id))?;
-        admin.contexts.insert(());
-        drop(admin);
-        let (recorded, roll) =
-            (crate::record::is_on(), device.backend().can_fail().then(Box::default));
-        let mut queue = Self {
-            rings,
+        Ok(Self {
+            core: Endpoint::new(&domain.core, options.0)?,
             ready: VecDeque::new(),
             last_call: 0,
             answered: None,
             any_source_receives: 0,
-            port: None,
-            stuck: None,
             expected: 0,
-            unflushed: false,
-            recorded,
-            is_observed: recorded || roll.is_some(),
-            roll,
-            batch: (work_depth / 2).clamp(128, 1024),
-            held: Places::default(),
-            staging,
-            eager,
+            batch: (options.0.depths()?.0 / 2).clamp(128, 1024),
             lent_at: Duration::ZERO,
-            spin: options.spin,
-            runs_nic: device.info().coherent,
             counters: 0,
-            crashes_reported: device.health().crashes,
-            is_muted: false,
-            has_ended: false,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
             domain: domain.clone(),
-        };
-        options.port.map(|port| queue.open_port(port)).transpose()?;
-        Ok(queue)
+        })
     }
 
     /// Its protection domain.
@@ -178,36 +111,7 @@ impl Queue {
     }
 
     pub(crate) fn context(&self) -> ContextId {
-        self.rings.context
-    }
-
-    /// For a user that keeps its own books, and gives every descriptor a token of zero.
-    #[inline(always)]
-    pub(crate) fn raw_rings(&mut self) -> &mut Rings {
-        &mut self.rings
-    }
-
-    /// For such a user: a registered buffer of at least `length` bytes, to be recycled.
-    pub(crate) fn spare_buffer(&mut self, length: usize) -> Result<Buffer> {
-        self.staging.buffer(&self.domain, length)
-    }
-
-    pub(crate) fn recycle(&mut self, buffer: Buffer) {
-        self.staging.recycle(buffer);
-    }
-
-    /// For such a user: counts a send from `bytes`, and returns their pin if they have earned one.
-    pub(crate) fn frequent_pin(&mut self, bytes: &[u8]) -> Option<Arc<Pin>> {
-        match self.eager.plan(&self.domain, bytes, Waits::Anyway) {
-            Plan::Direct(pin, _) => Some(pin),
-            Plan::Copy | Plan::TimeCopy => None,
-        }
-    }
-
-    /// Says that such a user may have work in flight, whose end is its own affair.
-    pub(crate) fn expect_work(&mut self) {
-        self.unflushed = true;
-        self.mute();
+        self.core.context()
     }
 
     /// Tells it from every other queue of the process, past ones too.
@@ -218,11 +122,7 @@ impl Queue {
     /// Starts the work that [`Work::more`] has held back, and lets the NIC make progress.
     #[inline(always)]
     pub fn ring(&mut self) {
-        if self.rings.unrung() == 0 {
-            return self.rings.backend().progress();
-        }
-        self.rings.ring();
-        self.rings.backend().ring(self.rings.context);
+        self.core.ring();
     }
 
     /// The oldest completion, if there is one. It never blocks.
@@ -231,13 +131,11 @@ impl Queue {
     /// [`Status::DeviceFailed`](crate::Status::DeviceFailed), and so does later work.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        if self.rings.unrung() != 0 {
+        if self.core.unrung() != 0 || !self.has_completion() {
             self.ring();
-        } else if !self.has_completion() {
-            // Not the doorbell, which on a card is a write across the bus.
-            self.rings.backend().progress();
         }
-        let has_completion = self.has_completion() || (self.has_failed() && self.fail_unfinished());
+        let has_completion =
+            self.has_completion() || (self.core.has_failed() && self.fail_unfinished());
         if has_completion { Some(self.take_completion()) } else { None }
     }
 
@@ -247,7 +145,7 @@ impl Queue {
     /// failed the answer is [`Error::NothingPending`].
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Completion> {
-        if self.rings.unrung() != 0 || !self.has_completion() {
+        if self.core.unrung() != 0 || !self.has_completion() {
             self.await_completion(None)?;
         }
         Ok(self.take_completion())
@@ -267,10 +165,45 @@ impl Queue {
         self.await_completion(Some(timeout)).map(|()| self.take_completion())
     }
 
+    /// Finishes its work and ends it. Returns the first failure of a put, get, atomic or send
+    /// whose completion the program has not taken.
+    ///
+    /// Like [`flush`](Self::flush), it waits for as long as the targets live. Sends that still
+    /// have no receives go on without it, as when it is dropped.
+    ///
+    /// ```
+    /// # let job = ferrule::Job::join()?;
+    /// # let (mut queue, window) = (job.domain().queue()?, job.domain().window(8)?);
+    /// # let peer = window.remote();
+    /// queue.post(ferrule::Work::put_value(peer.at(800), 1_u64))?;
+    /// assert_eq!(queue.close().unwrap_err().status(), Some(ferrule::Status::RemoteBounds));
+    /// # Ok::<(), ferrule::Error>(())
+    /// ```
+    pub fn close(mut self) -> Result<()> {
+        self.domain.core.device.check_own()?;
+        self.core.close(false, self.ready.drain(..))
+    }
+
+    #[inline(always)]
+    fn wait_until<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        senders: Senders,
+        check: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        Endpoint::wait_until(self, |queue| &mut queue.core, (timeout, senders), check)
+    }
+
     /// Who the next completion may depend on.
     #[inline(always)]
     fn senders(&self) -> Senders {
         if self.any_source_receives == 0 { Senders::None } else { Senders::Anyone }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        ferrule_core::report_loss(self.core.close(true, self.ready.drain(..)));
     }
 }
 

@@ -4,8 +4,9 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use ferrule_core::Senders;
+
 use super::Queue;
-use super::waiting::Senders;
 use crate::{Rank, Result, Window};
 
 impl Queue {
@@ -13,7 +14,7 @@ impl Queue {
     pub fn test_notified(&mut self, window: &Window, id: u16, count: u64) -> Result<bool> {
         window.check_notifies(self.serial, &[id])?;
         self.ring();
-        Ok(window.take_notifications(id, count)? || self.check_device().map(|()| false)?)
+        Ok(window.take_notifications(id, count)? || self.core.check().map(|()| false)?)
     }
 
     /// Waits for `count` of the window's notifications with this `id`, and takes them.
@@ -77,7 +78,7 @@ impl Queue {
         window: &Window,
         id: u16,
     ) -> Result<()> {
-        self.crashes_reported = 0;
+        self.core.recall_crashes();
         self.wait_for_peers(Senders::Only(sender), None, || {
             Ok(window.take_notifications(id, 1)?.then_some(()))
         })
@@ -98,7 +99,7 @@ impl Queue {
 
     /// A descriptor for `epoll`, which becomes readable after [`arm`](Self::arm). A model has none.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.rings.backend().interrupt_fd(self.rings.context)
+        self.core.fd()
     }
 
     /// Makes [`fd`](Self::fd) readable at the queue's next completion, count or notification.
@@ -106,16 +107,6 @@ impl Queue {
     /// Arm, look once more for what you are waiting for, and only then block. Each arming gives one
     /// interrupt, however much happens.
     pub fn arm(&mut self) -> Result<()> {
-        self.rings.ring();
-        loop {
-            let seen = self.rings.progress().events;
-            self.rings.arm(seen);
-            // Not sleeping at all still hands the NIC over, and clears the descriptor.
-            let slept = self.rings.backend().sleep(self.rings.context, Some(Duration::ZERO));
-            slept.map_err(|_| crate::Error::standstill(self.rings.backend()))?;
-            if self.rings.progress().events == seen {
-                return Ok(());
-            }
-        }
+        self.core.arm()
     }
 }

@@ -5,36 +5,36 @@
 use std::time::Duration;
 
 use ferrule_abi::Completion as Entry;
+use ferrule_core::{Loss, Senders};
 
 use super::Queue;
-use super::waiting::{Loss, Senders};
-use crate::{Error, Result};
+use crate::Result;
 
 impl Queue {
     #[inline(always)]
     pub(crate) fn has_vacancy(&mut self) -> bool {
-        self.rings.vacancy().is_some()
+        self.core.vacancy().is_some()
     }
 
     #[inline(always)]
     pub(crate) fn has_unrung(&self) -> bool {
-        self.rings.unrung() != 0
+        self.core.unrung() != 0
     }
 
     /// It must go to [`completion`](Self::completion).
     #[inline(always)]
     pub(crate) fn next_entry(&mut self) -> Option<Entry> {
-        self.rings.pop()
+        self.core.pop()
     }
 
     /// Changes with every completion, notification and departure.
     #[inline]
     pub(crate) fn events(&self) -> u32 {
-        self.rings.progress().events
+        self.core.events()
     }
 
     pub(crate) fn interrupt_after(&mut self, events: u32) {
-        self.rings.arm(events);
+        self.core.interrupt_after(events);
     }
 
     /// Fails as a wait would by now, or says when to ask again. `is_open_ended` says whether some
@@ -45,21 +45,6 @@ impl Queue {
         is_open_ended: bool,
         lost: &mut Option<Loss>,
     ) -> Result<Option<Duration>> {
-        if is_open_ended {
-            self.watch_for_loss(Senders::Anyone, lost);
-        } else {
-            *lost = None;
-        }
-        let stuck_until = self.stuck_until();
-        if lost.is_none() && stuck_until.is_none() {
-            return Ok(None);
-        }
-        let now = self.rings.backend().now();
-        self.check_patience(stuck_until, now)?;
-        if let Some(Loss { rank, .. }) = lost.take_if(|loss| self.is_hopeless(*loss, now)) {
-            self.crashes_reported = self.domain.device().health().crashes;
-            return Err(Error::RankLost { rank });
-        }
-        Ok(stuck_until.into_iter().chain(lost.map(|loss| loss.until)).min())
+        self.core.look_out(if is_open_ended { Senders::Anyone } else { Senders::None }, lost)
     }
 }

@@ -3,17 +3,15 @@
 use std::time::Duration;
 
 use ferrule_abi::{Descriptor, Flags, MAX_SEGMENTS, Opcode, Segment};
+use ferrule_core::{SLOT_BYTES, Senders};
 use ferrule_device::HostWork;
-use ferrule_trace::Event;
 use zerocopy::IntoBytes;
 
 use super::lending::is_worth_counting;
-use super::staging::SLOT_BYTES;
-use super::waiting::Senders;
 use super::work::Local;
 use super::{Held, Queue, Refused, Work, token};
 use crate::memory::{Holder, Piece};
-use crate::{Device, Error, Result, record};
+use crate::{Device, Error, Result};
 
 #[derive(Clone, Copy)]
 enum WhenFull {
@@ -38,7 +36,7 @@ impl Queue {
 
     #[inline(always)]
     fn vacancy(&mut self, when_full: WhenFull) -> Result<usize> {
-        self.rings.vacancy().map_or_else(|| self.make_room(when_full), Ok)
+        self.core.vacancy().map_or_else(|| self.make_room(when_full), Ok)
     }
 
     #[inline(never)]
@@ -47,9 +45,9 @@ impl Queue {
             WhenFull::Wait => self.wait_for_vacancy(None),
             WhenFull::Refuse => {
                 self.ring();
-                self.rings
+                self.core
                     .vacancy()
-                    .ok_or_else(|| self.check_device().err().unwrap_or(Error::QueueFull))
+                    .ok_or_else(|| self.core.check().err().unwrap_or(Error::QueueFull))
             }
         }
     }
@@ -57,7 +55,7 @@ impl Queue {
     pub(super) fn wait_for_vacancy(&mut self, timeout: Option<Duration>) -> Result<usize> {
         self.wait_until(timeout, Senders::None, |queue| {
             queue.set_completions_aside();
-            Ok(queue.rings.vacancy())
+            Ok(queue.core.vacancy())
         })
     }
 
@@ -73,10 +71,10 @@ impl Queue {
                         error,
                     });
                 }
-                self.rings.push(descriptor);
+                self.push(descriptor, None, more);
             }
-            Local::Registered(holder) if self.owns(&holder) && self.rings.vacancy().is_some() => {
-                self.push_holding(descriptor, Held::for_program(holder, descriptor.flags));
+            Local::Registered(holder) if self.owns(&holder) && self.core.vacancy().is_some() => {
+                self.push(descriptor, Some(holder.into()), more);
             }
             Local::Borrowed(bytes)
                 if matches!(when_full, WhenFull::Wait) && !more && is_worth_counting(bytes) =>
@@ -88,71 +86,32 @@ impl Queue {
             }
             local => self.post_slowly(Work { descriptor, local, more }, when_full)?,
         }
-        self.note_posted(&descriptor, more);
         Ok(())
     }
 
+    /// For a descriptor that there is room for, and that names no memory but what is `held`, its own
+    /// slot, or a region that its caller revokes.
     #[inline(always)]
-    pub(super) fn note_posted(&mut self, descriptor: &Descriptor, more: bool) {
-        if descriptor.flags.contains(Flags::SIGNAL) && descriptor.token & token::BLOCKING == 0 {
+    pub(super) fn push(&mut self, mut descriptor: Descriptor, held: Option<Held>, more: bool) {
+        let is_signalled = descriptor.flags.contains(Flags::SIGNAL);
+        if is_signalled && descriptor.token & token::AWAITED == 0 {
             self.expected += 1;
             self.any_source_receives += u64::from(descriptor.token & token::ANY_SOURCE != 0);
         }
-        self.unflushed = true;
-        let is_due = !more || self.rings.unrung() >= self.batch;
-        if self.is_observed {
-            std::hint::cold_path();
-            self.enrol();
-            if self.recorded
-                && let Some(event) =
-                    record::event_of(descriptor, descriptor.token & token::BLOCKING != 0)
-            {
-                return self.record(event, descriptor.flags, is_due);
-            }
+        // Only a completion says when the memory is free, and nobody else may be taking those.
+        if held.is_some() && !is_signalled {
+            descriptor.token |= token::SILENT;
+            self.set_completions_aside();
         }
-        if is_due {
-            self.ring();
-        }
-    }
-
-    /// Whether its operations are to be recorded, which is up to the caller from now on.
-    pub(crate) fn take_over_recording(&mut self) -> bool {
-        self.is_observed = self.roll.is_some();
-        std::mem::take(&mut self.recorded)
-    }
-
-    /// Only the clock is read before the doorbell. The rest happens while the operation travels.
-    #[cold]
-    #[inline(never)]
-    fn record(&mut self, mut event: Event, flags: Flags, is_due: bool) {
-        (event.actor, event.time_ns) = (self.domain.device().rank(), record::now_ns());
-        let elements = flags.contains(Flags::INDEXED).then(|| self.element_events(event)).flatten();
-        if is_due {
-            self.ring();
-        }
-        match elements {
-            Some(elements) => elements.into_iter().for_each(record::add),
-            None => record::add(event),
-        }
+        let starts = !more || self.core.unrung() + 1 >= self.batch;
+        // SAFETY: the table keeps what is held, and a slot is free only once its entry is.
+        unsafe { self.core.post(descriptor, held, starts) };
     }
 
     /// Whether this is one piece of the device's own memory.
     #[inline(always)]
     fn owns(&self, holder: &Holder) -> bool {
-        holder.region().is_some_and(|region| region.device.is(self.domain.device()))
-    }
-
-    #[inline(always)]
-    pub(super) fn push_holding(&mut self, mut descriptor: Descriptor, held: Held) {
-        // Only a completion says when the memory is free.
-        let silent = !descriptor.flags.contains(Flags::SIGNAL);
-        descriptor.token |= if silent { token::SILENT } else { 0 } | (self.held.insert(held) + 1);
-        descriptor.flags |= Flags::SIGNAL;
-        self.rings.push(descriptor);
-        if silent {
-            // Nobody else may be taking those completions.
-            self.set_completions_aside();
-        }
+        holder.region().is_some_and(|region| region.device.is(&self.domain.core.device))
     }
 
     #[inline(never)]
@@ -166,13 +125,9 @@ impl Queue {
             Ok(staged) => staged,
             Err(error) => return Err(Refused { work, error }),
         };
-        match (work.local, staged) {
-            (Local::Registered(holder), _) => {
-                self.push_holding(descriptor, Held::for_program(holder, descriptor.flags))
-            }
-            (_, Some(held)) => self.push_holding(descriptor, held),
-            (_, None) => self.rings.push(descriptor),
-        }
+        let held =
+            if let Local::Registered(holder) = work.local { Some(holder.into()) } else { staged };
+        self.push(descriptor, held, work.more);
         Ok(())
     }
 
@@ -193,8 +148,8 @@ impl Queue {
             }
             Local::Registered(_) => return Ok(None),
             Local::Borrowed(bytes) if bytes.len() <= SLOT_BYTES && !is_message => {
-                self.rings.backend().charge(HostWork::Copy(bytes.len()));
-                return self.staging.fill_slot(slot, bytes, descriptor).map(|()| None);
+                self.core.backend().charge(HostWork::Copy(bytes.len()));
+                return self.core.staging.fill_slot(slot, bytes, descriptor).map(|()| None);
             }
             Local::Borrowed(bytes) => (bytes, Held::Staged),
             Local::Wide(compare) => {
@@ -202,9 +157,9 @@ impl Queue {
                 (arguments.as_bytes(), Held::Arguments)
             }
         };
-        let mut buffer = self.staging.buffer(&self.domain, bytes.len())?;
+        let mut buffer = self.core.staging.buffer(bytes.len())?;
         buffer[..bytes.len()].copy_from_slice(bytes);
-        self.rings.backend().charge(HostWork::Copy(bytes.len()));
+        self.core.backend().charge(HostWork::Copy(bytes.len()));
         descriptor.local = buffer.local();
         Ok(Some(hold(buffer)))
     }
@@ -220,7 +175,7 @@ impl Queue {
             *entry = piece.segment;
         }
         descriptor.segments = pieces.len() as u8;
-        self.staging.fill_slot(slot, list[..pieces.len()].as_bytes(), descriptor)
+        self.core.staging.fill_slot(slot, list[..pieces.len()].as_bytes(), descriptor)
     }
 }
 
@@ -229,7 +184,7 @@ impl Work<'_> {
     #[inline]
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
         let check_owned = |holder: &Holder| {
-            if holder.region().is_some_and(|region| region.device.is(device)) {
+            if holder.region().is_some_and(|region| region.device.is(&device.0)) {
                 return Ok(());
             }
             Err(Error::Invalid(

@@ -22,7 +22,7 @@ impl Queue {
     /// Empties the completion ring, whose being full would stop the NIC's work on this queue.
     #[inline(always)]
     pub(super) fn set_completions_aside(&mut self) {
-        while let Some(entry) = self.rings.pop() {
+        while let Some(entry) = self.core.pop() {
             self.set_aside(entry);
         }
     }
@@ -30,11 +30,10 @@ impl Queue {
     #[inline(never)]
     pub(super) fn set_aside(&mut self, entry: Entry) {
         // Whoever waits for lent bytes sets every entry aside.
-        let place = (entry.token & token::PLACE).wrapping_sub(1);
-        if let Some(Held::LentMessage(pin)) = self.held.get_mut(place) {
+        if let Some(Held::LentMessage(pin)) = self.core.table.get_mut(token::place(entry.token)) {
             pin.messages.fetch_sub(1, Relaxed);
         }
-        if entry.token & token::BLOCKING != 0 {
+        if entry.token & token::AWAITED != 0 {
             let completion = self.completion(entry);
             // An earlier call may have given up before its answer came.
             if entry.id == self.last_call {
@@ -51,8 +50,8 @@ impl Queue {
     #[inline(always)]
     pub(super) fn has_completion(&mut self) -> bool {
         while self.ready.is_empty() {
-            let Some(token) = self.rings.next_token() else { return false };
-            if token & (token::BLOCKING | token::SILENT) == 0 {
+            let Some(token) = self.core.next_token() else { return false };
+            if token & (token::AWAITED | token::SILENT) == 0 {
                 break;
             }
             self.set_next_aside();
@@ -62,13 +61,13 @@ impl Queue {
 
     #[inline(never)]
     fn set_next_aside(&mut self) {
-        self.rings.pop().into_iter().for_each(|entry| self.set_aside(entry));
+        self.core.pop().into_iter().for_each(|entry| self.set_aside(entry));
     }
 
     /// The oldest completion, once `has_completion` has said yes.
     #[inline(always)]
     pub(super) fn take_completion(&mut self) -> Completion {
-        let entry = if self.ready.is_empty() { self.rings.pop() } else { self.ready.pop_front() };
+        let entry = if self.ready.is_empty() { self.core.pop() } else { self.ready.pop_front() };
         let Some(entry) = entry else { unreachable!("a completion is waiting") };
         self.completion(entry)
     }
@@ -86,24 +85,22 @@ impl Queue {
             immediate,
             seal,
         } = entry;
-        let (mut memory, mut is_last) = (None, true);
-        if let Some(place) = (token & token::PLACE).checked_sub(1) {
-            is_last = !seal.flags.contains(Flags::MULTI) || self.count_part(place, high);
-            match if is_last { self.held.remove(place) } else { None } {
+        let (mut memory, is_last) = (None, !seal.flags.contains(Flags::MULTI));
+        if is_last {
+            match self.core.table.remove(token::place(token)) {
                 Some(Held::Buffer(buffer)) => memory = Some(Holder::Buffer(buffer)),
                 Some(Held::Shared(region)) => drop(region),
                 Some(Held::Lent(pin) | Held::LentMessage(pin)) => drop(pin),
                 Some(Held::List(list)) => memory = Some(*list),
-                Some(Held::Many(many)) => memory = Some(many.0),
-                Some(Held::Staged(buffer)) => self.staging.recycle(buffer),
+                Some(Held::Staged(buffer)) => self.core.staging.recycle(buffer),
                 Some(Held::Arguments(buffer)) => {
                     [low, high] = pack(&buffer[..size_of_val(&entry.value)]);
-                    self.staging.recycle(buffer);
+                    self.core.staging.recycle(buffer);
                 }
-                Some(Held::Nothing) | None => {}
+                None => {}
             }
         }
-        if is_signalled(&entry) && is_last && token & token::BLOCKING == 0 {
+        if is_signalled(&entry) && is_last && token & token::AWAITED == 0 {
             self.expected = self.expected.saturating_sub(1);
             self.any_source_receives -= u64::from(token & token::ANY_SOURCE != 0);
         }
@@ -123,13 +120,11 @@ impl Queue {
         }
     }
 
-    /// Counts a multi-receive's completion, which may say how many there are in `total`. Returns
-    /// whether all have come: one for a long message may come after that of a later one.
-    #[inline(never)]
-    fn count_part(&mut self, place: u32, total: u64) -> bool {
-        let Some(Held::Many(many)) = self.held.get_mut(place) else { return true };
-        let (_, seen, all) = &mut **many;
-        (*seen, *all) = (*seen + 1, total.max(*all));
-        seen == all
+    /// For a device that has failed: gives the program a completion for each operation that it left
+    /// unfinished, and returns whether it now has one.
+    #[cold]
+    pub(super) fn fail_unfinished(&mut self) -> bool {
+        self.core.lost_completions().into_iter().for_each(|entry| self.set_aside(entry));
+        self.has_completion()
     }
 }

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use ferrule_card::Card;
+use ferrule_core::Space;
 
-use super::windows::Windows;
 use crate::card::OpenClient;
 use crate::process::PerProcess;
 use crate::soft::UdpOptions;
@@ -21,7 +21,7 @@ const _: () = assert!(limits::PORTS == u16::BITS as usize);
 /// One share of the card.
 pub(super) struct Share {
     pub client: OpenClient,
-    pub windows: Arc<Windows>,
+    pub space: Arc<Space>,
     /// A bit for each port that has ever been used, and may so hold another's messages.
     ports: AtomicU16,
 }
@@ -40,7 +40,7 @@ impl Share {
         let own: Vec<_> = all.iter().filter_map(Weak::upgrade).filter(is_usable).collect();
         for share in &own {
             // Each endpoint holds it, and so does `own`.
-            let has_queue = Arc::strong_count(share) <= share.client.device.info().queues as usize;
+            let has_queue = Arc::strong_count(share) <= share.client.device.queues() as usize;
             let free = !share.ports.load(Relaxed) & if has_messages { 1 } else { !1 };
             if has_queue && free != 0 {
                 share.ports.fetch_or(1 << free.trailing_zeros(), Relaxed);
@@ -49,8 +49,8 @@ impl Share {
         }
         let card = own.first().map_or_else(open, |share| Ok(share.client.card.clone()))?;
         let client = OpenClient::new(card, options)?;
-        let (windows, port) = (Windows::new(&client.device, true)?.into(), u8::from(!has_messages));
-        let share = Arc::new(Self { client, windows, ports: (1 << port).into() });
+        let (space, port) = (Space::new(&client.device)?, u8::from(!has_messages));
+        let share = Arc::new(Self { client, space, ports: (1 << port).into() });
         all.push(Arc::downgrade(&share));
         Ok((share, port))
     }

@@ -1,36 +1,29 @@
-//! A NIC of no job, on any device, driven by descriptors on the process's own addresses.
+//! Opens the core's endpoint on a NIC of no job, on any device, and introduces its peers.
 //!
-//! This is for front ends in other languages' terms, such as the libfabric provider. It follows the
-//! host interface in `ferrule-abi`, and is no part of the stable interface.
+//! This is for fronts in other languages' terms, whose descriptors name the process's own addresses.
+//! It is no part of the stable interface.
 
 mod card;
-mod loans;
 mod name;
 mod peers;
-mod windows;
 
 use std::io;
+use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use ferrule_abi::message::Pressure;
-use ferrule_abi::{Access, Completion, Descriptor, Key};
+use ferrule_abi::Completion;
+use ferrule_core::{Device, Port, Record, Shape, Space};
 use ferrule_soft::OpenNic;
-use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use self::loans::Loans;
 pub use self::name::Name;
 use self::name::Place;
-pub use self::peers::launched_rank;
-pub use self::windows::WindowKey;
-use self::windows::{Window, Windows};
 use crate::job::{Link, Settings};
 #[cfg(feature = "model")]
 use crate::model::ModelledNic;
 pub use crate::offload::{Batches, Combiner};
-use crate::record::Aliases;
-use crate::{Device, Error, PortOptions, Queue, QueueOptions, Rank, Result, limits};
+use crate::{Error, Rank, Result, limits};
 
 /// What an endpoint is opened for.
 #[derive(Clone, Copy, Debug)]
@@ -54,21 +47,12 @@ enum Nic {
     Model(ModelledNic),
 }
 
-/// A queue with a port, on a NIC that numbers its peers as it meets them.
-pub struct Endpoint {
-    /// It comes first, so that the NIC is done with the loans before they go.
-    queue: Queue,
-    /// Unless its NIC works on the process's own addresses.
-    loans: Option<Box<Loans>>,
-    /// If its operations go into a trace.
-    aliases: Option<Box<Aliases>>,
-    /// Whether it has neither.
-    is_plain: bool,
-    /// With loans: whether the last `pop` found a completion.
+/// The core's endpoint with a port, on a NIC that numbers its peers as it meets them.
+pub struct Endpoint<T> {
+    /// It comes first, so that it ends before its NIC.
+    core: ferrule_core::Endpoint<T>,
+    /// On a model: whether the last `pop` found a completion.
     is_reaping: bool,
-    local: Key,
-    exposed: FxHashMap<u16, Arc<Window>>,
-    windows: Arc<Windows>,
     name: Name,
     operations: usize,
     cap: usize,
@@ -90,21 +74,21 @@ pub fn pins_memory() -> bool {
 }
 
 impl Nic {
-    fn open(needs: Needs) -> Result<(Self, Arc<Windows>, Place)> {
+    fn open(needs: Needs) -> Result<(Self, Arc<Space>, Place)> {
         #[cfg(feature = "model")]
         if is_modelled() {
             let (nic, device) = ModelledNic::open()?;
-            let place = Place::Model { fabric: nic.fabric(), rank: device.rank() };
-            return Ok((Self::Model(nic), Windows::new(&device, true)?.into(), place));
+            let place = Place::Model { fabric: nic.fabric(), rank: device.identity().rank };
+            return Ok((Self::Model(nic), Space::new(&device)?, place));
         }
         let settings = Settings::from_environment()?;
         if let Some(address) = settings.card {
             let open = || settings.open_card_at(address);
             let (share, port) = card::Share::for_endpoint(needs.has_messages, open, &settings.udp)?;
-            let (windows, location) = (Arc::clone(&share.windows), share.client.location);
+            let (space, location) = (Arc::clone(&share.space), share.client.location);
             return Ok((
                 Self::Card(share),
-                windows,
+                space,
                 Place::Card { location, port, rank: peers::short_rank() },
             ));
         }
@@ -116,7 +100,7 @@ impl Nic {
         })?;
         open.name.rank = peers::short_rank().unwrap_or(open.name.rank);
         let (device, place) = (Device::open(open.nic.clone())?, Place::Soft(open.name));
-        Ok((Self::Soft(open), Windows::new(&device, false)?.into(), place))
+        Ok((Self::Soft(open), Space::new(&device)?, place))
     }
 
     fn meet(&self, name: &Name) -> Result<Rank> {
@@ -135,6 +119,7 @@ impl Nic {
         }
     }
 
+    #[inline(always)]
     fn note_work(&self) {
         #[cfg(feature = "model")]
         if let Self::Model(nic) = self {
@@ -143,35 +128,20 @@ impl Nic {
     }
 }
 
-impl Endpoint {
+impl<T: Record> Endpoint<T> {
     /// Opens one. The environment chooses its device and its links, as for
     /// [`Job::join`](crate::Job::join), and `FERRULE_DEVICE` may also be `model`.
     pub fn open(needs: Needs) -> Result<Self> {
         Error::check_limit("peers", needs.far_peers, limits::JOB_RANKS as usize)?;
-        let (nic, windows, place) = Nic::open(needs)?;
+        let (nic, space, place) = Nic::open(needs)?;
         let name = Name::of(place);
-        let port = PortOptions::new(name.port());
-        let (operations, cap) = port.limits(windows.domain.device());
-        let (operations, cap) = (operations.max(needs.operations), needs.cap.unwrap_or(cap));
-        let port = port.operations(operations).unexpected_bytes(cap);
-        let options = QueueOptions::new().depth(needs.depth).port(port);
-        let mut queue = windows.domain.queue_with(options)?;
-        let aliases = queue.take_over_recording().then(|| Aliases::new(name.as_bytes()).into());
-        let loans = (!matches!(nic, Nic::Soft(_))).then(Box::default);
-        Ok(Self {
-            is_plain: loans.is_none() && aliases.is_none(),
-            is_reaping: false,
-            local: windows.local,
-            exposed: FxHashMap::default(),
-            queue,
-            loans,
-            aliases,
-            windows,
-            name,
-            operations,
-            cap,
-            nic,
-        })
+        let port = Port { number: name.port(), unexpected_bytes: needs.cap, ..Port::default() };
+        let (operations, cap) = port.limits(&space.domain.device);
+        let operations = operations.max(needs.operations);
+        let port = Some(Port { operations: Some(operations), ..port });
+        let shape = Shape { depth: needs.depth, completion_depth: None, spin: None, port };
+        let core = ferrule_core::Endpoint::over(&space, shape, name.as_bytes())?;
+        Ok(Self { core, is_reaping: false, name, operations, cap, nic })
     }
 
     /// What another endpoint needs to [`meet`](Self::meet) it.
@@ -189,19 +159,13 @@ impl Endpoint {
         self.cap
     }
 
-    /// What its port is waiting for.
-    #[inline(always)]
-    pub fn pressure(&mut self) -> Pressure {
-        self.queue.raw_rings().pressure()
-    }
-
     /// A count that grows while its NIC exchanges anything with a peer.
     pub fn traffic(&self) -> u64 {
-        let counters = self.windows.domain.device().counters().unwrap_or_default();
+        let counters = self.domain().device.counters().unwrap_or_default();
         counters.messages_sent + counters.messages_received + counters.frames_received
     }
 
-    /// A card hears only the peers that it has met, and can [fail](Self::check).
+    /// A card hears only the peers that it has met, and can fail.
     #[inline(always)]
     pub fn is_on_card(&self) -> bool {
         matches!(self.nic, Nic::Card(_))
@@ -209,180 +173,75 @@ impl Endpoint {
 
     /// Its number for the endpoint called `name`, which need not have heard of this one. The
     /// cause of a failure is `NotFound` if that one is gone.
-    pub fn meet(&self, name: &Name) -> Result<Rank> {
+    pub fn meet(&mut self, name: &Name) -> Result<Rank> {
         let peer = self.nic.meet(name)?;
-        self.aliases.iter().for_each(|aliases| aliases.met(peer, name.as_bytes()));
+        self.core.note_peer(peer, name.as_bytes());
         Ok(peer)
     }
 
-    /// Makes `length` bytes at `address` the window `key`.
-    ///
-    /// # Safety
-    /// What peers touch of them stays valid for that until `revoke`, or until this is dropped.
-    /// The key is used for no other bytes, and outlives their window.
-    pub unsafe fn expose(
-        &mut self,
-        key: &WindowKey,
-        address: usize,
-        length: usize,
-        access: Access,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let window = unsafe { self.windows.expose(key.get(), address, length, access) }?;
-        let slot = key.get().slot();
-        self.loans.iter_mut().for_each(|loans| loans.add_window(slot, &window.span));
-        self.exposed.insert(slot, window);
-        Ok(())
-    }
-
-    /// Ends all access to a window, once each endpoint that has exposed it has done this.
-    pub fn revoke(&mut self, key: &WindowKey) {
-        let slot = key.get().slot();
-        if let (Some(window), Some(loans)) = (self.exposed.remove(&slot), &mut self.loans) {
-            loans.remove_window(slot, &window.span);
-        }
-    }
-
-    /// A descriptor's `local` for the bytes at `address`.
-    #[inline(always)]
-    pub fn local(&self, address: usize) -> [u64; 2] {
-        [self.local.0, address as u64]
-    }
-
-    /// Whether the work queue can take a descriptor.
-    #[inline(always)]
-    pub fn has_room(&mut self) -> bool {
-        self.queue.raw_rings().vacancy().is_some()
-    }
-
-    /// Whether it can take two.
-    pub fn has_room_for_two(&mut self) -> bool {
-        let rings = self.queue.raw_rings();
-        rings.posted().wrapping_sub(rings.progress().consumed) + 2 <= rings.depths().0
-    }
-
-    /// Adds a descriptor to the work queue, right after `has_room` has said yes. Its token is zero,
-    /// and its peer has been met. If its memory cannot be pinned, it fails with `Status::LocalKey`.
-    ///
-    /// # Safety
-    /// Its local memory stays valid for the operation until `pop` has given its last completion, or
-    /// this is dropped. If it has any, it is signalled, and until then no other completion has its id.
-    #[inline(always)]
-    pub unsafe fn push(&mut self, descriptor: Descriptor) {
-        if self.is_plain {
-            self.queue.raw_rings().push(descriptor);
-        } else {
-            // Lending the descriptor itself would keep it in memory on the plain path too.
-            let mut copy = descriptor;
-            // SAFETY: the caller's promise.
-            unsafe { self.lend_and_record(&mut copy) };
-        }
-    }
-
-    /// # Safety
-    /// As for `push`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn lend_and_record(&mut self, descriptor: &mut Descriptor) {
-        self.aliases.iter_mut().for_each(|aliases| aliases.record(*descriptor));
-        if let Some(loans) = &mut self.loans
-            // SAFETY: the caller's promise.
-            && let Err(error) = unsafe { loans.begin(&mut self.queue, descriptor) }
-        {
-            // A completion cannot name the cause and the cure.
-            crate::process::say(error);
-        }
-        self.queue.raw_rings().push(*descriptor);
-    }
-
-    /// Starts what has been pushed, and lets the NIC make progress.
+    /// As the core's. A model's other endpoints may be asleep.
     #[inline(always)]
     pub fn ring(&mut self) {
-        if self.loans.is_none() { self.queue.ring() } else { self.ring_across_the_bus() }
-    }
-
-    /// There a doorbell costs a write, so it is rung only for new work.
-    #[cold]
-    #[inline(never)]
-    fn ring_across_the_bus(&mut self) {
-        if self.queue.has_unrung() {
-            self.queue.ring();
+        let is_new = self.core.unrung() != 0;
+        self.core.ring();
+        if is_new {
             self.nic.note_work();
-        } else {
-            self.windows.domain.device().progress();
         }
     }
 
-    /// Leaves what has been pushed to the next `ring`, and at most 4 ms to the NIC's own thread.
-    /// Returns false if no such thread is awake, and only `ring` will do.
+    /// As the core's, and also true while `pop` needs its last call.
     #[inline(always)]
-    pub fn defer(&mut self) -> bool {
-        let Nic::Soft(open) = &self.nic else { return false };
-        self.queue.raw_rings().ring();
-        open.defer()
+    pub fn has_completions(&self, count: u32) -> bool {
+        self.core.has_completions(count) || self.is_reaping
     }
 
-    /// Whether `count` completions wait, which is at least one and at most the depth. Also true
-    /// while `pop` needs its last call.
-    #[inline(always)]
-    pub fn has_completions(&mut self, count: u32) -> bool {
-        self.queue.raw_rings().has_completions(count) || self.is_reaping
-    }
-
-    /// Takes the oldest completion. Call it until there is none.
+    /// As the core's. Call it until there is none.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
-        // Before the entry is read, so that no call can push it out of the registers.
-        if self.loans.is_some() && !self.end_next_loan() {
-            return None;
+        #[cfg(feature = "model")]
+        if let Nic::Model(nic) = &self.nic {
+            // The NIC may have been waiting for the entry that was freed last.
+            if std::mem::replace(&mut self.is_reaping, self.core.has_completions(1)) {
+                nic.wake_sleepers();
+            }
         }
-        self.queue.raw_rings().pop()
+        self.core.pop()
     }
 
-    /// Returns whether there is a completion.
-    #[cold]
-    #[inline(never)]
-    fn end_next_loan(&mut self) -> bool {
-        let next = self.queue.raw_rings().peek();
-        if let (Some(loans), Some(completion)) = (&mut self.loans, &next) {
-            loans.end(&mut self.queue, completion);
-        }
-        // The NIC may have been waiting for the entry that was freed last.
-        if std::mem::replace(&mut self.is_reaping, next.is_some()) {
-            self.nic.note_work();
-        }
-        next.is_some()
-    }
-
-    /// As [`Device::check`]. After a failure the NIC touches no memory, and completes nothing more.
-    pub fn check(&self) -> Result<()> {
-        self.windows.domain.device().check()
-    }
-
-    /// As [`Queue::fd`].
+    /// As the core's, and a model has one too.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         #[cfg(feature = "model")]
         if let Nic::Model(nic) = &self.nic {
             return Some(nic.fd());
         }
-        self.queue.fd()
+        self.core.fd()
     }
 
-    /// As [`Queue::arm`], but it leaves a card's failure to [`check`](Self::check).
+    /// As the core's, but it leaves a card's failure to `check`.
     pub fn arm(&mut self) -> Result<()> {
         #[cfg(feature = "model")]
         if let Nic::Model(nic) = &self.nic {
-            return nic.arm(&mut self.queue);
+            return nic.arm(&mut self.core);
         }
-        match self.queue.arm() {
+        match self.core.arm() {
             Err(Error::Device(_)) => Ok(()),
             outcome => outcome,
         }
     }
 }
 
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        self.queue.expect_work();
+impl<T> Deref for Endpoint<T> {
+    type Target = ferrule_core::Endpoint<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.core
+    }
+}
+
+impl<T> DerefMut for Endpoint<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.core
     }
 }

@@ -1,27 +1,20 @@
 //! What an endpoint can tell a user about its peers.
 
 use ferrule_abi::Presence;
+use ferrule_core::record::launched_rank;
 
 use super::name::Place;
 use super::{Endpoint, Name, Nic};
 use crate::Rank;
 
-/// Where launchers put a process's rank.
-const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
-
-/// This process's rank, if a launcher has given it one.
-pub fn launched_rank() -> Option<Rank> {
-    RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
-/// The same, if a name has room for it.
+/// This process's rank, if a launcher has given it one that a name has room for.
 pub(super) fn short_rank() -> Option<u16> {
     launched_rank()?.try_into().ok()
 }
 
-impl Endpoint {
+impl<T> Endpoint<T> {
     fn presence(&self, peer: Rank) -> Option<Presence> {
-        self.windows.domain.device().presence(peer)
+        self.core.domain().device.presence(peer)
     }
 
     /// Whether `peer` is gone, and has a number that another can have after [`release`](Self::release).
@@ -35,9 +28,8 @@ impl Endpoint {
     /// and keeps them, while the NIC has yet to read an earlier one.
     pub fn release(&mut self, peers: &[Rank]) -> bool {
         let Nic::Soft(open) = &self.nic else { return true };
-        self.queue.ring();
-        let rings = self.queue.raw_rings();
-        let is_drained = rings.posted() == rings.progress().consumed;
+        self.core.ring();
+        let is_drained = self.core.is_consumed();
         peers.iter().filter(|_| is_drained).for_each(|&peer| open.release(peer));
         is_drained
     }

@@ -8,7 +8,7 @@
 mod offload;
 mod platform;
 #[allow(dead_code, reason = "the driver uses the rest")]
-#[path = "../../src/rings/protocol.rs"]
+#[path = "../../core/src/rings/protocol.rs"]
 mod protocol;
 
 use std::rc::Rc;

@@ -85,6 +85,10 @@ impl Backend for ModelBackend {
         }
     }
 
+    fn runs_alone(&self) -> bool {
+        false
+    }
+
     fn charge(&self, work: HostWork) {
         if self.origin.is_inherited() {
             return;

@@ -3,7 +3,7 @@
 use std::process::{self, Command};
 use std::sync::Mutex;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use ferrule::{AtomicOp, Error, Job, Match, QueueOptions, Result, To, WindowOptions, Work};
 
@@ -191,4 +191,35 @@ fn an_exit_after_the_last_barrier_fails_no_peer_on_a_lossy_network() {
     command.arg(ranks.get_program()).args(ranks.get_args()).env("FERRULE_LINK", "udp");
     command.env("PATH", env::var("PATH").unwrap_or_default() + ":/usr/sbin");
     assert_eq!(succeeds(&mut command).matches(PASSED).count(), 4 * JOBS);
+}
+
+#[test]
+fn a_drop_and_an_exit_outwait_a_target_that_is_stopped_for_long() {
+    const BYTES: usize = 4 << 20;
+    let program = || {
+        let mut job = Job::join()?;
+        let (window, all) = windows(&mut job, 2 * BYTES, true)?;
+        let mut queue = job.domain().queue()?;
+        let target = job.all_gather(&[process::id()])?[0];
+        let is_stopped =
+            || fs::read_to_string(format!("/proc/{target}/stat")).unwrap().contains(") T ");
+        if job.rank() == 0 {
+            let script = format!("kill -STOP {target}; sleep 23; kill -CONT {target}");
+            assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+            for rank in [1, 2] {
+                eventually("the others go", || (!job.device().is_reachable(rank)).then_some(()));
+            }
+            let mut bytes = vec![0; 2 * BYTES];
+            window.read(0, &mut bytes)?;
+            assert_eq!(bytes.iter().filter(|&&byte| byte == 1).count(), 2 * BYTES);
+            return Ok(());
+        }
+        eventually("rank 0 stops", || is_stopped().then_some(()));
+        let to = all[0].at(u64::from(job.rank() - 1) * BYTES as u64);
+        queue.post(Work::put(to, job.domain().register(vec![1; BYTES])?))?;
+        if job.rank() == 1 { pass_and_exit() } else { Ok(()) }
+    };
+    if let Some(mut command) = job(3, program) {
+        assert_eq!(succeeds(&mut command).matches(PASSED).count(), 3);
+    }
 }

@@ -63,14 +63,14 @@ impl Endpoint {
         self.read_from(&mut draft, from)?;
         if draft.flags & FI_REMOTE_CQ_DATA != 0 {
             // After an inject the program may never call again, so the notice cannot wait for room.
-            if !self.nic.has_room_for_two() {
+            if self.nic.room() < 2 {
                 self.progress_for_room(resources)?;
-                require(self.has_room() && self.nic.has_room_for_two(), FI_EAGAIN)?;
+                require(self.has_room() && self.nic.room() >= 2, FI_EAGAIN)?;
             }
             let mut notice = Descriptor { id: UNHEARD, ..notice(Opcode::Send) };
             if self.needs_acknowledgement(&draft) {
                 (notice.atomic_op, notice.id) =
-                    (Assurance::Delivered as u8, self.pending.next_id() as u64);
+                    (Assurance::Delivered as u8, self.nic.table.next_place() as u64);
                 notice.flags |= Flags::SIGNAL;
                 draft.rest = Some(Box::new(Rest::Notice { _copy: draft.rest, outcome: None }));
             }

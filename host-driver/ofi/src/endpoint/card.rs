@@ -46,7 +46,9 @@ impl Endpoint {
         self.allowed = 0;
         self.backlog.clear();
         self.forsaken.clear();
-        for (_, pending) in std::mem::take(&mut self.pending).iter() {
+        let places: Vec<_> = self.nic.table.iter().map(|(place, _)| place).collect();
+        for place in places {
+            let Some(pending) = self.nic.table.remove(place) else { continue };
             let flags = match pending.rest.as_deref() {
                 Some(Rest::Flush) => continue,
                 Some(Rest::Many { .. }) => pending.flags | FI_MULTI_RECV,

@@ -23,18 +23,22 @@ impl Endpoint {
         let port = self.name_at(resources, address)?.port();
         // A flush would pass a send that waits for its receive.
         self.check_earlier_over(resources, peer)?;
-        if std::mem::take(&mut self.unflushed[peer as usize]) {
+        if self.unflushed[peer as usize] {
+            require(self.has_room(), FI_EAGAIN)?;
+            self.unflushed[peer as usize] = false;
             let rest = Some(Box::new(Rest::Flush));
             let flush = Pending { flags: FI_SEND, peer, rest, ..Pending::default() };
-            self.backlog.push_back(Descriptor {
+            let descriptor = Descriptor {
                 opcode: Opcode::Send as u8,
-                flags: Flags::SIGNAL | Flags::INLINE,
+                flags: Flags::INLINE,
                 atomic_op: Assurance::Flushed as u8,
                 peer,
                 notification: port.into(),
-                id: self.pending.insert(flush) as u64,
+                id: self.nic.table.next_place() as u64,
                 ..Descriptor::default()
-            });
+            };
+            // SAFETY: it names no memory.
+            unsafe { self.nic.post(descriptor, Some(flush), false) };
             self.check_earlier_over(resources, peer)?;
         }
         require(self.has_room(), FI_EAGAIN)
@@ -43,6 +47,6 @@ impl Endpoint {
     fn check_earlier_over(&mut self, resources: &mut Resources, peer: Peer) -> Result {
         self.progress_for_room(resources)?;
         let is_awaited = |it: &Pending| it.flags & (FI_SEND | FI_READ) != 0 && it.peer == peer;
-        require(!self.pending.iter().any(|(_, it)| is_awaited(it)), FI_EAGAIN)
+        require(!self.nic.table.iter().any(|(_, it)| is_awaited(it)), FI_EAGAIN)
     }
 }

@@ -90,7 +90,7 @@ impl Endpoint {
             outlet.put(entry.fields);
         }
         self.reap_any(resources);
-        if self.pending.len() == 0 {
+        if self.nic.table.count() == 0 {
             self.pace.rest();
         }
     }
@@ -131,7 +131,7 @@ impl Endpoint {
     fn reap_all(&mut self, resources: &mut Resources) {
         self.reap(resources);
         // Each round either moves descriptors on, or finds the work queue still full.
-        while !self.backlog.is_empty() && self.nic.has_room() {
+        while !self.backlog.is_empty() && self.nic.vacancy().is_some() {
             self.post_backlog();
             self.reap(resources);
         }
@@ -152,8 +152,8 @@ impl Endpoint {
     fn finish_plainly(&mut self, completion: &Completion) -> Option<Entry> {
         let id = completion.id as usize;
         let has_succeeded = completion.seal.status == Status::Success as u8;
-        self.pending.get_mut(id).filter(|it| it.rest.is_none() && has_succeeded)?;
-        Some(entry(&self.pending.remove(id), completion))
+        self.nic.table.get_mut(id).filter(|it| it.rest.is_none() && has_succeeded)?;
+        Some(entry(&self.nic.table.remove(id)?, completion))
     }
 
     #[inline(always)]
@@ -190,7 +190,7 @@ impl Endpoint {
                 self.complain(resources, &completion);
             }
         }
-        let Some(pending) = self.pending.get_mut(id) else {
+        let Some(pending) = self.nic.table.get_mut(id) else {
             return self.finish_unrecorded(resources, &completion);
         };
         if let Some(Rest::Notice { outcome, .. }) = pending.rest.as_deref_mut() {
@@ -202,20 +202,19 @@ impl Endpoint {
             }
         }
         let (mut entry, room) = (entry(pending, &completion), pending.room);
-        let [value, parts] = completion.value;
+        let value = completion.value[0];
+        let is_multi = matches!(pending.rest.as_deref(), Some(Rest::Many { .. }));
         if completion.seal.status != Status::Success as u8 {
-            let used = if completion.seal.flags.contains(Flags::MULTI) { value } else { 0 };
+            let used = if is_multi { value } else { 0 };
             fail(&mut entry, completion.seal.status, room.saturating_sub(used as usize));
         }
-        if let Some(Rest::Many { start, seen, all }) = pending.rest.as_deref_mut() {
-            // The part for a long message may end after a later one.
-            (*seen, *all) = (*seen + 1, parts.max(*all));
+        if let Some(Rest::Many { start }) = pending.rest.as_deref() {
             entry.fields.buf = *start + value as usize;
-            if seen != all && completion.seal.flags.contains(Flags::MULTI) {
+            if completion.seal.flags.contains(Flags::MULTI) {
                 return self.report(resources, entry);
             }
         }
-        match self.pending.remove(id).rest.map(|rest| *rest) {
+        match self.nic.table.remove(id).and_then(|it| it.rest).map(|rest| *rest) {
             None | Some(Rest::Release(_) | Rest::Notice { .. }) => {}
             Some(Rest::Flush) => return,
             Some(Rest::Scatter(bytes, into)) => into.scatter(&bytes[..entry.fields.len]),
@@ -246,7 +245,7 @@ impl Endpoint {
 
     /// Whether the program hears of a completion's failure.
     fn is_reported(&mut self, completion: &Completion) -> bool {
-        match self.pending.get_mut(completion.id as usize) {
+        match self.nic.table.get_mut(completion.id as usize) {
             Some(pending) => !matches!(pending.rest.as_deref(), Some(Rest::Flush)),
             None => completion.id == UNRECORDED,
         }

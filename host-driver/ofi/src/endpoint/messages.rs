@@ -120,7 +120,7 @@ impl Endpoint {
             self.write_to(&mut draft, into)?;
             draft.descriptor.flags |= Flags::MULTI;
             draft.descriptor.set_least(self.least_room);
-            draft.rest = Some(Box::new(Rest::Many { start: piece.address(), seen: 0, all: 0 }));
+            draft.rest = Some(Box::new(Rest::Many { start: piece.address() }));
         }
         self.post(resources, draft);
         Ok(())
@@ -145,9 +145,9 @@ impl Endpoint {
     /// Withdraws one receive that was posted with `context`, if it has no message yet.
     pub fn cancel(&mut self, resources: &mut Resources, context: usize) {
         let is_it = |it: &Pending| it.flags & FI_RECV != 0 && it.context == context;
-        let found = self.pending.iter().find(|(_, it)| is_it(it) && !it.is_cancelled);
+        let found = self.nic.table.iter().find(|(_, it)| is_it(it) && !it.is_cancelled);
         let Some(id) = found.map(|(id, _)| id) else { return };
-        let Some(receive) = self.pending.get_mut(id) else { return };
+        let Some(receive) = self.nic.table.get_mut(id) else { return };
         receive.is_cancelled = true;
         if let Some(completion) = self.forsaken.remove(&id) {
             self.finish_rarely(resources, completion);

@@ -11,7 +11,6 @@ mod messages;
 mod numbers;
 mod pace;
 mod posting;
-mod records;
 mod vigil;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -32,7 +31,7 @@ use self::complaints::Complaint;
 use self::numbers::Numbers;
 use self::pace::Pace;
 pub use self::posting::Call;
-use self::records::Records;
+use self::posting::Pending;
 pub use self::vigil::LOOK;
 use self::vigil::Vigil;
 use crate::domain::Resources;
@@ -67,8 +66,7 @@ pub struct Half {
 const COUNTED: [u64; 4] = [FI_READ, FI_WRITE, FI_RECV, FI_SEND];
 
 pub struct Endpoint {
-    /// It comes first, so that it has stopped before the copies in `pending` go.
-    pub nic: raw::Endpoint,
+    pub nic: raw::Endpoint<Pending>,
     _announcement: Option<Kept<File>>,
     caps: u64,
     /// Its capabilities once it is enabled, and none before.
@@ -87,7 +85,6 @@ pub struct Endpoint {
     /// The room below which a multi-receive is used up.
     pub least_room: u32,
     pace: Pace,
-    pending: Records,
     most_pending: usize,
     /// Descriptors of the provider's own that wait for room, ahead of the program's next.
     backlog: VecDeque<Descriptor>,
@@ -141,7 +138,6 @@ impl Endpoint {
             unflushed: Vec::new(),
             least_room: 64,
             pace: Pace::new(),
-            pending: Records::default(),
             backlog: VecDeque::new(),
             claims: HashMap::new(),
             forsaken: HashMap::new(),

@@ -44,7 +44,7 @@ impl Numbers {
 }
 
 impl Endpoint {
-    /// The caller holds no number but in `peers`, `pending` or a descriptor that it has queued.
+    /// The caller holds no number but in `peers`, the table or a descriptor that it has queued.
     #[cold]
     pub(super) fn release_numbers(&mut self) {
         let Numbers { held, gone, crashed } = &mut self.numbers;
@@ -59,7 +59,7 @@ impl Endpoint {
         if unwanted.is_empty() || !self.backlog.is_empty() {
             return;
         }
-        let named: HashSet<_> = self.pending.iter().map(|(_, it)| it.peer).collect();
+        let named: HashSet<_> = self.nic.table.iter().map(|(_, it)| it.peer).collect();
         unwanted.retain(|peer| !named.contains(peer));
         // Once it is released, its presence may be another's.
         let have_left: Vec<_> = unwanted.iter().map(|&peer| self.nic.may_have_left(peer)).collect();

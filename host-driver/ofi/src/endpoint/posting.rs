@@ -65,6 +65,8 @@ pub struct Pending {
     pub rest: Option<Box<Rest>>,
 }
 
+impl ferrule_core::Record for Pending {}
+
 /// What is left to do at an operation's end, beyond reporting it.
 pub enum Rest {
     /// Free the copy of its data.
@@ -73,8 +75,8 @@ pub enum Rest {
     Scatter(Vec<u8>, Pieces),
     /// The same, from the completion itself.
     Unpack(Pieces),
-    /// A multi-receive has had `seen` completions, of `all` once that is known.
-    Many { start: usize, seen: u64, all: u64 },
+    /// A multi-receive's memory starts here.
+    Many { start: usize },
     /// Act on a peek's `FI_CLAIM` or `FI_DISCARD`.
     Peek(u64),
     /// Take the truncation of a discarded message for success.
@@ -158,7 +160,9 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn has_room(&mut self) -> bool {
-        self.backlog.is_empty() && self.nic.has_room() && self.pending.len() < self.most_pending
+        self.backlog.is_empty()
+            && self.nic.vacancy().is_some()
+            && self.nic.table.count() < self.most_pending
     }
 
     /// Makes `from` the data of an operation.
@@ -212,17 +216,18 @@ impl Endpoint {
             || context != 0
             || rest.is_some()
             || !descriptor.flags.contains(Flags::INLINE);
-        descriptor.id = UNRECORDED;
         if is_recorded {
             let Descriptor { peer, key, offset: ignore, length, .. } = descriptor;
             let (flags, tag, room) = (entry_flags, key.0, length as usize);
             let record =
                 Pending { context, flags, peer, tag, ignore, room, is_cancelled: false, rest };
-            descriptor.id = self.pending.insert(record) as u64;
-            descriptor.flags |= Flags::SIGNAL;
+            descriptor.id = self.nic.table.next_place() as u64;
+            // SAFETY: its memory is `Pieces`, or a copy that its record holds.
+            unsafe { self.nic.post(descriptor, Some(record), false) };
+        } else {
+            // SAFETY: it names no memory.
+            unsafe { self.nic.post(Descriptor { id: UNRECORDED, ..descriptor }, None, false) };
         }
-        // SAFETY: its memory is `Pieces`, or a copy that its record holds.
-        unsafe { self.nic.push(descriptor) };
         wait::note_activity();
         // A receive that no rendezvous can be waiting for has nothing to start.
         let may_wait = match entry_flags & FI_RECV {
@@ -256,11 +261,11 @@ impl Endpoint {
 
     #[inline(never)]
     pub(super) fn post_backlog(&mut self) {
-        while self.nic.has_room()
+        while self.nic.vacancy().is_some()
             && let Some(descriptor) = self.backlog.pop_front()
         {
             // SAFETY: these name no memory.
-            unsafe { self.nic.push(descriptor) };
+            unsafe { self.nic.post(descriptor, None, false) };
         }
         self.nic.ring();
     }

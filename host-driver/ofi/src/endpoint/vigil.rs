@@ -86,7 +86,7 @@ impl Endpoint {
         if let Some(&id) = self.forsaken.keys().next()
             && !std::mem::replace(&mut self.vigil.has_named_leaver, true)
         {
-            let peer = self.pending.get_mut(id).map(|it| it.peer).filter(|&it| it != UNMET);
+            let peer = self.nic.table.get_mut(id).map(|it| it.peer).filter(|&it| it != UNMET);
             let who = peer.map_or("a peer".into(), |peer| self.identify(resources, peer));
             say(format!(
                 "one of its receives names {who}, which has gone and sends no more; \

@@ -28,7 +28,7 @@ use super::protocol::Serves;
 use super::request::{Answer, Line, Reply, Request, Slot};
 use super::stray::Landing;
 use crate::Queue;
-use crate::queue::Loss;
+use ferrule_core::Loss;
 
 pub struct Worker {
     index: usize,
@@ -165,7 +165,7 @@ impl Worker {
             self.retire(hub, entry);
         }
         let has_failed =
-            hub.has_failed.load(Relaxed) || (!self.news.is_busy && self.queue.has_failed());
+            hub.has_failed.load(Relaxed) || (!self.news.is_busy && self.queue.core.has_failed());
         if has_failed {
             self.retire_lost(hub);
         }

@@ -21,9 +21,9 @@ pub enum Trouble {
 impl From<Trouble> for Error {
     fn from(trouble: Trouble) -> Self {
         match trouble {
-            Trouble::Lost(rank) => Self::RankLost { rank },
-            Trouble::Capped(cap, patience) => Self::Capped { cap, patience },
-            Trouble::HeldBack(patience) => Self::HeldBack { patience },
+            Trouble::Lost(rank) => Self::rank_lost(rank),
+            Trouble::Capped(cap, patience) => Self::capped(cap, patience),
+            Trouble::HeldBack(patience) => Self::held_back(patience),
         }
     }
 }
@@ -106,9 +106,9 @@ impl Worker {
             || (self.receives.posted_from_any != 0 && self.watches.len() != 0);
         let trouble = match self.queue.look_out(is_open_ended, &mut self.lost) {
             Ok(alarm) => return alarm,
-            Err(Error::RankLost { rank }) => Trouble::Lost(rank),
-            Err(Error::Capped { cap, patience }) => Trouble::Capped(cap, patience),
-            Err(Error::HeldBack { patience }) => Trouble::HeldBack(patience),
+            Err(Error::RankLost { rank, .. }) => Trouble::Lost(rank),
+            Err(Error::Capped { cap, patience, .. }) => Trouble::Capped(cap, patience),
+            Err(Error::HeldBack { patience, .. }) => Trouble::HeldBack(patience),
             Err(_) => return None,
         };
         self.give_up(trouble);
@@ -120,7 +120,7 @@ impl Worker {
     #[cold]
     pub(super) fn retire_lost(&mut self, hub: &Hub) {
         hub.has_failed.store(true, Relaxed);
-        for entry in self.queue.lost_entries() {
+        for entry in self.queue.core.lost_completions() {
             self.retire(hub, entry);
         }
     }

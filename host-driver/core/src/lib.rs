@@ -1,0 +1,32 @@
+//! The driver's core: an [`Endpoint`] with its rings, its regions and the one table of its
+//! operations in flight. It knows a device only as a [`Backend`].
+//!
+//! The `ferrule` crate, the libfabric provider and the MPI layer are its fronts. Each makes
+//! descriptors, and says what a completion means to its programs. This crate promises no stable
+//! interface.
+
+mod admin;
+mod device;
+mod eager;
+mod endpoint;
+mod exit;
+mod fork;
+pub mod limits;
+mod memory;
+mod orphans;
+pub mod record;
+mod rings;
+mod stats;
+mod wait;
+
+use ferrule_device::{Error, Rank, Result, process};
+
+pub use self::device::{Device, Domain};
+pub use self::eager::{Eager, EagerStats, Pin, Plan, Timing, Waits};
+pub use self::endpoint::{
+    Endpoint, Loss, Port, Record, SLOT_BYTES, Senders, Shape, Staging, Table, entry_bytes, outwait,
+    report_loss, token,
+};
+pub use self::memory::{
+    Backend, Buffer, Dma, Region, Space, WindowKey, allocation_error, check_size, random_word,
+};
