@@ -38,3 +38,4 @@ pub use atomics::{CacheShape, Replacement};
 pub use host::Platform;
 pub use memory::{Cached, CachedCapacities, Direct, Memory};
 pub use nic::{Capacities, Nic, Pager, Paging};
+pub use rma::Visitor;

@@ -93,6 +93,10 @@ pub trait Coherent: Bus {
     fn update(&mut self, at: HostAddress, width: usize, change: impl Fn(u128) -> u128) -> u128;
     /// Hints that the line at `at` will soon be written. Any address is harmless.
     fn prefetch(&mut self, at: HostAddress);
+    /// The operations that [`Visitor`](crate::Visitor)s have applied beside this NIC.
+    fn visits(&self) -> u64 {
+        0
+    }
     /// Makes an area of the NIC's own `bytes` long, and returns where it now is. It keeps its
     /// contents, gains zeros, and lasts as long as the platform. Address zero asks for a new one.
     fn grow(&mut self, _area: HostAddress, _bytes: u64) -> Option<HostAddress> {

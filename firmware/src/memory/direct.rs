@@ -1,6 +1,6 @@
 //! Host memory for a NIC that runs on the host's own CPU, whose cache is then the NIC's cache.
 
-use ferrule_abi::{Atomic, AtomicOp, Datatype, HostAddress};
+use ferrule_abi::{Atomic, AtomicOp, Counters, Datatype, HostAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Memory;
@@ -104,5 +104,11 @@ impl<C: Coherent> Memory for Direct<C> {
     #[inline(always)]
     fn expect_write(&mut self, to: HostAddress) {
         self.0.prefetch(to);
+    }
+
+    fn report(&self, counters: &mut Counters) {
+        let visits = self.0.visits();
+        counters.descriptors += visits;
+        counters.direct_operations += visits;
     }
 }

@@ -63,29 +63,9 @@ impl<P: Platform> Rma<P> {
         action: Action,
         region: &Region,
     ) -> Result<(), Halt> {
-        let (stream, length) = (Stream::Payload(id), descriptor.length as usize);
-        let at = regions::admit(region, action.access(), descriptor.offset, descriptor.length)?;
-        let mut outcome = Outcome::of(descriptor, Status::Success);
-        match action {
-            Action::Put => host.memory.write(at, &descriptor.local.as_bytes()[..length]),
-            Action::Get => {
-                let mut value = [0_u64; 2];
-                host.memory.read(stream, at, &mut value.as_mut_bytes()[..length])?;
-                outcome.value = value;
-            }
-            Action::Atomic { atomic, fetches } => {
-                regions::check_alignment(at, atomic.datatype.alignment())?;
-                let arguments = Arguments::parse(
-                    &descriptor.local.as_bytes()[..length * atomic.arguments()],
-                    length,
-                );
-                let element = regions::element(region, Span::new(at, length), at);
-                let old = host.memory.update(stream, element, atomic, arguments)?;
-                if fetches {
-                    outcome.value = [old as u64, (old >> 64) as u64];
-                }
-            }
-        }
+        let value =
+            apply_inline(&mut host.memory, Stream::Payload(id), descriptor, action, region)?;
+        let outcome = Outcome { value, ..Outcome::of(descriptor, Status::Success) };
         host.counters.direct_operations += 1;
         host.report(id, &outcome);
         Ok(())
@@ -134,4 +114,32 @@ impl<P: Platform> Rma<P> {
         host.counters.direct_operations += done as u64;
         (done, result)
     }
+}
+
+/// Applies a descriptor that has its own data to a window, and returns its completion's value.
+#[inline(always)]
+pub(super) fn apply_inline(
+    memory: &mut impl Memory,
+    stream: Stream,
+    descriptor: &Descriptor,
+    action: Action,
+    region: &Region,
+) -> Result<[u64; 2], Halt> {
+    let (length, mut value) = (descriptor.length as usize, [0_u64; 2]);
+    let at = regions::admit(region, action.access(), descriptor.offset, descriptor.length)?;
+    match action {
+        Action::Put => memory.write(at, &descriptor.local.as_bytes()[..length]),
+        Action::Get => memory.read(stream, at, &mut value.as_mut_bytes()[..length])?,
+        Action::Atomic { atomic, fetches } => {
+            regions::check_alignment(at, atomic.datatype.alignment())?;
+            let arguments = &descriptor.local.as_bytes()[..length * atomic.arguments()];
+            let element = regions::element(region, Span::new(at, length), at);
+            let old =
+                memory.update(stream, element, atomic, Arguments::parse(arguments, length))?;
+            if fetches {
+                value = [old as u64, (old >> 64) as u64];
+            }
+        }
+    }
+    Ok(value)
 }

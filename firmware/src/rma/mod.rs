@@ -3,7 +3,7 @@
 //! | File | Takes an operation from | To |
 //! |---|---|---|
 //! | `initiator`, `transfer` | its descriptor | requests on the link |
-//! | `local` | its descriptor | a window that this NIC reaches itself |
+//! | `local`, `visitor` | its descriptor | a window that this NIC reaches itself |
 //! | `responder`, `look_ahead` | a request | its window, and a response |
 //! | `completer` | that response | its completion |
 //!
@@ -20,6 +20,7 @@ mod look_ahead;
 mod request;
 mod responder;
 mod transfer;
+mod visitor;
 mod words;
 
 use ferrule_abi::{ADMIN_CONTEXT, ContextId, Flags, Peer, Status};
@@ -27,6 +28,7 @@ use ferrule_abi::{ADMIN_CONTEXT, ContextId, Flags, Peer, Status};
 use self::flow::Flow;
 use self::in_flight::{InFlight, List};
 use self::transfer::Transfer;
+pub use self::visitor::Visitor;
 use crate::dma::Span;
 use crate::host::{Platform, Table};
 use crate::peers::{ByPeer, Need, unlink};

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use ferrule_abi::{Boot, ContextId, DoorbellPage, HostAddress, Identity};
+use ferrule_abi::{Boot, ContextId, Descriptor, DoorbellPage, HostAddress, Identity};
 
 use crate::pages::Pages;
 
@@ -104,6 +104,15 @@ pub trait Backend: Send + Sync {
     /// Whether it works between its host's calls too, and so can outlast them.
     fn runs_alone(&self) -> bool {
         true
+    }
+
+    /// Applies a put, get or atomic to a shared window at once, beside whatever other threads do,
+    /// and returns its completion's value. With `None` nothing has happened, and it needs a queue.
+    ///
+    /// It waits for no queue's earlier work. Unless `bytes` is empty, it is a put's data. Other
+    /// local memory is of `domain`, and stays registered through the call.
+    fn visit(&self, _descriptor: &Descriptor, _domain: u32, _bytes: &[u8]) -> Option<[u64; 2]> {
+        None
     }
 
     /// Like `progress`, for a host that polls its memory in a loop and has found nothing `round`

@@ -3,8 +3,9 @@
 //! Every access rests on the promise made to `Backend::start`, and on the firmware passing only
 //! addresses that it has checked against a granted ring, table or region.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ferrule_abi::{Arm, ContextId, DoorbellPage, HostAddress};
 use ferrule_device::process::Kept;
@@ -13,6 +14,7 @@ use ferrule_firmware::platform::{Bus, Coherent};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::area::Area;
+use super::segment::Apart;
 
 /// Contexts of a software NIC.
 pub const CONTEXTS: usize = 256;
@@ -21,6 +23,8 @@ pub struct Registers {
     pub doorbells: [DoorbellPage; CONTEXTS],
     /// Each context's event descriptor.
     pub interrupts: [OnceLock<Kept>; CONTEXTS],
+    /// What each engine for visits has applied.
+    pub visits: Mutex<Vec<Arc<Apart<AtomicU64>>>>,
 }
 
 impl Default for Registers {
@@ -28,6 +32,7 @@ impl Default for Registers {
         Self {
             doorbells: std::array::from_fn(|_| DoorbellPage::default()),
             interrupts: std::array::from_fn(|_| OnceLock::new()),
+            visits: Mutex::default(),
         }
     }
 }
@@ -152,5 +157,10 @@ impl Coherent for Cpu {
     #[inline(always)]
     fn prefetch(&mut self, at: HostAddress) {
         racy::prefetch(pointer(at));
+    }
+
+    fn visits(&self) -> u64 {
+        let counts = self.registers.visits.lock().unwrap_or_else(PoisonError::into_inner);
+        counts.iter().map(|count| count.0.load(Relaxed)).sum()
     }
 }

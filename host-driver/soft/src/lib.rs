@@ -25,6 +25,7 @@ mod sender;
 pub mod sleep;
 mod udp;
 mod unconnected;
+mod visitors;
 mod visits;
 mod watch;
 mod windows;
@@ -37,7 +38,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ferrule_abi::{Boot, ContextId, DoorbellPage, Features, HostAddress, Identity, Peer, Presence};
+use ferrule_abi::{
+    Boot, ContextId, Descriptor, DoorbellPage, Features, HostAddress, Identity, Peer, Presence,
+};
 use ferrule_device::process::{INHERITED, Kept, spawn, with_patience};
 use ferrule_device::{Backend, Deadlock, Heap, Pages};
 use ferrule_firmware::{Capacities, Direct, Nic};
@@ -57,6 +60,7 @@ use self::firmware::Firmware;
 use self::links::ShmLinks;
 use self::neighbour::Link;
 use self::udp::{Endpoint, Listener, Networked};
+use self::visitors::Visitors;
 use self::windows::Windows;
 
 /// The most ranks on one host. Each costs every other up to three file descriptors.
@@ -103,6 +107,7 @@ pub struct SoftNic {
     berths: Mutex<Option<Berths>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     windows: Arc<Windows>,
+    visitors: Visitors,
     epoch: Instant,
 }
 
@@ -169,6 +174,7 @@ impl Backend for SoftNic {
             }
         };
         self.engine.withhold();
+        self.visitors.regions.get_or_init(|| boot.regions);
         let run = match self.progress {
             Progress::Standby => Engine::stand_by,
             Progress::Dedicated => Engine::run_dedicated,
@@ -185,6 +191,7 @@ impl Backend for SoftNic {
         if self.check_own().is_err() {
             return;
         }
+        self.visitors.close();
         self.engine.dismiss();
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let crashed = thread.is_some_and(|thread| thread.join().is_err()) || crashed;
@@ -212,6 +219,10 @@ impl Backend for SoftNic {
 
     fn defer(&self) -> bool {
         self.progress == Progress::Standby && self.engine.defer()
+    }
+
+    fn visit(&self, descriptor: &Descriptor, domain: u32, bytes: &[u8]) -> Option<[u64; 2]> {
+        self.visit_window(descriptor, (domain, bytes))
     }
 
     fn is_free(&self) -> bool {

@@ -16,6 +16,7 @@ use super::obstacle::Obstacle;
 use super::ring::Consumer;
 use super::segment::RingMemory;
 use super::sender::{Sender, ring_index};
+use super::visits::Visits;
 
 /// The bytes of a frame that are prefetched. The CPU reads further ahead by itself.
 const READ_AHEAD: usize = 1 << 10;
@@ -100,6 +101,10 @@ impl ShmLinks {
         let agreement = berths.agreement(berth, last_word)?;
         berths.hold(berth, agreement.is_ok());
         Some(agreement.and(invited))
+    }
+
+    pub fn visits(&mut self) -> &mut Visits {
+        &mut self.sender.visits
     }
 
     /// The host no longer uses a number that `meet` gave it.

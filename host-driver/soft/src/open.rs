@@ -118,6 +118,7 @@ impl OpenNic {
             network: Mutex::new(listener.map(|listener| (listener, Vec::new()))),
             thread: Mutex::default(),
             windows: Windows::new(own),
+            visitors: Default::default(),
             epoch: Instant::now(),
         };
         Ok(Self { nic: Arc::new(nic), name, lacks_segment })

@@ -50,6 +50,8 @@ pub struct Header {
     pub asleep: AtomicU32,
     /// Changes after `presences` or `berths` do, or a sender has set a bit of `polled`.
     pub news: AtomicU32,
+    /// How many of its [engines for visits](super::visitors) the NIC has used.
+    pub visitors: AtomicU32,
     /// Odd while the NIC may be working on a peer's window.
     pub visiting: Apart<AtomicU64>,
     pub presences: [AtomicU8; MAX_RANKS as usize],
@@ -82,6 +84,9 @@ pub struct Listing {
     pub access: AtomicU64,
 }
 
+/// The most engines for visits. Each has a word like `visiting`, and those end at the directory.
+pub const VISITORS: usize = 128;
+const VISITOR_WORDS: usize = DIRECTORY - VISITORS * size_of::<Apart<AtomicU64>>();
 const DIRECTORY: usize = 64 << 10;
 const RINGS: usize = DIRECTORY + MAX_REGIONS as usize * size_of::<Listing>();
 /// A ring's `released` word has these bytes to itself, before the frames.
@@ -205,9 +210,22 @@ impl Segment {
 
     #[inline(always)]
     pub fn header(&self) -> &Header {
-        const { assert!(size_of::<Header>() <= DIRECTORY) };
+        const { assert!(size_of::<Header>() <= VISITOR_WORDS) };
         // SAFETY: the mapping is page-aligned and longer than a header, which is all atomics.
         unsafe { &*self.pages.start().cast() }
+    }
+
+    #[inline(always)]
+    pub fn visitor(&self, number: usize) -> &AtomicU64 {
+        let offset = VISITOR_WORDS + number % VISITORS * size_of::<Apart<AtomicU64>>();
+        // SAFETY: it is an aligned word between the header and the directory.
+        unsafe { racy::word(self.pages.start().add(offset)) }
+    }
+
+    /// The words of all that may be visiting for its NIC.
+    pub fn visiting(&self) -> impl Iterator<Item = &AtomicU64> {
+        let visitors = (self.header().visitors.load(Ordering::SeqCst) as usize).min(VISITORS);
+        [&self.header().visiting.0].into_iter().chain((0..visitors).map(|it| self.visitor(it)))
     }
 
     #[inline(always)]
@@ -354,6 +372,9 @@ mod tests {
         (1..).zip([key, file_offset, length, access]).for_each(|(n, it)| it.store(n, Ordering::Relaxed));
         let word = |offset| u64::from_le_bytes(file_bytes(&segment, offset));
         assert_eq!([0x1_0020, 0x1_0028, 0x1_0030, 0x1_0038].map(word), [1, 2, 3, 4]);
+        segment.header().visitors.store(2, Ordering::Relaxed);
+        segment.visiting().last().unwrap().store(7, Ordering::Relaxed);
+        assert_eq!([40, 0xc080].map(word), [2, 7]);
 
         let memory = segment.rings(1).unwrap().lane(Lane::Request);
         let mut producer = ring::Producer::default();

@@ -152,6 +152,7 @@ impl Unconnected {
             windows: Windows::new(Arc::clone(&own)),
             engine: Arc::new(Engine::new(own, watch, rounds_before_yield)),
             registers: Arc::default(),
+            visitors: Default::default(),
             progress,
             rank,
             ranks,

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{Access, HostAddress, Key, Peer, Presence, Region};
@@ -24,7 +24,23 @@ const PATIENCE: Duration = Duration::from_secs(2);
 struct Mapped {
     /// As this process sees it. The base is null if the mapping failed.
     region: Region,
-    _pages: Option<Arc<Pages>>,
+    pages: Option<Arc<Pages>>,
+}
+
+/// What another engine of this NIC needs to visit a window.
+pub struct Pass {
+    pub region: Region,
+    pub owner: Arc<Neighbour>,
+    pub place: usize,
+    pub owner_fences: bool,
+    _pages: Arc<Pages>,
+}
+
+/// Begins a visit, by making a `visiting` word the odd `epoch`.
+#[inline(always)]
+pub fn enter(visiting: &AtomicU64, epoch: u64, owner_fences: bool) {
+    visiting.store(epoch, Relaxed);
+    if owner_fences { compiler_fence(SeqCst) } else { fence(SeqCst) }
 }
 
 struct Owner {
@@ -34,6 +50,9 @@ struct Owner {
     slabs: Slabs,
 }
 
+/// A peer, which of its `visiting` words is odd, and that word.
+type Visit = (usize, usize, u64);
+
 pub struct Visits {
     own: Arc<Neighbour>,
     owners: Vec<Owner>,
@@ -41,8 +60,8 @@ pub struct Visits {
     epoch: u64,
     /// Whether an owner's `membarrier` reaches this process, which spares each visit its fence.
     owner_fences: bool,
-    /// While a revocation waits: since when, and the visitors with their odd words.
-    revocation: Option<(Instant, Vec<(usize, u64)>)>,
+    /// While a revocation waits: since when, and for whom.
+    revocation: Option<(Instant, Vec<Visit>)>,
 }
 
 impl Visits {
@@ -72,12 +91,7 @@ impl Visits {
         }
         if self.epoch.is_multiple_of(2) {
             self.epoch += 1;
-            self.own.segment.header().visiting.0.store(self.epoch, Relaxed);
-            if self.owner_fences {
-                compiler_fence(SeqCst)
-            } else {
-                fence(SeqCst)
-            }
+            enter(&self.own.segment.header().visiting.0, self.epoch, self.owner_fences);
             if listed.load(SeqCst) != key.0 {
                 return None;
             }
@@ -102,6 +116,14 @@ impl Visits {
         }
     }
 
+    pub fn pass(&mut self, place: usize, key: Key) -> Option<Pass> {
+        let region = self.region(place as Peer, key).copied();
+        self.leave();
+        let (region, Owner { nic, mapped, .. }) = (region?, &self.owners[place]);
+        let (owner, _pages) = (Arc::clone(nic), mapped[usize::from(key.slot())].pages.clone()?);
+        Some(Pass { region, owner, place, owner_fences: self.owner_fences, _pages })
+    }
+
     pub fn list(&self, region: &Region, file_offset: u64) {
         let listing = self.own.segment.listing(region.key.slot());
         listing.file_offset.store(file_offset, Release);
@@ -112,20 +134,22 @@ impl Visits {
 
     /// Returns whether no visitor can still be in the window.
     pub fn unlist(&mut self, key: Key) -> bool {
-        let visiting = |peer: usize| self.owners[peer].nic.segment.header().visiting.0.load(SeqCst);
+        let visiting =
+            |peer: usize| self.owners[peer].nic.segment.visiting().map(|it| it.load(SeqCst));
         let listed = &self.own.segment.listing(key.slot()).key;
         if listed.load(Relaxed) == key.0 {
             listed.store(Key::NONE.0, SeqCst);
             // Where this is refused, so was the visitors' registration.
             let _ = membarrier(MembarrierCommand::GlobalExpedited);
-            let words = (0..self.owners.len()).map(|peer| (peer, visiting(peer)));
-            self.revocation =
-                Some((Instant::now(), words.filter(|(_, word)| word % 2 == 1).collect()));
+            let of = |peer| visiting(peer).zip(0..).map(move |(word, which)| (peer, which, word));
+            let visits = (0..self.owners.len()).flat_map(of).filter(|(.., word)| word % 2 == 1);
+            self.revocation = Some((Instant::now(), visits.collect()));
         }
         let presences = &self.own.segment.header().presences;
         let ended = self.revocation.take_if(|(since, visitors)| {
-            visitors.retain(|&(peer, word)| {
-                visiting(peer) == word && presences[peer].load(Acquire) == Presence::Present as u8
+            visitors.retain(|&(peer, which, word)| {
+                visiting(peer).nth(which) == Some(word)
+                    && presences[peer].load(Acquire) == Presence::Present as u8
             });
             visitors.is_empty() || since.elapsed() > PATIENCE
         });
@@ -160,7 +184,7 @@ impl Owner {
         };
         let slot = usize::from(key.slot());
         self.mapped.resize_with(self.mapped.len().max(slot + 1), Mapped::default);
-        self.mapped[slot] = Mapped { region, _pages: view.map(|(pages, _)| pages) };
+        self.mapped[slot] = Mapped { region, pages: view.map(|(pages, _)| pages) };
     }
 }
 
@@ -188,5 +212,21 @@ mod tests {
         visitor.leave();
         assert!(owner.unlist(key));
         assert_eq!(visitor.region(0, key), None);
+    }
+
+    #[test]
+    fn a_revocation_waits_for_each_engine_of_a_visitor() {
+        let [own, other] = [0, 1].map(|rank| Arc::new(Neighbour::create(rank, 2).unwrap()));
+        let (mut owner, key) = (Visits::new(Arc::clone(&own)), Key::new(1, 1));
+        owner.set(0, own);
+        owner.set(1, Arc::clone(&other));
+        owner.list(&Region { key, length: 8, ..Region::default() }, 0);
+        other.segment.header().visitors.store(3, SeqCst);
+        [0, 2].into_iter().for_each(|engine| enter(other.segment.visitor(engine), 1, false));
+        for engine in [0, 2] {
+            assert!(!owner.unlist(key));
+            other.segment.visitor(engine).store(2, Release);
+        }
+        assert!(owner.unlist(key));
     }
 }

@@ -1,0 +1,65 @@
+//! The part of a NIC that works on shared windows, by itself. It keeps nothing between operations,
+//! so a host may run one on each of its CPUs.
+
+use ferrule_abi::{Descriptor, Flags, HostAddress, INLINE_BYTES, Key, Region, Segment};
+
+use super::action::Action;
+use super::local::apply_inline;
+use crate::dma::{Span, Stream};
+use crate::memory::{Direct, Memory, Regions, regions};
+use crate::platform::Coherent;
+
+/// A longer copy would keep its window's owner from revoking it for too long.
+const LONGEST_COPY: u64 = 16 << 20;
+
+/// Applies puts, gets and atomics to windows that it can reach, with no queue and no link.
+pub struct Visitor<C> {
+    memory: Direct<C>,
+    regions: Regions,
+}
+
+impl<C: Coherent> Visitor<C> {
+    /// One beside the NIC whose table of regions is at `regions`.
+    pub fn new(cpu: C, regions: HostAddress) -> Self {
+        Self { memory: Direct(cpu), regions: Regions::new(regions) }
+    }
+
+    /// Applies `descriptor` to `window`, and returns its completion's value. Unless `bytes` is
+    /// empty, it is a put's data. Other local memory must be of `domain`.
+    ///
+    /// Anything unusual, a failure included, is left undone for the NIC, which can report it.
+    #[inline(always)]
+    pub fn apply(
+        &mut self,
+        descriptor: &Descriptor,
+        (domain, bytes): (u32, &[u8]),
+        window: &Region,
+    ) -> Option<[u64; 2]> {
+        let &Descriptor { opcode, flags, atomic_op, datatype, offset, length, .. } = descriptor;
+        let action = Action::decode(opcode, atomic_op, datatype, length).ok()?;
+        let is_plain = (Flags::SIGNAL | Flags::INLINE).contains(flags) && descriptor.segments == 0;
+        if !is_plain || length > LONGEST_COPY || !action.suits_any_nic(descriptor) {
+            return None;
+        }
+        let memory = &mut self.memory;
+        if flags.contains(Flags::INLINE) {
+            let fits = length as usize * action.sends().max(1) <= INLINE_BYTES;
+            let stream = Stream::Payload(0);
+            return fits.then(|| apply_inline(memory, stream, descriptor, action, window).ok())?;
+        }
+        let remote = regions::admit(window, action.access(), offset, length).ok()?;
+        let [key, offset] = descriptor.local;
+        let segment = Segment { key: Key(key), offset, length };
+        let mut local = |writes| self.regions.local(memory, domain, segment, writes).ok();
+        let (to, start) = match action {
+            Action::Put if bytes.is_empty() => (remote, local(false)?),
+            Action::Put if bytes.len() as u64 == length => {
+                memory.write(remote, bytes);
+                return Some([0; 2]);
+            }
+            Action::Get => (local(true)?, remote),
+            _ => return None,
+        };
+        memory.copy(to, Span { start, length }).ok().map(|()| [0; 2])
+    }
+}
