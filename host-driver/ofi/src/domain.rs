@@ -39,7 +39,7 @@ struct Window {
 }
 
 impl Window {
-    fn expose(&self, nic: &mut raw::Endpoint) -> Result {
+    fn expose<T: ferrule_core::Record>(&self, nic: &mut raw::Endpoint<T>) -> Result {
         // SAFETY: the promise made to `register`.
         Ok(unsafe { nic.expose(&self.key, self.address, self.length, self.access) }?)
     }

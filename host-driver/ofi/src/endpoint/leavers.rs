@@ -33,12 +33,15 @@ impl Endpoint {
     /// The completion that the program hears of in place of this one, unless that is none yet.
     pub(super) fn pardon(&mut self, mut completion: Completion) -> Option<Completion> {
         let id = completion.id as usize;
-        let Some(pending) = self.nic.table.get_mut(id) else { return Some(completion) };
+        let Some(peer) = self.nic.table.get_mut(id).map(|it| it.peer) else {
+            return Some(completion);
+        };
         let names_leaver = match Status::decode(completion.seal.status) {
-            Some(Status::BadPeer) => pending.peer == UNMET,
-            Some(Status::Unreachable) => self.nic.may_have_left(pending.peer),
+            Some(Status::BadPeer) => peer == UNMET,
+            Some(Status::Unreachable) => self.nic.may_have_left(peer),
             _ => false,
         };
+        let pending = self.nic.table.get_mut(id)?;
         if pending.flags & FI_RECV == 0 || !names_leaver {
             return Some(completion);
         }
