@@ -90,6 +90,11 @@ impl<C: Coherent> Memory for Direct<C> {
     ) -> Result<u128, Halt> {
         let at = element.address;
         if !matches!(atomic.datatype, Datatype::U64 | Datatype::I64) {
+            if (atomic.op, atomic.datatype) == (AtomicOp::Sum, Datatype::F64) {
+                let addend = f64::from_bits(arguments.operand as u64);
+                let add = |old| (f64::from_bits(old) + addend).to_bits();
+                return Ok(self.0.update_word(at, add).into());
+            }
             return Ok(self.update_any(at, atomic, arguments));
         }
         let (operand, compare) = (arguments.operand as u64, arguments.compare as u64);

@@ -20,6 +20,7 @@ mod look_ahead;
 mod request;
 mod responder;
 mod transfer;
+mod vectors;
 mod visitor;
 mod words;
 

@@ -13,6 +13,7 @@ use super::flow::{Cursor, Owed};
 use super::indexed::Elements;
 use super::look_ahead::TURN_BYTES;
 use super::request::{RESPONSE, Record, seal};
+use super::vectors;
 use crate::atomics::Arguments;
 use crate::dma::{Span, Stream, WriteCount};
 use crate::halt::{Halt, Served};
@@ -290,8 +291,8 @@ impl<P: Platform> Rma<P> {
 /// Applies an atomic to the elements of `span` that are not done. Their old values fill `results`,
 /// as far as that goes.
 #[inline(always)]
-fn update_elements(
-    memory: &mut impl Memory,
+fn update_elements<M: Memory>(
+    memory: &mut M,
     (window, span): (&Region, Span),
     atomic: Atomic,
     arguments: &[u8],
@@ -299,6 +300,11 @@ fn update_elements(
     results: &mut [u8],
 ) -> Result<(), Halt> {
     let (width, stride) = (atomic.datatype.width(), atomic.arguments());
+    if M::DIRECT && window.is_exclusive != 0 && turn.done == 0 && span.length > width as u64 {
+        let stream = Stream::Requests(turn.peer);
+        turn.done =
+            vectors::update_alone((memory, stream), span, atomic, arguments, results)? as u16;
+    }
     let mut results = results.chunks_exact_mut(width);
     while let Some(bytes) = arguments.get(usize::from(turn.done) * stride..)
         && let Some(bytes) = bytes.get(..width * stride)
