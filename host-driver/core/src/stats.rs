@@ -13,7 +13,18 @@ use crate::process::{above_streams, say};
 
 const FORMAT_VERSION: u32 = 1;
 
+/// Leaves counts that a front has kept, as if they were those of a NIC that is alone.
+pub fn leave_counts(counts: &[(&'static str, u64)]) {
+    leave(Identity::new(Features::empty(), 0, 0, 1), || Ok(counts.to_vec()));
+}
+
 pub(crate) fn leave_report(identity: Identity, counters: impl FnOnce() -> crate::Result<Counters>) {
+    leave(identity, || Ok(counters()?.named().collect()));
+}
+
+type Counts = crate::Result<Vec<(&'static str, u64)>>;
+
+fn leave(identity: Identity, counters: impl FnOnce() -> Counts) {
     let Some(folder) = std::env::var_os("FERRULE_STATS").filter(|folder| !folder.is_empty()) else {
         return;
     };
@@ -26,14 +37,10 @@ pub(crate) fn leave_report(identity: Identity, counters: impl FnOnce() -> crate:
     }
 }
 
-fn write(
-    folder: &Path,
-    identity: Identity,
-    counters: crate::Result<Counters>,
-) -> Result<(), Box<dyn Error>> {
+fn write(folder: &Path, identity: Identity, counters: Counts) -> Result<(), Box<dyn Error>> {
     static REPORTS: AtomicU32 = AtomicU32::new(0);
     let counters: Map<_, _> =
-        counters?.named().map(|(name, value)| (name.into(), value.into())).collect();
+        counters?.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     let (rank, process) = (identity.rank, std::process::id());
     let report = json!({
         "version": FORMAT_VERSION,

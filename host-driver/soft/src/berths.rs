@@ -251,7 +251,7 @@ impl Berths {
         let mut nic = ticket.attach()?;
         let place = self.moor_at(&nic, berth)?;
         let (inbound, outbound) = (self.own.segment.rings(berth)?, nic.segment.rings(place)?);
-        // A NIC of no job has no shared windows.
+        // Most NICs of no job have no shared windows, so a visitor opens it again to map one.
         nic.segment.close_file();
         self.watch.add(berth, &nic.process)?;
         Ok(Link { nic: nic.into(), place, inbound, outbound })

@@ -88,6 +88,12 @@ impl Neighbour {
         Ok(Self::new(segment, process, Some(pipe)))
     }
 
+    /// The same NIC, with its segment's file.
+    pub fn open_again(&self) -> Result<Self, Obstacle> {
+        let Address { process, segment_fd, token } = self.address();
+        Self::open(process, segment_fd, token)
+    }
+
     pub fn address(&self) -> Address {
         Self::address_in(&self.segment)
     }

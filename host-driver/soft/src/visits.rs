@@ -14,6 +14,7 @@ use ferrule_device::Pages;
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::neighbour::Neighbour;
+use super::obstacle::Obstacle;
 use super::windows::Slabs;
 
 /// How long a revocation waits for a peer that is stopped in mid-visit. Going on is safe, as the
@@ -169,11 +170,16 @@ impl Owner {
         let [file_offset, length, access] =
             [&listing.file_offset, &listing.length, &listing.access]
                 .map(|field| field.load(Acquire));
-        let file = segment.file().filter(|_| listing.key.load(Acquire) == key.0);
-        let view = file.and_then(|file| {
-            let map = |offset, length| Pages::shared(file, offset, length).inspect(Pages::collapse);
-            self.slabs.view(file_offset, length as usize, map).ok()
-        });
+        let map = |offset, length| {
+            let again = segment.file().is_none().then(|| self.nic.open_again());
+            let again = again.transpose()?;
+            let file = again.as_ref().map_or(segment, |it| &it.segment).file();
+            Pages::shared(file.ok_or(Obstacle::NO_SEGMENT)?, offset, length)
+                .inspect(Pages::collapse)
+        };
+        let is_listed = listing.key.load(Acquire) == key.0;
+        let view =
+            is_listed.then(|| self.slabs.view(file_offset, length as usize, map).ok()).flatten();
         let base = view.as_ref().map_or(0, |(pages, at)| pages.start().expose_provenance() + at);
         let region = Region {
             key,

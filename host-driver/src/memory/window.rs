@@ -8,8 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::{Access, ContextId, Policy, Registration};
-use ferrule_core::{Dma, Region, allocation_error, check_size, record};
-use ferrule_device::Pages;
+use ferrule_core::{Dma, Region, record};
 
 use super::{Holder, Piece, RemoteWindow, Sink, local};
 use crate::{Device, Domain, Element, Error, Queue, Result, SharedQueue, limits};
@@ -111,16 +110,10 @@ pub struct Window {
 
 impl Window {
     pub(crate) fn new(domain: &Domain, length: usize, options: WindowOptions<'_>) -> Result<Self> {
-        check_size(length)?;
-        let backend = domain.device().backend();
-        let private =
-            || Pages::private(length).inspect(Pages::prefer_huge_pages).map(|pages| (pages, 0));
-        let shared = if options.heap { None } else { backend.allocate_shared(length) };
-        let (pages, share) =
-            shared.unwrap_or_else(private).map_err(|cause| allocation_error(length, cause))?;
+        let (memory, share) = Dma::for_window(domain.device().backend(), length, !options.heap)?;
         let mut settings = Registration { share, ..Registration::default() };
         settings.region.is_exclusive = (share == 0).into();
-        Self::register(domain, Dma::of_pages(backend, pages)?, settings, options)
+        Self::register(domain, memory, settings, options)
     }
 
     /// # Safety

@@ -1,6 +1,7 @@
 //! One context of a NIC: descriptors in, completions out, and what each operation holds between.
 
 mod closing;
+mod hosted;
 mod loans;
 mod port;
 mod roll;
@@ -20,6 +21,7 @@ pub(crate) use self::closing::{
     PATIENCE, PATIENCE_FOR_SENDS, announce_standstill, has_short_sends,
 };
 pub use self::closing::{outwait, report_loss};
+pub use self::hosted::Hosted;
 use self::loans::Lender;
 pub(crate) use self::port::OpenPort;
 pub use self::port::Port;

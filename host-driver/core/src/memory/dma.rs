@@ -63,6 +63,17 @@ impl Dma {
         Self::of_pages(backend, pages)
     }
 
+    /// A new window's memory and its `Registration::share`, which is zero unless that is shared.
+    pub fn for_window(backend: &Backend, length: usize, may_share: bool) -> Result<(Self, u64)> {
+        check_size(length)?;
+        let private =
+            || Pages::private(length).inspect(Pages::prefer_huge_pages).map(|pages| (pages, 0));
+        let shared = if may_share { backend.allocate_shared(length) } else { None };
+        let (pages, share) =
+            shared.unwrap_or_else(private).map_err(|cause| allocation_error(length, cause))?;
+        Ok((Self::of_pages(backend, pages)?, share))
+    }
+
     /// Maps `pages`.
     pub fn of_pages(backend: &Backend, pages: Pages) -> Result<Self> {
         // SAFETY: the storage owns the range.
