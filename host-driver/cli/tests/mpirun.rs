@@ -113,6 +113,13 @@ fn each_open_mpi_gets_its_workarounds() {
 }
 
 #[test]
+fn intel_mpi_gets_its_settings() {
+    let mpi = Installation::new("Intel(R) MPI Library for Linux* OS, Version 2021.17");
+    let (_, variables) = launch(&mut mpi.mpirun("app"));
+    assert_has(&variables, &["I_MPI_FABRICS=ofi", "MPIR_CVAR_CH4_OFI_ENABLE_RMA=0"]);
+}
+
+#[test]
 fn the_layer_is_preloaded_after_the_users_own_libraries() {
     let mpi = Installation::new(MPICH);
     let layer = mpi.path("lib/libferrule_mpi.so");

@@ -15,6 +15,15 @@ const OPEN_MPI_4: Variables = &[
     ("OMPI_MCA_osc_rdma_priority", "90"),
 ];
 
+/// Intel MPI has MPICH's ABI, and reads these.
+const INTEL: Variables = &[
+    // Otherwise the ranks of a host talk through its own shared memory.
+    ("I_MPI_FABRICS", "ofi"),
+    // It drops a window's table of keys if all ranks have one displacement unit, and then crashes
+    // reading a key there. So the windows that the layer passes on use messages.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
+];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
     OpenMpi,
@@ -50,10 +59,13 @@ impl Family {
             );
             return Ok((Self::OpenMpi, if version.contains(") 4.") { OPEN_MPI_4 } else { &[] }));
         }
+        if version.contains("Intel(R) MPI") {
+            return Ok((Self::Mpich, INTEL));
+        }
         if !version.contains("HYDRA build details") {
             bail!(
-                "{name} is the launcher of neither Open MPI nor MPICH; name one with --mpirun, or \
-                 start the job yourself with FI_PROVIDER=ferrule and FI_PROVIDER_PATH"
+                "{name} is the launcher of neither Open MPI nor MPICH nor Intel MPI; name one with \
+                 --mpirun, or start the job yourself with FI_PROVIDER=ferrule and FI_PROVIDER_PATH"
             );
         }
         let device = mpich_device(&version);
