@@ -7,15 +7,15 @@ enum { TICKET, SUM, REAL, LARGEST, BITS, WINNER, ORDERED, NARROW, STEPS, RUN, WO
 static void tickets_are_unique(const struct window *it) {
     uint64_t one = 1, three = 3, own[DRAWS], all = (uint64_t)DRAWS * it->ranks, *tickets = malloc(8 * all);
     char *is_drawn = calloc(all, 1);
-    for (int draw = 0; draw < DRAWS; draw++) {
-        MPI_Fetch_and_op(&one, &own[draw], WORD, 0, at(it, 0, TICKET), MPI_SUM, it->win);
+    for (int turn = 0; turn < DRAWS; turn++) {
+        MPI_Fetch_and_op(&one, &own[turn], WORD, 0, at(it, 0, TICKET), MPI_SUM, it->win);
         for (int target = 0; target < it->ranks; target++)
             MPI_Accumulate(&three, 1, WORD, target, at(it, target, SUM), 1, WORD, MPI_SUM, it->win);
         MPI_Win_flush(0, it->win);
     }
     settle(it);
     MPI_Allgather(own, DRAWS, WORD, tickets, DRAWS, WORD, it->comm);
-    for (uint64_t draw = 0; draw < all; draw++) CHECK(tickets[draw] < all && !is_drawn[tickets[draw]]++);
+    for (uint64_t turn = 0; turn < all; turn++) CHECK(tickets[turn] < all && !is_drawn[tickets[turn]]++);
     CHECK(it->words[SUM] == 3 * all);
     free(tickets);
     free(is_drawn);

@@ -25,6 +25,9 @@ void fail(const char *file, int line, const char *claim);
 unsigned char *pattern(int seed, size_t length);
 int is_pattern(const void *bytes, int seed, size_t length);
 
+/* A number below `limit`, from a sequence that `*state` alone decides. */
+int draw(uint64_t *state, int limit);
+
 enum kind { CREATED, ALLOCATED, DYNAMIC, SHARED, KINDS };
 extern const char *const KIND_NAMES[KINDS];
 
@@ -58,14 +61,23 @@ void check_transfers(void);
 void check_atomics(void);
 void check_arithmetic(void);
 void check_complex(void);
+/* These need the layer to serve the windows. */
+void check_layouts(void);
+void check_bursts(void);
+void check_progress(void);
+void check_mistakes(void);
+void check_attributes(void);
+/* Also for one rank alone, on the model. */
+void check_policies(void);
 void check_uneven_hosts(void);
 void check_changing_sizes(void);
 void check_pause(void);
 /* The last that a process does before it finalizes. */
 void check_late_cancel(void);
+/* For a process that has made no window yet. */
 void check_notifications(void);
 /* For a process that has made no notified window yet, and will make no native one. */
 void check_fallback(void);
-void make_traffic(const char *kind, const char *operation);
+void make_traffic(const char *kind);
 
 #endif

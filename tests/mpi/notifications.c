@@ -99,6 +99,29 @@ static void windows_are_independent(const char *wish, MPIX_Notify_win *first) {
     CHECK(cells[0] == previous && cells[1] == next);
 }
 
+/* The window's own calls go on beside the notified ones. */
+static void ordinary_windows_take_notifications(const char *wish) {
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpix_notify", wish);
+    for (int kind = CREATED; kind <= ALLOCATED; kind++) {
+        struct window window = open_window(kind, 2, 0);
+        MPIX_Notify_win win;
+        uint64_t first = rank + 100, second = rank + 200;
+        MPIX_Win_attach_notify(window.win, 1, info, &win);
+        MPI_Win_lock_all(0, window.win);
+        MPI_Put(&first, 1, WORD, next, 0, 1, WORD, window.win);
+        MPI_Win_flush(next, window.win);
+        MPIX_Put_notify(&second, 1, WORD, next, 8, 0, win);
+        MPIX_Notify_wait(win, 0, 1);
+        CHECK(window.words[0] == previous + 100u && window.words[1] == previous + 200u);
+        MPI_Win_unlock_all(window.win);
+        MPIX_Win_free_notify(&win);
+        close_window(&window);
+    }
+    MPI_Info_free(&info);
+}
+
 static void bad_arguments_are_refused(const char *wish) {
     MPI_Comm comm;
     MPIX_Notify_win win;
@@ -137,7 +160,7 @@ static void bad_arguments_are_refused(const char *wish) {
     MPI_Comm_free(&comm);
 }
 
-/* Rank 0 cannot open its NIC, and the others must not wait for it. */
+/* Rank 0 cannot open the NIC that its first window needs, and the others must not wait for it. */
 static void a_failed_start_fails_everywhere(void) {
     MPIX_Notify_win win;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -184,6 +207,7 @@ void check_notifications(void) {
         MPI_Barrier(WORLD);
         a_wait_lets_messages_move(win);
         windows_are_independent(WISHES[wish], &win);
+        ordinary_windows_take_notifications(WISHES[wish]);
         bad_arguments_are_refused(WISHES[wish]);
     }
 }

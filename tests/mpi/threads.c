@@ -3,7 +3,8 @@
 
 #include "check.h"
 
-enum { THREADS = 3, ROUNDS = 40 };
+enum { THREADS = 3, ROUNDS = 40, ADDS = 5 };
+static const uint64_t ONE = 1;
 
 static MPI_Comm comms[THREADS];
 static struct window window;
@@ -28,6 +29,7 @@ static void *work(void *argument) {
         free(in);
 
         uint64_t value = seed + 1, back = 0;
+        for (int add = 0; add < ADDS; add++) MPI_Accumulate(&ONE, 1, WORD, 0, at(&window, 0, THREADS), 1, WORD, MPI_SUM, window.win);
         MPI_Put(&value, 1, WORD, next, at(&window, next, thread), 1, WORD, window.win);
         MPI_Win_flush(next, window.win);
         MPI_Get(&back, 1, WORD, next, at(&window, next, thread), 1, WORD, window.win);
@@ -42,13 +44,15 @@ static void *work(void *argument) {
 
 void check_threads(void) {
     pthread_t threads[THREADS];
-    window = open_window(CREATED, THREADS, 0);
+    window = open_window(CREATED, THREADS + 1, 0);
     MPI_Win_lock_all(0, window.win);
     for (int thread = 0; thread < THREADS; thread++) MPI_Comm_dup(WORLD, &comms[thread]);
     for (int thread = 0; thread < THREADS; thread++)
         CHECK(!pthread_create(&threads[thread], NULL, work, (void *)(intptr_t)thread));
     for (int thread = 0; thread < THREADS; thread++) CHECK(!pthread_join(threads[thread], NULL));
     for (int thread = 0; thread < THREADS; thread++) MPI_Comm_free(&comms[thread]);
+    settle(&window);
+    CHECK(rank != 0 || window.words[THREADS] == (uint64_t)ranks * THREADS * ROUNDS * ADDS);
     MPI_Win_unlock_all(window.win);
     close_window(&window);
 }

@@ -1,30 +1,32 @@
-/* A known number of one operation from rank 0 to the last, so that counters show which path it takes. */
+/* A known number of operations from rank 0 to the last, so that counters show which path they take. */
 #include "check.h"
 
 /* `OPERATIONS` in xtask/src/system/mpi/paths.rs. */
 enum { OPERATIONS = 1000 };
+enum { MOVED, TICKET, LEAST, SUM, WORDS };
 
-void make_traffic(const char *kind_name, const char *operation) {
-    int kind = 0, moves = !strcmp(operation, "put-get"), is_hinted = !strcmp(operation, "hinted-add");
+void make_traffic(const char *kind_name) {
+    int kind = 0;
     while (kind < KINDS && strcmp(KIND_NAMES[kind], kind_name)) kind++;
-    CHECK(kind < KINDS && (moves || is_hinted || !strcmp(operation, "add")));
-    struct window it = open_window(kind, 1, is_hinted);
+    CHECK(kind < KINDS);
+    struct window it = open_window(kind, WORDS, 0);
     int target = it.ranks - 1;
-    MPI_Aint place = at(&it, target, 0);
-    MPI_Win_lock_all(0, it.win);
-    for (uint64_t one = 1, done = 1, found; it.rank == 0 && done <= OPERATIONS; done++) {
-        if (moves) {
-            MPI_Put(&done, 1, WORD, target, place, 1, WORD, it.win);
-            MPI_Win_flush(target, it.win);
-            MPI_Get(&found, 1, WORD, target, place, 1, WORD, it.win);
-        } else {
-            MPI_Fetch_and_op(&one, &found, WORD, target, place, MPI_SUM, it.win);
-        }
+    double half = 0.5, sum;
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, it.win);
+    for (int64_t one = 1, done = 1, found, ticket; it.rank == 0 && done <= OPERATIONS; done++) {
+        int64_t negative = -done;
+        MPI_Put(&done, 1, MPI_INT64_T, target, at(&it, target, MOVED), 1, MPI_INT64_T, it.win);
+        MPI_Accumulate(&negative, 1, MPI_INT64_T, target, at(&it, target, LEAST), 1, MPI_INT64_T, MPI_MIN, it.win);
+        MPI_Accumulate(&half, 1, MPI_DOUBLE, target, at(&it, target, SUM), 1, MPI_DOUBLE, MPI_SUM, it.win);
         MPI_Win_flush(target, it.win);
-        CHECK(found == done - !moves);
+        MPI_Get(&found, 1, MPI_INT64_T, target, at(&it, target, MOVED), 1, MPI_INT64_T, it.win);
+        MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, target, at(&it, target, TICKET), MPI_SUM, it.win);
+        MPI_Win_flush(target, it.win);
+        CHECK(found == done && ticket == done - 1);
     }
     settle(&it);
-    CHECK(it.rank != target || it.words[0] == OPERATIONS);
+    memcpy(&sum, &it.words[SUM], 8);
+    CHECK(it.rank != target || ((int64_t)it.words[LEAST] == -OPERATIONS && sum == half * OPERATIONS));
     MPI_Win_unlock_all(it.win);
     close_window(&it);
 }

@@ -16,6 +16,11 @@ pub fn open_mpi() -> Result<PathBuf> {
     install("openmpi", "openmpi=5 libfabric=2")
 }
 
+/// Intel MPI's libraries and launcher. Programs that were built with MPICH run on them.
+pub fn intel_mpi() -> Result<PathBuf> {
+    install("intel-mpi", "impi_rt=2021")
+}
+
 fn install(name: &str, packages: &str) -> Result<PathBuf> {
     let prefix = Workspace::load()?.target_directory()?.join("conda").join(name);
     // An installation that was cut short leaves no mark, and is made again.

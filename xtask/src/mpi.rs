@@ -143,6 +143,11 @@ impl Totals {
         self.0[counter]
     }
 
+    /// The layer leaves its own counts only if one is not zero.
+    pub fn has_passed_any(&self) -> bool {
+        self.0.contains_key("mpi_windows_passed")
+    }
+
     /// Fails unless datagrams flowed just when they should have, and every frame was sound.
     pub fn check_link(&self, is_udp: bool) -> Result<()> {
         ensure!(

@@ -1,7 +1,7 @@
 /* Notified RMA as one Ferrule operation, through libferrule_mpi.so.
  *
  * That library knows nothing of MPI, so one build serves every MPI's ABI; MPI only introduces the
- * ranks to each other. The windows of one group of ranks share a NIC. */
+ * ranks to each other. The windows of one group of ranks share that introduction. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>

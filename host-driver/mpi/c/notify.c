@@ -106,6 +106,32 @@ int MPIX_Win_create_notify(void *base, MPI_Aint size, int disp_unit, int ids, MP
     return result;
 }
 
+int MPIX_Win_attach_notify(MPI_Win ordinary, int ids, MPI_Info info, MPIX_Notify_win *win) {
+    void *base;
+    MPI_Aint *size;
+    int *unit, *flavor, found;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Errhandler handler;
+    *win = MPIX_NOTIFY_WIN_NULL;
+    TRY(MPI_Win_get_attr(ordinary, MPI_WIN_CREATE_FLAVOR, &flavor, &found));
+    REQUIRE(*flavor != MPI_WIN_FLAVOR_DYNAMIC, MPI_COMM_WORLD, MPI_ERR_RMA_FLAVOR,
+            "a dynamic window has no memory of its own; use MPIX_Win_create_notify on what is attached");
+    MPI_Win_get_attr(ordinary, MPI_WIN_BASE, &base, &found);
+    MPI_Win_get_attr(ordinary, MPI_WIN_SIZE, &size, &found);
+    MPI_Win_get_attr(ordinary, MPI_WIN_DISP_UNIT, &unit, &found);
+    MPI_Win_get_group(ordinary, &group);
+    int result = MPI_Comm_create_group(MPI_COMM_WORLD, group, 0, &comm);
+    MPI_Group_free(&group);
+    TRY(result);
+    MPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
+    MPI_Comm_set_errhandler(comm, handler);
+    MPI_Errhandler_free(&handler);
+    result = MPIX_Win_create_notify(base, *size, *unit, ids, info, comm, win);
+    MPI_Comm_free(&comm);
+    return result;
+}
+
 int MPIX_Win_free_notify(MPIX_Notify_win *win) {
     REQUIRE_WINDOW(*win);
     int result = (*win)->implementation->close(*win);

@@ -26,6 +26,10 @@ typedef struct MPIX_Notify_window *MPIX_Notify_win;
 int MPIX_Win_create_notify(void *base, MPI_Aint size, int disp_unit, int ids, MPI_Info info,
                            MPI_Comm comm, MPIX_Notify_win *win);
 
+/* Collective over the group of `ordinary`, which is not dynamic. The same on that window's memory,
+ * with its displacement units and the error handler of MPI_COMM_WORLD. Free this one first. */
+int MPIX_Win_attach_notify(MPI_Win ordinary, int ids, MPI_Info info, MPIX_Notify_win *win);
+
 /* Collective. Completes every operation. The memory is then the caller's alone. */
 int MPIX_Win_free_notify(MPIX_Notify_win *win);
 

@@ -1,16 +1,17 @@
 //! The table of calls that `c/native.c` loads. A change to it needs a new symbol.
 //!
 //! That file is the only caller. It passes valid pointers, uses a window from one thread at a time,
-//! and closes each window before it leaves the window's NIC. A panic ends the process.
+//! and closes each window before it leaves the window's group. A panic ends the process.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::io;
-use std::ptr::NonNull;
 
-use ferrule::{Job, RemoteWindow, Result};
+use ferrule_abi::Opcode;
+use zerocopy::{FromZeros, IntoBytes};
 
-use crate::window::Notified;
+use crate::nic::Nic;
+use crate::nic::driver::{self, Name, Result};
+use crate::notified::{Group, Notified, Place};
 
 type AllGather = unsafe extern "C" fn(*mut c_void, *const u8, *mut u8, usize) -> c_int;
 type Transfer = unsafe extern "C" fn(&mut Notified, *mut u8, usize, u32, u64, usize, u16) -> c_int;
@@ -19,11 +20,12 @@ type Transfer = unsafe extern "C" fn(&mut Notified, *mut u8, usize, u32, u64, us
 struct Calls {
     /// Why this thread's last failed call failed.
     error: extern "C" fn() -> *const c_char,
-    /// Opens this rank's NIC, meeting the others through an all-gather.
-    join: unsafe extern "C" fn(u32, u32, AllGather, *mut c_void, &mut *mut Job) -> c_int,
-    leave: extern "C" fn(Box<Job>),
+    /// Learns of the other ranks' NICs through an all-gather.
+    join: unsafe extern "C" fn(u32, u32, AllGather, *mut c_void, &mut *mut Group) -> c_int,
+    leave: extern "C" fn(Box<Group>),
     /// Makes a window, and gives its key.
-    open: unsafe extern "C" fn(&Job, *mut u8, usize, usize, &mut *mut Notified, *mut u64) -> c_int,
+    open:
+        unsafe extern "C" fn(&Group, *mut u8, usize, usize, &mut *mut Notified, *mut u64) -> c_int,
     /// Waits until every put is complete at its target.
     flush: extern "C" fn(&mut Notified) -> c_int,
     close: extern "C" fn(Box<Notified>),
@@ -34,7 +36,17 @@ struct Calls {
 }
 
 #[unsafe(no_mangle)]
-static FERRULE_NOTIFY_V1: Calls = Calls { error, join, leave, open, flush, close, put, get, take };
+static FERRULE_NOTIFY_V1: Calls = Calls {
+    error,
+    join,
+    leave,
+    open,
+    flush,
+    close,
+    put: transfer::<true>,
+    get: transfer::<false>,
+    take,
+};
 
 // Programs that were compiled with an earlier `c/native.c` have this order in them.
 const _: () = {
@@ -49,15 +61,10 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-fn status(result: Result<()>) -> c_int {
+fn status(result: Result) -> c_int {
     let Err(error) = result else { return 0 };
-    LAST_ERROR.set(CString::new(error.to_string()).unwrap_or_default());
+    LAST_ERROR.set(CString::new(error).unwrap_or_default());
     1
-}
-
-/// C may give null for no bytes.
-fn span(start: *mut u8, length: usize) -> NonNull<[u8]> {
-    NonNull::slice_from_raw_parts(NonNull::new(start).unwrap_or(NonNull::dangling()), length)
 }
 
 extern "C" fn error() -> *const c_char {
@@ -65,24 +72,33 @@ extern "C" fn error() -> *const c_char {
 }
 
 unsafe extern "C" fn join(
-    rank: u32,
+    _rank: u32,
     ranks: u32,
     all_gather: AllGather,
     context: *mut c_void,
-    job: &mut *mut Job,
+    group: &mut *mut Group,
 ) -> c_int {
-    let joined = Job::join_through(rank, ranks, |own, all| {
+    let joined = Nic::open().and_then(|nic| {
+        let (own, mut all) = (nic.lock().driver.name(), vec![Name::new_zeroed(); ranks as usize]);
+        let (from, into) = (own.as_bytes().as_ptr(), all.as_mut_bytes().as_mut_ptr());
         // SAFETY: `all` has room for as many bytes from every rank.
-        let failed = unsafe { all_gather(context, own.as_ptr(), all.as_mut_ptr(), own.len()) };
-        if failed == 0 { Ok(()) } else { Err(io::Error::other("another rank has failed")) }
+        if unsafe { all_gather(context, from, into, size_of::<Name>()) } != 0 {
+            return Err("another rank has failed; see its output".into());
+        }
+        let mut queue = nic.lock();
+        if driver::is_on_card() {
+            // It hears only peers that it has met.
+            all.iter().try_for_each(|name| queue.driver.meet(name).map(drop))?;
+        }
+        Ok(Group { nic, peers: all.into_iter().map(|name| queue.peer(name)).collect() })
     });
-    status(joined.map(|joined| *job = Box::into_raw(Box::new(joined))))
+    status(joined.map(|joined| *group = Box::into_raw(Box::new(joined))))
 }
 
-extern "C" fn leave(_job: Box<Job>) {}
+extern "C" fn leave(_group: Box<Group>) {}
 
 unsafe extern "C" fn open(
-    job: &Job,
+    group: &Group,
     base: *mut u8,
     size: usize,
     ids: usize,
@@ -90,7 +106,7 @@ unsafe extern "C" fn open(
     key: *mut u64,
 ) -> c_int {
     // SAFETY: the program lends the memory until it frees the window, which closes this.
-    let opened = unsafe { Notified::open(job.domain(), span(base, size), ids) };
+    let opened = unsafe { Notified::open(group, base.expose_provenance(), size, ids) };
     status(opened.map(|opened| {
         // SAFETY: the caller's pointer is valid.
         unsafe { key.write(opened.key()) };
@@ -104,7 +120,7 @@ extern "C" fn flush(window: &mut Notified) -> c_int {
 
 extern "C" fn close(_window: Box<Notified>) {}
 
-unsafe extern "C" fn put(
+unsafe extern "C" fn transfer<const IS_PUT: bool>(
     window: &mut Notified,
     origin: *mut u8,
     bytes: usize,
@@ -113,23 +129,9 @@ unsafe extern "C" fn put(
     offset: usize,
     id: u16,
 ) -> c_int {
-    let to = RemoteWindow::new(rank, key, u64::MAX).at(offset as u64);
-    // SAFETY: by MPI's rules, nothing changes an origin buffer during the call.
-    status(window.put(unsafe { span(origin, bytes).as_ref() }, to, id))
-}
-
-unsafe extern "C" fn get(
-    window: &mut Notified,
-    origin: *mut u8,
-    bytes: usize,
-    rank: u32,
-    key: u64,
-    offset: usize,
-    id: u16,
-) -> c_int {
-    let from = RemoteWindow::new(rank, key, u64::MAX).at(offset as u64);
-    // SAFETY: the origin buffer is the call's to write.
-    status(unsafe { window.get(span(origin, bytes), from, id) })
+    let opcode = if IS_PUT { Opcode::Put } else { Opcode::Get };
+    // SAFETY: by MPI's rules, the origin buffer is the call's.
+    status(unsafe { window.transfer(opcode, origin, bytes, Place { rank, key, offset, id }) })
 }
 
 unsafe extern "C" fn take(

@@ -1,5 +1,6 @@
 //! The provider's side of the MPI layer, `libferrule_mpi.so`. It loads the layer into a job that has
-//! not preloaded it, and lets it pass a claimed message to a plain receive.
+//! not preloaded it, lets it pass a claimed message to a plain receive, and runs its NIC while the MPI
+//! waits.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr, c_void};
@@ -7,12 +8,12 @@ use std::mem::{transmute, zeroed};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::ptr::null;
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 
 use ferrule::process::say;
 
-const ATTACH: &CStr = c"ferrule_layer_attach_v1";
+const ATTACH: &CStr = c"ferrule_layer_attach_v2";
 
 thread_local! {
     /// The context of the last peek that was to claim.
@@ -38,6 +39,26 @@ pub fn handed_over() -> Option<usize> {
 struct Provider {
     take_claim: extern "C" fn() -> usize,
     hand_over: extern "C" fn(usize),
+    when_idle: extern "C" fn(extern "C" fn()),
+    pause: extern "C" fn(bool),
+}
+
+static WHEN_IDLE: OnceLock<extern "C" fn()> = OnceLock::new();
+
+extern "C" fn when_idle(serve: extern "C" fn()) {
+    WHEN_IDLE.get_or_init(|| serve);
+}
+
+/// For a poll that has found nothing, and holds no lock.
+#[inline(always)]
+pub fn lend_turn() {
+    if let Some(serve) = WHEN_IDLE.get() {
+        serve();
+    }
+}
+
+extern "C" fn pause(was_busy: bool) {
+    if was_busy { crate::wait::note_activity() } else { crate::wait::note_empty_poll() }
 }
 
 extern "C" fn take_claim() -> usize {
@@ -56,7 +77,7 @@ pub fn attach() {
         Some(function) => {
             // SAFETY: the name's version stands for this type.
             let attach = unsafe { transmute::<*mut c_void, extern "C" fn(&Provider)>(function) };
-            attach(&Provider { take_claim, hand_over });
+            attach(&Provider { take_claim, hand_over, when_idle, pause });
         }
         None if crate::open_mpi::is_loaded() || find(None, c"PMPI_Init").is_some() => {
             say(format_args!(

@@ -23,6 +23,7 @@ program bindings
   call matched_receive
   call graphs
   call atomics
+  call allocated_window
   if (rank == 0) print '(a)', 'passed'
   call MPI_Finalize(error)
 
@@ -69,6 +70,27 @@ contains
     call MPI_Compare_and_swap(operand, expected, old, MPI_INTEGER8, rank, second, window, error)
     call MPI_Win_fence(0, window, error)
     if (any(words /= [3, -5]) .or. old /= 3) error stop 'atomics'
+    call MPI_Win_free(window, error)
+  end subroutine
+
+  subroutine allocated_window
+    use, intrinsic :: iso_c_binding
+    integer(MPI_ADDRESS_KIND), parameter :: bytes = 8, first = 0
+    integer(MPI_ADDRESS_KIND) :: flavor
+    double precision, pointer, volatile :: total
+    double precision :: half(1) = 0.5d0
+    logical :: is_found
+    HANDLE(MPI_Win) :: window
+    type(c_ptr) :: base
+    call MPI_Win_allocate(bytes, 8, MPI_INFO_NULL, MPI_COMM_WORLD, base, window, error)
+    call MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, flavor, is_found, error)
+    if (.not. is_found .or. flavor /= MPI_WIN_FLAVOR_ALLOCATE) error stop 'flavor'
+    call c_f_pointer(base, total)
+    total = 2
+    call MPI_Win_fence(0, window, error)
+    call MPI_Accumulate(half, 1, MPI_DOUBLE_PRECISION, other, first, 1, MPI_DOUBLE_PRECISION, MPI_SUM, window, error)
+    call MPI_Win_fence(0, window, error)
+    if (total /= 2.5d0) error stop 'sum'
     call MPI_Win_free(window, error)
   end subroutine
 end program

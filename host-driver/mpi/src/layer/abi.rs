@@ -16,7 +16,9 @@ pub type Buffer = *mut c_void;
 /// `MPI_SUCCESS`, or an error that has been through its handler.
 pub type Code = c_int;
 pub const SUCCESS: Code = 0;
+pub const ERR_COUNT: Code = 2;
 pub const ERR_RANK: Code = 6;
+pub const MPICH_INT: Handle = Handle(0x4c00_0405);
 
 #[derive(Clone, Copy)]
 pub enum Abi {
@@ -35,7 +37,7 @@ impl Abi {
         if let Some(variable) = loaded::mpi()?.find(c"MPI_UNWEIGHTED") {
             // SAFETY: in MPICH and its relatives it is a constant pointer.
             let unweighted = unsafe { *(variable as *const usize) };
-            return Some(Self::Mpich { int: Handle(0x4c00_0405), unweighted });
+            return Some(Self::Mpich { int: MPICH_INT, unweighted });
         }
         let mut text = [0u8; 8192];
         // SAFETY: no MPI's `MPI_MAX_LIBRARY_VERSION_STRING` is longer.

@@ -4,15 +4,22 @@
 //! there is one. `PMPI_X` is where every tool, and Open MPI's Fortran, ends up.
 
 use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::abi::open_mpi::Status;
-use super::abi::{Abi, Buffer, Code, Handle, SUCCESS};
+use super::abi::{Abi, Buffer, Code, ERR_COUNT, Handle, SUCCESS};
 use super::datatypes::Data;
 use super::faults::accumulates::accumulate;
 use super::faults::persistent_sends::{self, Send};
 use super::faults::{graphs, matched_receives, swaps, windows};
-use super::{PROVIDER, loaded, pmpi};
+use super::pmpi::{self, Result, symbol};
+use super::rma::creation::{self, Flavor, Wish};
+use super::rma::passed::{self, Count};
+use super::rma::{self, Remote, Side};
+use super::{PROVIDER, loaded};
 
 pub struct Entry {
     /// With its `P`.
@@ -24,26 +31,48 @@ fn kept(count: c_int, is_whole: bool) -> c_int {
     if is_whole { count } else { 0 }
 }
 
-/// Each line is a call, the MPIs on which it is taken, and what is done in its place.
+/// Each line is a call, what is done `on` a window that the layer serves, and otherwise on which
+/// MPIs what is done in its place.
 macro_rules! entries {
-    ($($name:ident($($argument:ident: $type:ty),*) if $applies:path => $action:expr;)*) => {
+    ($(
+        $name:ident($($argument:ident: $type:ty),*) $(or $narrow:ident)?
+        $(on $window:ident as $it:ident $served:block)? $(if $applies:path => $action:expr)?;
+    )*) => {
+        /// The MPI's own functions for the same calls.
+        #[expect(non_snake_case, reason = "MPI's names")]
+        #[expect(clippy::too_many_arguments, reason = "MPI's signatures")]
+        pub mod forwarded {
+            use super::*;
+
+            pmpi::functions! { $($name($($argument: $type),*) $(or $narrow)?;)* }
+        }
+
         $(#[expect(non_snake_case, reason = "MPI's names")]
         mod $name {
             use super::*;
 
             type Function = unsafe extern "C" fn($($type),*) -> Code;
-            pub const NAME: &CStr = pmpi::symbol(concat!("PMPI_", stringify!($name), "\0"));
+            pub const NAME: &CStr = symbol(concat!("PMPI_", stringify!($name), "\0"));
 
-            static TOOL: LazyLock<Option<Function>> = LazyLock::new(|| {
-                let tool = loaded::tool(&NAME[1..])?;
-                // SAFETY: the standard gives it this type.
-                Some(unsafe { std::mem::transmute::<usize, Function>(tool) })
-            });
+            /// A tool's function or else `serve`, after the first call.
+            static NEXT: AtomicPtr<()> = AtomicPtr::new(find_next as *mut ());
+
+            unsafe extern "C" fn find_next($($argument: $type),*) -> Code {
+                NEXT.store(loaded::tool(&NAME[1..]).map_or(serve as _, |it| it as _), Relaxed);
+                // SAFETY: the call's contract.
+                unsafe { next()($($argument),*) }
+            }
+
+            #[inline(always)]
+            fn next() -> Function {
+                // SAFETY: the standard gives a tool's function this type.
+                unsafe { std::mem::transmute::<*mut (), Function>(NEXT.load(Relaxed)) }
+            }
 
             #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
             unsafe extern "C" fn above_tools($($argument: $type),*) -> Code {
                 // SAFETY: the call's contract.
-                unsafe { TOOL.unwrap_or(serve)($($argument),*) }
+                unsafe { next()($($argument),*) }
             }
 
             #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]
@@ -55,10 +84,26 @@ macro_rules! entries {
             /// Apart from the exported names, which the loader may bind to another library's.
             #[inline(never)]
             pub unsafe extern "C" fn serve($($argument: $type),*) -> Code {
-                let is_taken = PROVIDER.get().is_some() && $applies(Abi::get());
+                // SAFETY: the call's contract.
+                unsafe {
+                    $(if let Some($it) = rma::find($window) {
+                        return $it.report($served);
+                    })?
+                    pass_on($($argument),*).err().unwrap_or(SUCCESS)
+                }
+            }
+
+            #[inline(never)]
+            #[allow(clippy::too_many_arguments, reason = "MPI's signatures")]
+            unsafe fn pass_on($($argument: $type),*) -> Result {
+                $(let _ = $window; passed::count(Count::Calls);)?
                 // SAFETY: the call's contract, and each action runs only on its own MPIs.
-                let outcome = unsafe { if is_taken { $action } else { pmpi::$name($($argument),*) } };
-                outcome.err().unwrap_or(SUCCESS)
+                unsafe {
+                    $(if PROVIDER.get().is_some() && $applies(Abi::get()) {
+                        return $action;
+                    })?
+                    pmpi::$name($($argument),*)
+                }
             }
         })*
 
@@ -101,23 +146,83 @@ entries! {
         if Abi::is_known
         => graphs::Edges { count, sources, degrees, ends, weights }.create(comm, info, reorder, graph);
 
-    Win_create(base: Buffer, size: isize, unit: c_int, info: Handle, comm: Handle, window: *mut Handle)
-        if Abi::is_open_mpi
-        => windows::create(comm, false, window, || pmpi::Win_create(base, size, unit, info, comm, window));
-    Win_allocate(size: isize, unit: c_int, info: Handle, comm: Handle, base: Buffer, window: *mut Handle)
-        if Abi::is_open_mpi
-        => windows::create(comm, false, window, || pmpi::Win_allocate(size, unit, info, comm, base, window));
-    Win_create_dynamic(info: Handle, comm: Handle, window: *mut Handle)
-        if Abi::is_open_mpi
-        => windows::create(comm, true, window, || pmpi::Win_create_dynamic(info, comm, window));
+    Win_create(base: Buffer, size: isize, unit: c_int, info: Handle, comm: Handle, shell: *mut Handle)
+        if Abi::is_known => Wish { flavor: Flavor::Created, base, size, unit: unit as isize, info, comm, shell }
+            .grant(|| windows::create(comm, false, shell, || pmpi::Win_create(base, size, unit, info, comm, shell)));
+    Win_create_c(base: Buffer, size: isize, unit: isize, info: Handle, comm: Handle, shell: *mut Handle) or Win_create
+        if Abi::is_known => Wish { flavor: Flavor::Created, base, size, unit, info, comm, shell }
+            .grant(|| windows::create(comm, false, shell, || pmpi::Win_create_c(base, size, unit, info, comm, shell)));
+    Win_allocate(size: isize, unit: c_int, info: Handle, comm: Handle, base: Buffer, shell: *mut Handle)
+        if Abi::is_known => Wish { flavor: Flavor::Allocated, base, size, unit: unit as isize, info, comm, shell }
+            .grant(|| windows::create(comm, false, shell, || pmpi::Win_allocate(size, unit, info, comm, base, shell)));
+    Win_allocate_c(size: isize, unit: isize, info: Handle, comm: Handle, base: Buffer, shell: *mut Handle) or Win_allocate
+        if Abi::is_known => Wish { flavor: Flavor::Allocated, base, size, unit, info, comm, shell }
+            .grant(|| windows::create(comm, false, shell, || pmpi::Win_allocate_c(size, unit, info, comm, base, shell)));
+    Win_create_dynamic(info: Handle, comm: Handle, shell: *mut Handle)
+        if Abi::is_known => Wish { flavor: Flavor::Dynamic, base: null_mut(), size: 0, unit: 1, info, comm, shell }
+            .grant(|| windows::create(comm, true, shell, || pmpi::Win_create_dynamic(info, comm, shell)));
+    Win_allocate_shared(size: isize, unit: c_int, info: Handle, comm: Handle, base: Buffer, window: *mut Handle)
+        if Abi::is_known
+        => pmpi::Win_allocate_shared(size, unit, info, comm, base, window).map(|()| passed::count(Count::Windows));
+    Win_allocate_shared_c(size: isize, unit: isize, info: Handle, comm: Handle, base: Buffer, window: *mut Handle) or Win_allocate_shared
+        if Abi::is_known
+        => pmpi::Win_allocate_shared_c(size, unit, info, comm, base, window).map(|()| passed::count(Count::Windows));
+    Win_free(window: *mut Handle)
+        if Abi::is_known => creation::free(window).unwrap_or_else(|| pmpi::Win_free(window));
+    Win_attach(window: Handle, base: Buffer, size: isize) on window as it { it.attach(base.expose_provenance(), size) };
+    Win_detach(window: Handle, base: Buffer) on window as it { it.detach(base.addr()) };
+
+    Win_get_attr(window: Handle, key: c_int, value: *mut usize, found: *mut c_int)
+        if Abi::is_known => pmpi::Win_get_attr(window, key, value, found)
+            .map(|()| rma::find(window).into_iter().for_each(|it| it.correct_attribute(key, value)));
+    Win_get_info(window: Handle, info: *mut Handle)
+        if Abi::is_known
+        => pmpi::Win_get_info(window, info).and_then(|()| rma::find(window).map_or(Ok(()), |it| it.add_info(info)));
+    Win_get_group(window: Handle, group: *mut Handle) on window as it { it.get_group(group) };
+    Win_shared_query(window: Handle, rank: c_int, size: *mut isize, unit: *mut c_int, base: *mut Buffer)
+        on window as it { it.query_shared(rank, size, unit, base) };
+    Win_shared_query_c(window: Handle, rank: c_int, size: *mut isize, unit: *mut i64, base: *mut Buffer)
+        on window as it { it.query_shared(rank, size, unit, base) }
+        if Abi::is_open_mpi => {
+            let mut narrow = 0;
+            pmpi::Win_shared_query(window, rank, size, &mut narrow, base).map(|()| *unit = narrow.into())
+        };
+
+    Win_fence(assertion: c_int, window: Handle) on window as it { it.fence(assertion) };
+    Win_post(group: Handle, assertion: c_int, window: Handle) on window as it { it.post(group, assertion) };
+    Win_start(group: Handle, assertion: c_int, window: Handle) on window as it { it.start(group, assertion) };
+    Win_complete(window: Handle) on window as it { it.complete() };
+    Win_wait(window: Handle) on window as it { it.end_exposure(true).map(drop) };
+    Win_test(window: Handle, flag: *mut c_int) on window as it { it.test(flag.as_mut()) };
+    Win_lock(kind: c_int, rank: c_int, assertion: c_int, window: Handle) on window as it { it.lock(kind, rank, assertion) };
+    Win_unlock(rank: c_int, window: Handle) on window as it { it.unlock(rank) };
+    Win_lock_all(assertion: c_int, window: Handle) on window as it { it.lock_all(assertion) };
+    Win_unlock_all(window: Handle) on window as it { it.unlock_all() };
+    Win_flush(rank: c_int, window: Handle) on window as it { it.flush(rank, false) };
+    Win_flush_local(rank: c_int, window: Handle) on window as it { it.flush(rank, true) };
+    Win_flush_all(window: Handle) on window as it { it.flush_all(false) };
+    Win_flush_local_all(window: Handle) on window as it { it.flush_all(true) };
+    Win_sync(window: Handle) on window as it { it.sync() };
+
+    Put(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, window: Handle)
+        on window as it { it.put(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type)) };
+    Rput(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, window: Handle, request: *mut Handle)
+        on window as it { it.with_request(target, request, || it.put(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type))) };
+    Get(into: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, window: Handle)
+        on window as it { it.get(Side(into, count.into(), datatype), Remote(target, place, target_count.into(), target_type)) };
+    Rget(into: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, window: Handle, request: *mut Handle)
+        on window as it { it.with_request(target, request, || it.get(Side(into, count.into(), datatype), Remote(target, place, target_count.into(), target_type))) };
     Compare_and_swap(new: Buffer, expected: Buffer, old: Buffer, datatype: Handle, target: c_int, place: isize, window: Handle)
+        on window as it { it.swap(new, expected, old, Remote(target, place, 1, datatype)) }
         if windows::has_old_rdma => swaps::swap(new, expected, old, datatype, target, place, window);
     Fetch_and_op(operand: Buffer, old: Buffer, datatype: Handle, target: c_int, place: isize, op: Handle, window: Handle)
+        on window as it { it.update(Side(operand, 1, datatype), Some(Side(old, 1, datatype)), Remote(target, place, 1, datatype), op) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(operand, 1, datatype), Some(Data(old, 1, datatype)), (target, place, 1, datatype), op, window,
             |is_whole| if is_whole { pmpi::Fetch_and_op(operand, old, datatype, target, place, op, window) } else { Ok(()) },
         );
     Accumulate(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle)
+        on window as it { it.accumulate(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type), op) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), None, (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Accumulate(
@@ -126,6 +231,7 @@ entries! {
             ),
         );
     Raccumulate(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle, request: *mut Handle)
+        on window as it { it.with_request(target, request, || it.accumulate(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type), op)) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), None, (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Raccumulate(
@@ -134,6 +240,7 @@ entries! {
             ),
         );
     Get_accumulate(from: Buffer, count: c_int, datatype: Handle, into: Buffer, room: c_int, into_type: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle)
+        on window as it { it.update(Side(from, count.into(), datatype), Some(Side(into, room.into(), into_type)), Remote(target, place, target_count.into(), target_type), op) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), Some(Data(into, room, into_type)), (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Get_accumulate(
@@ -142,6 +249,7 @@ entries! {
             ),
         );
     Rget_accumulate(from: Buffer, count: c_int, datatype: Handle, into: Buffer, room: c_int, into_type: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle, request: *mut Handle)
+        on window as it { it.with_request(target, request, || it.update(Side(from, count.into(), datatype), Some(Side(into, room.into(), into_type)), Remote(target, place, target_count.into(), target_type), op)) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), Some(Data(into, room, into_type)), (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Rget_accumulate(
@@ -149,4 +257,21 @@ entries! {
                 target, place, kept(target_count, is_whole), target_type, op, window, request,
             ),
         );
+
+    Put_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, window: Handle) or Put
+        on window as it { it.put(Side(from, count, datatype), Remote(target, place, target_count, target_type)) };
+    Rput_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, window: Handle, request: *mut Handle) or Rput
+        on window as it { it.with_request(target, request, || it.put(Side(from, count, datatype), Remote(target, place, target_count, target_type))) };
+    Get_c(into: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, window: Handle) or Get
+        on window as it { it.get(Side(into, count, datatype), Remote(target, place, target_count, target_type)) };
+    Rget_c(into: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, window: Handle, request: *mut Handle) or Rget
+        on window as it { it.with_request(target, request, || it.get(Side(into, count, datatype), Remote(target, place, target_count, target_type))) };
+    Accumulate_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle) or Accumulate
+        on window as it { it.accumulate(Side(from, count, datatype), Remote(target, place, target_count, target_type), op) };
+    Raccumulate_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle, request: *mut Handle) or Raccumulate
+        on window as it { it.with_request(target, request, || it.accumulate(Side(from, count, datatype), Remote(target, place, target_count, target_type), op)) };
+    Get_accumulate_c(from: Buffer, count: i64, datatype: Handle, into: Buffer, room: i64, into_type: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle) or Get_accumulate
+        on window as it { it.update(Side(from, count, datatype), Some(Side(into, room, into_type)), Remote(target, place, target_count, target_type), op) };
+    Rget_accumulate_c(from: Buffer, count: i64, datatype: Handle, into: Buffer, room: i64, into_type: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle, request: *mut Handle) or Rget_accumulate
+        on window as it { it.with_request(target, request, || it.update(Side(from, count, datatype), Some(Side(into, room, into_type)), Remote(target, place, target_count, target_type), op)) };
 }

@@ -14,6 +14,7 @@ mod loaded;
 mod mca;
 mod pmpi;
 mod rebind;
+mod rma;
 
 use std::ffi::c_char;
 use std::sync::OnceLock;
@@ -27,13 +28,17 @@ struct Provider {
     take_claim: extern "C" fn() -> usize,
     /// Has a plain tagged receive take this claim's message, and leave the claim an empty one.
     hand_over: extern "C" fn(usize),
+    /// Has every poll of the MPI that finds nothing call this.
+    when_idle: extern "C" fn(extern "C" fn()),
+    /// Counts a poll of the layer's own. After some that found no work, it yields the core.
+    pause: extern "C" fn(bool),
 }
 
 static PROVIDER: OnceLock<Provider> = OnceLock::new();
 
 #[unsafe(no_mangle)]
-extern "C" fn ferrule_layer_attach_v1(provider: &Provider) {
-    if PROVIDER.set(*provider).is_ok() && loaded::global(c"ferrule_layer_attach_v1").is_none() {
+extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
+    if PROVIDER.set(*provider).is_ok() && loaded::global(c"ferrule_layer_attach_v2").is_none() {
         rebind::take_over(entries::ALL);
     }
 }

@@ -135,6 +135,7 @@ unsafe extern "C" fn read(queue: Fid, to: Any, room: usize) -> isize {
         if taken.is_ok() {
             wait::note_activity()
         } else {
+            crate::layer::lend_turn();
             wait::note_empty_poll()
         }
         taken

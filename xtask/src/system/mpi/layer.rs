@@ -11,7 +11,7 @@ use crate::mpi::Totals;
 use crate::system::hosts::Launcher;
 use crate::tools::{self, command};
 
-const PAIR: Layout = Layout::OneHost { link: "shm", ranks: 2 };
+pub const PAIR: Layout = Layout::OneHost { link: "shm", ranks: 2 };
 
 /// On each MPI, one of these fails without the layer.
 const GROUPS: [&str; 2] = ["matched-receives", "graphs"];
@@ -30,10 +30,10 @@ pub fn check(subject: &Subject) -> Result<()> {
     check_own_launcher(subject).context("under the MPI's own launcher")
 }
 
-fn expect(job: &mut Command, wanted: &str) -> Result<()> {
-    let (printed, _) = Totals::of(job)?;
+pub fn expect(job: &mut Command, wanted: &str) -> Result<Totals> {
+    let (printed, totals) = Totals::of(job)?;
     ensure!(printed == wanted, "{job:?} printed:\n{printed}");
-    Ok(())
+    Ok(totals)
 }
 
 fn check_tools(subject: &Subject) -> Result<()> {
@@ -54,7 +54,7 @@ fn check_tools(subject: &Subject) -> Result<()> {
     let mut compiler = command("cc -Wall -Wextra -Werror tests/mpi/beside/interpreter.c -o");
     tools::read(compiler.arg(path("interpreter")))?;
 
-    let run = |job: &mut Command| expect(job.args(GROUPS), WITH_TOOL);
+    let run = |job: &mut Command| expect(job.args(GROUPS), WITH_TOOL).map(drop);
     // The MPIs never free all of their memory.
     run(subject.mpirun(PAIR).arg(path("tool-inside")).env("ASAN_OPTIONS", "detect_leaks=0"))?;
     run(subject.mpirun(PAIR).args(["sh", "-c", "\"$0\" \"$@\""]).arg(path("tool-linked")))?;
@@ -75,7 +75,8 @@ fn check_fortran(subject: &Subject) -> Result<()> {
         let program = subject.programs.join(binding);
         let mut compiler = subject.mpi.fortran_compiler(&program);
         tools::read(compiler.args([&format!("-D{binding}"), "tests/mpi/beside/bindings.F90"]))?;
-        expect(subject.mpirun(PAIR).arg(program), "passed\n")?;
+        let totals = expect(subject.mpirun(PAIR).arg(program), "passed\n")?;
+        ensure!(!totals.has_passed_any(), "a call has gone round the NIC's atomics: {totals:?}");
     }
     Ok(())
 }

@@ -19,7 +19,9 @@ use crate::tools::{self, Workspace};
 
 const MESSAGES: &str =
     "point-to-point send-modes matching matched-receives collectives graphs datatypes";
-const ONE_SIDED: &str = "transfers atomics arithmetic complex fallback";
+const ONE_SIDED: &str = "transfers atomics arithmetic complex";
+/// What only the layer's own windows promise.
+const SERVED: &str = "layouts bursts progress mistakes attributes policies";
 const LINKS: [&str; 2] = ["shm", "udp"];
 
 /// What the suite has built and installed.
@@ -106,6 +108,7 @@ pub fn run() -> Result<()> {
             );
         }
         subjects.iter().try_for_each(Subject::check_one_host)?;
+        check_intel(&subjects[2]).context("on Intel MPI")?;
         pauses.into_iter().try_for_each(|it| it.join().expect("a job's thread panicked").map(drop))
     })?;
 
@@ -117,16 +120,30 @@ pub fn run() -> Result<()> {
 pub fn run_inside(setup: &Setup) -> Result<()> {
     let hosts = Hosts::create("mpi")?;
     let (subjects, layout) = (setup.subjects(), Layout::Hosts(&hosts, 2));
-    let [open_mpi_4, open_mpi_5, _] = &subjects;
-    for subject in [open_mpi_4, open_mpi_5] {
-        paths::check(subject, layout, &["allocate", "dynamic"])?;
-    }
-    open_mpi_4.pass(Layout::Hosts(&hosts, 3), "uneven-hosts")?;
+    let [open_mpi_4, ..] = &subjects;
+    open_mpi_4.pass_on_own_windows(layout, ONE_SIDED)?;
+    open_mpi_4.pass_on_own_windows(Layout::Hosts(&hosts, 3), "uneven-hosts")?;
     // Neither of its components can serve threads a dynamic window here.
-    let refused =
-        open_mpi_4.pass(layout, "threads atomics").err().context("no window was refused")?;
+    let refused = open_mpi_4.pass_on_own_windows(layout, "threads atomics");
+    let refused = refused.err().context("no window was refused")?;
     ensure!(format!("{refused:#}").contains("dynamic window that spans hosts"), refused);
     subjects.iter().try_for_each(|subject| subject.check(layout))
+}
+
+/// It runs the programs that were built for `mpich`.
+fn check_intel(mpich: &Subject) -> Result<()> {
+    let prefix = crate::conda::intel_mpi()?;
+    let mpi = Installation::mpich(&prefix);
+    let intel = Subject { mpi, programs: mpich.programs.clone(), ..*mpich };
+    let run = |link, windows, groups: &str| {
+        let mut job = intel.mpirun(Layout::OneHost { link, ranks: 2 });
+        job.env("LD_LIBRARY_PATH", prefix.join("lib")).env("FERRULE_WINDOWS", windows);
+        job.arg(intel.programs.join("checks")).args(groups.split_whitespace());
+        layer::expect(&mut job, "passed\n")?.check_link(link == "udp")
+    };
+    let all = format!("{MESSAGES} {ONE_SIDED} {SERVED}");
+    LINKS.into_iter().try_for_each(|link| run(link, "nic", &all))?;
+    run("shm", "mpi", "transfers")
 }
 
 /// Debian's MPICH is built on UCX, and would pass every test without loading the provider.
@@ -162,10 +179,20 @@ impl Subject<'_> {
 
     /// Runs `checks` with `arguments`, and returns what the NICs counted.
     fn pass(&self, layout: Layout, arguments: &str) -> Result<Totals> {
-        let mut job = self.mpirun(layout);
+        self.pass_with(&mut self.mpirun(layout), layout, arguments)
+    }
+
+    /// The same on the MPI's own windows, which cards have.
+    fn pass_on_own_windows(&self, layout: Layout, arguments: &str) -> Result<()> {
+        let totals =
+            self.pass_with(self.mpirun(layout).env("FERRULE_WINDOWS", "mpi"), layout, arguments)?;
+        ensure!(totals.has_passed_any(), "the layer has kept the windows: {totals:?}");
+        Ok(())
+    }
+
+    fn pass_with(&self, job: &mut Command, layout: Layout, arguments: &str) -> Result<Totals> {
         job.arg(self.programs.join("checks")).args(arguments.split_whitespace());
-        let (printed, totals) = Totals::of(&mut job)?;
-        ensure!(printed == "passed\n", "`checks {arguments}` printed:\n{printed}");
+        let totals = layer::expect(job, "passed\n")?;
         totals.check_link(layout.name() != "shm")?;
         Ok(totals)
     }
@@ -181,10 +208,11 @@ impl Subject<'_> {
             for link in LINKS {
                 self.pass(Layout::OneHost { link, ranks: 2 }, "changing-sizes")?;
             }
+            self.pass_on_own_windows(layer::PAIR, ONE_SIDED)?;
             let layer = layer.join().expect("a job's thread panicked");
             layer.with_context(|| format!("the layer on {}", self.mpi.name))
         })?;
-        paths::check(self, Layout::OneHost { link: "shm", ranks: 2 }, &paths::KINDS)
+        paths::check(self)
     }
 
     fn check(&self, layout: Layout) -> Result<()> {
@@ -206,12 +234,13 @@ impl Subject<'_> {
             Ok(())
         };
         // Each floor is what one test alone makes on each rank.
-        let totals = self.pass(layout, &format!("{MESSAGES} {ONE_SIDED} late-cancel"))?;
+        let groups = format!("{MESSAGES} {ONE_SIDED} {SERVED} fallback late-cancel");
+        let totals = self.pass(layout, &groups)?;
         require(&totals, "messages_received", 4000)?;
         require(&totals, "puts_served", 12)?;
         require(&totals, "gets_served", 12)?;
         require(&totals, "atomics_served", 25)?;
-        require(&self.pass(layout, "threads notifications")?, "notifications", 100 * ranks)?;
+        require(&self.pass(layout, "notifications threads")?, "notifications", 100 * ranks)?;
 
         let mut stencil = self.mpirun(layout);
         stencil.arg(self.programs.join("stencil")).args(["all", "100", "3", "25"]);

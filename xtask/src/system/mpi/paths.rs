@@ -1,47 +1,61 @@
-//! How each MPI carries one-sided operations on each kind of window, by the NICs' counters.
-//! `docs/mpi.md` must have every row that is measured here.
+//! The NICs' counters show that one-sided calls are operations of the firmware, with no hint.
 
 use anyhow::{Result, ensure};
 
 use super::{Layout, Subject};
-use crate::mpi::Totals;
 
-/// Of each sort, in `tests/mpi/traffic.c`.
+/// Of each sort, in `tests/mpi/traffic.c`: a put, a get, and three atomics.
 const OPERATIONS: u64 = 1000;
+/// The most that making, locking and freeing the window add to a counter.
+const UPKEEP: u64 = 20;
 
-pub const KINDS: [&str; 4] = ["create", "allocate", "dynamic", "shared"];
-const TRAFFIC: [&str; 3] = ["put-get", "add", "hinted-add"];
+/// A link, a kind of window, and the counters that must have so many of those sorts.
+type Path = (&'static str, &'static str, &'static [(&'static str, u64)]);
 
-fn path(totals: &Totals) -> &'static str {
-    let took = |counter| totals.get(counter) >= OPERATIONS;
-    match ["puts_served", "gets_served", "atomics_served"].map(took) {
-        [true, true, true] => "lock, get and put",
-        [true, true, false] => "get and put",
-        [false, true, true] => "get and swap",
-        [false, false, true] => "atomic",
-        _ if took("messages_received") => "messages",
-        _ => "bypass",
-    }
+const AT_TARGET: &[(&str, u64)] = &[("puts_served", 1), ("gets_served", 1), ("atomics_served", 3)];
+const PATHS: [Path; 7] = [
+    ("udp", "create", AT_TARGET),
+    ("udp", "allocate", AT_TARGET),
+    ("udp", "dynamic", AT_TARGET),
+    ("shm", "create", AT_TARGET),
+    ("shm", "allocate", &[("direct_operations", 5), ("requests_sent", 0)]),
+    ("shm", "dynamic", AT_TARGET),
+    ("shm", "shared", &[("direct_operations", 0), ("requests_sent", 0)]),
+];
+
+pub fn check(subject: &Subject) -> Result<()> {
+    // Together, since a job spends most of its time asleep as it starts and ends.
+    std::thread::scope(|scope| {
+        let model = scope.spawn(|| check_cache(subject));
+        let jobs = PATHS.map(|path| scope.spawn(move || check_path(subject, path)));
+        jobs.into_iter()
+            .chain([model])
+            .try_for_each(|it| it.join().expect("a job's thread panicked"))
+    })
 }
 
-pub fn check(subject: &Subject, layout: Layout, kinds: &[&str]) -> Result<()> {
-    let place = if let Layout::Hosts(..) = layout { ", across hosts" } else { "" };
-    let mut missing = String::new();
-    for kind in kinds {
-        let mut row = format!("| {} | {kind}{place} |", subject.mpi.name);
-        // Together, since a job spends most of its time asleep as it starts and ends.
-        let counted = std::thread::scope(|scope| {
-            let count = |traffic| subject.pass(layout, &format!("traffic {kind} {traffic}"));
-            TRAFFIC.map(|traffic| scope.spawn(move || count(traffic))).map(|job| job.join())
-        });
-        for totals in counted {
-            row += &format!(" {} |", path(&totals.expect("a job's thread panicked")?));
-        }
-        println!("{row}");
-        if !include_str!("../../../../docs/mpi.md").contains(&row) {
-            missing += &format!("\n{row}");
-        }
+fn check_path(subject: &Subject, (link, kind, wanted): Path) -> Result<()> {
+    let totals = subject.pass(Layout::OneHost { link, ranks: 2 }, &format!("traffic {kind}"))?;
+    let mut line = format!("{}, {link}, {kind}:", subject.mpi.name);
+    for &(counter, sorts) in wanted {
+        let (count, least) = (totals.get(counter), sorts * OPERATIONS);
+        line += &format!(" {counter} {count}");
+        ensure!((least..=least + UPKEEP).contains(&count), "{line}, and not {least}: {totals:?}");
     }
-    ensure!(missing.is_empty(), "docs/mpi.md names other paths than these:{missing}");
+    let is_passed = totals.has_passed_any() && totals.get("mpi_calls_passed") >= 5 * OPERATIONS;
+    ensure!(is_passed == (kind == "shared"), "{line}, but the layer counted {totals:?}");
+    println!("{line}");
+    Ok(())
+}
+
+/// Of the devices that the layer uses, only the model has a cache.
+fn check_cache(subject: &Subject) -> Result<()> {
+    let layout = Layout::OneHost { link: "shm", ranks: 1 };
+    let totals = subject.pass_with(
+        subject.mpirun(layout).env("FERRULE_DEVICE", "model"),
+        layout,
+        "policies",
+    )?;
+    ensure!(totals.get("cache_hits") != 0, "no policy has kept a line: {totals:?}");
     Ok(())
 }

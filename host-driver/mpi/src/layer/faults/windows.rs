@@ -1,4 +1,4 @@
-//! Open MPI's `rdma` component, which carries windows over the provider.
+//! Open MPI's `rdma` component, which carries the windows that the layer passes on.
 //!
 //! Its network atomics abort in version 4, and take every integer for unsigned in version 5. So
 //! they are off unless the user has decided.
@@ -44,6 +44,9 @@ pub unsafe fn create(
     window: *mut Handle,
     make: impl FnOnce() -> Result,
 ) -> Result {
+    if !Abi::get().is_open_mpi() {
+        return make();
+    }
     // SAFETY: the call's contract, and the parameters have these types.
     unsafe {
         if let Some(atomics) = Parameter::find(c"osc_rdma_acc_use_amo").filter(|it| it.is_default) {

@@ -1,0 +1,331 @@
+//! Puts, gets and accumulates: checks a call whole, and only then has any of it done.
+
+use std::ffi::c_int;
+use std::iter::once;
+use std::ptr::with_exposed_provenance;
+use std::slice;
+
+use ferrule_abi::{AtomicOp, Datatype, Opcode};
+
+use super::attachments::Region;
+use super::control::{ACCUMULATE_LOCK, WRITER};
+use super::elements::{self, Element, Family};
+use super::error::Result;
+use super::layout::{Data, Layout, Run};
+use super::passed;
+use super::transfer::{Action, Piece, Pieces};
+use super::window::{Flavor, Target, Window};
+use crate::layer::abi::{Buffer, Handle};
+use crate::layer::pmpi;
+use crate::nic::Lane;
+
+/// An address, a count and a datatype of the origin.
+#[derive(Clone, Copy)]
+pub struct Side(pub Buffer, pub i64, pub Handle);
+
+/// A rank, a displacement, a count and a datatype.
+#[derive(Clone, Copy)]
+pub struct Remote(pub c_int, pub isize, pub i64, pub Handle);
+
+impl Window {
+    #[inline]
+    unsafe fn data<'a>(&self, Side(address, count, datatype): Side) -> Result<Data<'a>> {
+        // SAFETY: the caller passes a datatype.
+        let layout = unsafe { Layout::of(self.dialect, datatype) }?;
+        let bytes = isize::try_from(count).ok().and_then(|it| it.checked_mul(layout.size as isize));
+        require!(count >= 0 && bytes.is_some(), Count, "a count is {count}; check it");
+        Ok(Data { address: address.expose_provenance(), count: count as usize, layout })
+    }
+
+    /// The target, unless it is none, and its data at address zero.
+    #[inline]
+    unsafe fn remote<'a>(&self, remote: Remote) -> Result<(Option<&Target>, Data<'a>)> {
+        let Remote(rank, _, count, datatype) = remote;
+        // SAFETY: the caller passes a datatype.
+        Ok((self.target(rank)?, unsafe { self.data(Side(std::ptr::null_mut(), count, datatype)) }?))
+    }
+
+    /// Where the first `bytes` of `shape` are, at a displacement of `target`. Checks the epoch too.
+    #[inline]
+    fn locate(&self, target: &Target, place: isize, shape: Data, bytes: usize) -> Result<Pieces> {
+        let is_dynamic = self.flavor == Flavor::Dynamic;
+        require!(
+            place >= 0 || is_dynamic,
+            Displacement,
+            "the displacement is {place}; give at least 0"
+        );
+        self.admit(target)?;
+        let mut pieces = Pieces::new();
+        if bytes == 0 {
+            return Ok(pieces);
+        }
+        let start = place as i128 * target.unit as i128;
+        let [low, high] = shape.layout.bounds(shape.count).map(|it| start + it);
+        let room = if is_dynamic { isize::MAX as usize } else { target.memory.length };
+        require!(
+            low >= 0 && high <= room as i128,
+            Range,
+            "bytes {low} to {high} are outside the window of rank {}, which has {}; \
+             check the displacement and the count",
+            target.rank,
+            target.memory.length
+        );
+        if let Some(run) = shape.layout.single_run(shape.count).filter(|_| !is_dynamic) {
+            pieces.push(Piece::of(
+                target.memory,
+                (start as usize).wrapping_add_signed(run.offset),
+                bytes,
+            ));
+            return Ok(pieces);
+        }
+        let (mut left, mut region) = (bytes, Region::default());
+        for Run { offset, length } in shape.layout.runs(shape.count) {
+            let mut at = (start as usize).wrapping_add_signed(offset);
+            let end = at + length.min(left);
+            left -= end - at;
+            if !is_dynamic && at != end {
+                pieces.push(Piece::of(target.memory, at, end - at));
+            }
+            while is_dynamic && at != end {
+                if at < region.address || end > region.address + region.length {
+                    let (found, rank) = (self.attachment(target, at, end)?, target.rank);
+                    require!(
+                        found.is_some(),
+                        Range,
+                        "rank {rank} has nothing attached at {at:#x}; attach it"
+                    );
+                    region = found.unwrap_or_default();
+                }
+                let length = end.min(region.address + region.length) - at;
+                pieces.push(Piece::of(region, at - region.address, length));
+                at += length;
+            }
+        }
+        Ok(pieces)
+    }
+
+    pub unsafe fn put(&self, from: Side, to: Remote) -> Result {
+        // SAFETY: the call's contract.
+        unsafe {
+            let (from, (Some(target), shape)) = (self.data(from)?, self.remote(to)?) else {
+                return Ok(());
+            };
+            let pieces = self.locate(target, to.1, shape, fitting(from, shape)?)?;
+            self.transfer(target, Action::copy(Opcode::Put), &pieces, Some(from), None);
+        }
+        Ok(())
+    }
+
+    pub unsafe fn get(&self, into: Side, from: Remote) -> Result {
+        // SAFETY: the call's contract.
+        unsafe {
+            let (into, (Some(target), shape)) = (self.data(into)?, self.remote(from)?) else {
+                return Ok(());
+            };
+            let pieces = self.locate(target, from.1, shape, fitting(shape, into)?)?;
+            self.transfer(target, Action::copy(Opcode::Get), &pieces, None, Some(into));
+        }
+        Ok(())
+    }
+
+    /// One that is like the last on its peer has been checked already, but for its displacement.
+    #[inline(always)]
+    pub unsafe fn accumulate(&self, from: Side, to: Remote, op: Handle) -> Result {
+        let Remote(rank, place, count, datatype) = to;
+        let mask = self.dialect.mask;
+        if from.1 == 1
+            && count == 1
+            && (from.2.0 ^ datatype.0) & mask == 0
+            && let Some(target) = self.targets.get(rank as usize)
+            && let Some(place) = place.checked_mul(target.unit)
+            // SAFETY: the call's contract.
+            && unsafe {
+                let names = [op.0 & mask, datatype.0 & mask];
+                target.peer.gather.add_in_lane(self.owner, names, place as usize, from.0.cast())
+            }
+        {
+            return Ok(());
+        }
+        // SAFETY: the call's contract.
+        unsafe { self.update(from, None, to, op) }
+    }
+
+    /// An accumulate, which may fetch.
+    #[inline(never)]
+    pub unsafe fn update(&self, from: Side, into: Option<Side>, at: Remote, op: Handle) -> Result {
+        let operation = elements::operation(self.dialect, op)?;
+        let only_reads = operation == Some(AtomicOp::Read);
+        // SAFETY: the call's contract, by which an operation that only reads has no operands.
+        unsafe {
+            let operands = (!only_reads).then(|| self.data(from)).transpose()?;
+            let results = into.map(|into| self.data(into)).transpose()?;
+            let (Some(target), shape) = self.remote(at)? else { return Ok(()) };
+            let bytes = fitting(operands.unwrap_or(shape), shape)?;
+            results.map(|results| fitting(shape, results)).transpose()?;
+            let pieces = self.locate(target, at.1, shape, bytes)?;
+            if bytes == 0 || only_reads && results.is_none() {
+                return Ok(());
+            }
+            let element = shape.layout.element.filter(|it| bytes.is_multiple_of(it.size));
+            require!(
+                element.is_some(),
+                Type,
+                "an accumulate needs elements of one datatype; use such"
+            );
+            let Some(element) = element else { return Ok(()) };
+            let is_defined = element.family.accepts(operation);
+            require!(is_defined, Op, "the operation is not defined on the datatype; use another");
+            let number = element.number.filter(|&it| pieces.iter().all(|piece| piece.suits(it)));
+            let (Some(operation), Some(datatype)) = (operation, number) else {
+                return self.update_under_lock(target, &pieces, results, |values| match operands {
+                    Some(operands) if operation == Some(AtomicOp::Write) => {
+                        Ok(Some(operands.packed()))
+                    }
+                    Some(operands) => {
+                        self.reduce(element, op, &operands.packed(), values).map(Some)
+                    }
+                    None => Ok(None),
+                });
+            };
+            let opcode = if results.is_some() { Opcode::FetchAtomic } else { Opcode::Atomic };
+            let mut action = Action { opcode, op: operation, datatype, lane: None };
+            if let [piece] = pieces[..]
+                && self.dialect.clean(at.3) == element.handle
+                && piece.region.address.is_multiple_of(element.size)
+                && !self.is_threaded
+            {
+                action.lane = Some(Lane {
+                    owner: self.owner,
+                    names: [self.dialect.clean(op).0, element.handle.0],
+                    width: element.size,
+                    start: if self.flavor == Flavor::Dynamic { piece.region.address } else { 0 },
+                    last: piece.region.length - element.size,
+                });
+            }
+            self.transfer(target, action, &pieces, operands, results);
+        }
+        Ok(())
+    }
+
+    pub unsafe fn swap(&self, new: Buffer, expected: Buffer, old: Buffer, at: Remote) -> Result {
+        // SAFETY: the call's contract, by which each buffer has one of the datatype.
+        unsafe {
+            let (target, shape) = self.remote(at)?;
+            let element = shape.layout.element.filter(|it| it.handle == self.dialect.clean(at.3));
+            // Open MPI compares the bits of any number.
+            let is_allowed = element.is_some_and(|it| match it.family {
+                Family::Signed | Family::Unsigned | Family::Unknown => true,
+                family => self.dialect.is_open_mpi && family != Family::Pair,
+            });
+            require!(is_allowed, Type, "a compare-and-swap needs a predefined integer; use one");
+            let (Some(target), size) = (target, shape.bytes()) else { return Ok(()) };
+            let pieces = self.locate(target, at.1, shape, size)?;
+            let bytes = |start: Buffer| slice::from_raw_parts(start.cast::<u8>(), size);
+            let old = Data { address: old.expose_provenance(), ..shape };
+            let bits = Family::Unsigned
+                .number(size)
+                .filter(|_| element.is_some_and(|it| it.number.is_some()));
+            match (bits, &pieces[..]) {
+                (Some(datatype), &[piece]) if piece.suits(datatype) => {
+                    self.swap_inline(
+                        target,
+                        piece,
+                        datatype,
+                        [bytes(new), bytes(expected)],
+                        old.address,
+                    );
+                    Ok(())
+                }
+                _ => self.update_under_lock(target, &pieces, Some(old), |value| {
+                    Ok((value == bytes(expected)).then(|| bytes(new).to_vec()))
+                }),
+            }
+        }
+    }
+
+    /// For elements that the atomic unit cannot take. All that is done to those comes here, so a
+    /// lock makes it atomic. `change` gets their packed values, and may give new ones.
+    #[cold]
+    unsafe fn update_under_lock(
+        &self,
+        target: &Target,
+        pieces: &[Piece],
+        results: Option<Data>,
+        change: impl FnOnce(&[u8]) -> Result<Option<Vec<u8>>>,
+    ) -> Result {
+        passed::count(passed::Count::LockedAccumulates);
+        let mut old = vec![0_u8; pieces.iter().map(|it| it.length).sum()];
+        let flush = |queue| self.nic.flush(queue, self.owner, once(target.peer));
+        // SAFETY: the caller's promise for the results, and a flush outlasts each operation.
+        unsafe {
+            let layout = Layout::of(self.dialect, self.dialect.byte)?;
+            let data = |it: &mut [u8]| {
+                Some(Data { address: it.as_mut_ptr().expose_provenance(), count: it.len(), layout })
+            };
+            self.acquire(target, ACCUMULATE_LOCK, WRITER)?;
+            self.transfer(target, Action::copy(Opcode::Get), pieces, None, data(&mut old));
+            let mut new = flush(self.nic.lock()).map_err(Box::from).and_then(|()| change(&old));
+            if let Ok(Some(new)) = &mut new {
+                self.transfer(target, Action::copy(Opcode::Put), pieces, data(new), None);
+            }
+            let mut queue = self.nic.lock();
+            self.release(&mut queue, target, ACCUMULATE_LOCK, WRITER);
+            flush(queue)?;
+            new.map(|_| results.into_iter().for_each(|results| results.unpack(&old)))
+        }
+    }
+
+    /// The MPI's own arithmetic, on packed elements.
+    unsafe fn reduce(
+        &self,
+        element: Element,
+        op: Handle,
+        operands: &[u8],
+        values: &[u8],
+    ) -> Result<Vec<u8>> {
+        // SAFETY: each list has room for so many elements, and is aligned for any.
+        unsafe {
+            let (layout, count) =
+                (Layout::of(self.dialect, element.handle)?, values.len() / element.size);
+            require!(
+                c_int::try_from(count).is_ok(),
+                Count,
+                "{count} such elements are too many; split them"
+            );
+            let mut room =
+                [(); 2].map(|()| vec![0_u128; (count * layout.extent as usize).div_ceil(16)]);
+            let [from, into] = room.each_mut().map(|it| Data {
+                address: it.as_mut_ptr().expose_provenance(),
+                count,
+                layout,
+            });
+            from.unpack(operands);
+            into.unpack(values);
+            let [a, b] =
+                [from, into].map(|it| with_exposed_provenance::<u8>(it.address).cast_mut().cast());
+            pmpi::Reduce_local(a, b, count as c_int, element.handle, op)?;
+            Ok(into.packed())
+        }
+    }
+}
+
+/// The bytes of `source`, if `sink` has room for them.
+#[inline]
+fn fitting(source: Data, sink: Data) -> Result<usize> {
+    let (bytes, room) = (source.bytes(), sink.bytes());
+    require!(
+        bytes <= room,
+        Type,
+        "{bytes} bytes do not fit in {room}; match the counts and datatypes"
+    );
+    Ok(bytes)
+}
+
+impl Piece {
+    /// Whether it is whole numbers of this type, where the NIC can update them.
+    #[inline]
+    fn suits(&self, datatype: Datatype) -> bool {
+        (self.region.address + self.offset) & (datatype.alignment() - 1) == 0
+            && self.length & (datatype.width() - 1) == 0
+    }
+}
