@@ -120,6 +120,10 @@ layout! {
 }
 
 impl Descriptor {
+    /// As the `counter` of a receive that is neither counted nor a multi-receive: a longer message
+    /// is not cut, but claimed. The receive ends as truncated, and its value names the message.
+    pub const CLAIMS_LONGER: u8 = u8::MAX;
+
     /// The room below which a multi-receive is used up. `notification` has the low half, and
     /// `atomic_op` and `datatype` the rest.
     pub const fn least(&self) -> u32 {

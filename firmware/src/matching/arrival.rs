@@ -293,29 +293,49 @@ impl<P: Platform> Transaction<'_, P> {
     /// Takes an announcement, or the first `payload` of an eager message.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take_start(&mut self, peer: Peer, mut message: Arrived, payload: &[u8]) -> Result<(), Halt> {
-        if let Some(posted) = self.find_receive(message.label())? {
-            let receive = self.take_receive(&posted, &message)?.ok_or(Halt::Room)?;
-            return self.start_receive(peer, receive, &message, payload);
+        let (posted, mut index) = (self.find_receive(message.label())?, Index::NONE);
+        if posted.as_ref().is_none_or(|posted| posted.head.claims(&message)) {
+            index = self.take_in(peer, &mut message, payload)?;
         }
+        if let Some(posted) = posted {
+            let receive = self.take_receive(&posted, &message)?.ok_or(Halt::Room)?;
+            if index.is_none() {
+                return self.start_receive(peer, receive, &message, payload);
+            }
+            self.store(self.port.record(index), message);
+            self.end_with_claim(&mut { receive }, index)?;
+        } else {
+            self.add_unexpected(index, message);
+        }
+        if message.state == state::HELD { Err(Halt::Room) } else { Ok(()) }
+    }
+
+    /// Finds a record for a message that no receive takes now, and memory unless it must be held.
+    #[inline(always)]
+    fn take_in(
+        &mut self,
+        peer: Peer,
+        message: &mut Arrived,
+        payload: &[u8],
+    ) -> Result<Index, Halt> {
         if message.pooled_bytes() > EAGER_BYTES {
             return Err(MALFORMED);
         }
         if !self.port.has_free_record() {
             return Err(Halt::Room);
         }
-        let has_room = self.make_room(&mut message)?;
+        let has_room = self.make_room(message)?;
         if !has_room {
             self.port.spare_records = self.port.spare_records.checked_sub(1).ok_or(Halt::Room)?;
             message.state = state::HELD;
         }
         let index = self.allocate()?;
         if has_room {
-            self.keep(peer, index, &mut message, payload);
+            self.keep(peer, index, message, payload);
         } else {
             self.expect_more(peer, index, 0);
         }
-        self.add_unexpected(index, message);
-        if has_room { Ok(()) } else { Err(Halt::Room) }
+        Ok(index)
     }
 
     /// The same for one that has been held, and so has a record already.

@@ -1,6 +1,6 @@
 //! From a match to a completion: placing the payload, and reporting the operation.
 
-use ferrule_abi::{Completion, Flags, HostAddress, Key, Opcode, Seal, Status};
+use ferrule_abi::{Completion, Descriptor, Flags, HostAddress, Key, Opcode, Seal, Status};
 use zerocopy::{IntoBytes, transmute};
 
 use super::pool::RECORDED;
@@ -11,6 +11,16 @@ use crate::dma::Span;
 use crate::halt::Halt;
 use crate::host::Platform;
 use crate::memory::Memory;
+
+impl Head {
+    /// Whether this receive claims `message`, instead of taking its start.
+    #[inline(always)]
+    pub fn claims(&self, message: &Arrived) -> bool {
+        self.counter == Descriptor::CLAIMS_LONGER
+            && message.length > self.length
+            && !self.flags.contains(Flags::MULTI)
+    }
+}
 
 impl Operation {
     /// The first failure is the one reported, but any other says more than a truncation.
@@ -120,6 +130,15 @@ impl<P: Platform> Transaction<'_, P> {
         multi.head.local[1] = multi.head.local[1].saturating_add(length);
         multi.detail.value = [used + length, parts + 1];
         Ok(part)
+    }
+
+    /// Ends a receive that [`claims`](Head::claims) the message in record `index`, which is on no list.
+    #[cold]
+    pub fn end_with_claim(&mut self, receive: &mut Operation, index: Index) -> Result<(), Halt> {
+        self.store(self.port.record(index) + KIND, kind::CLAIMED);
+        (receive.detail.value[0], receive.detail.status) =
+            (index.0.into(), Status::Truncated as u64);
+        self.finish(receive)
     }
 
     /// Ends a receive that got no message, or no more of them.

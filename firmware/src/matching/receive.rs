@@ -130,7 +130,11 @@ impl<P: Platform> Transaction<'_, P> {
                 receive.index = self.allocate_operation()?;
                 self.remove_unexpected(index, &message)?;
                 receive.describe(&message);
-                self.deliver(receive, index, &message)?;
+                if receive.head.claims(&message) {
+                    self.end_with_claim(&mut { receive }, index)?;
+                } else {
+                    self.deliver(receive, index, &message)?;
+                }
             }
         }
         Ok(Step::Consumed)
