@@ -34,7 +34,7 @@ impl<C: Coherent> Visitor<C> {
         descriptor: &Descriptor,
         (domain, bytes): (u32, &[u8]),
         window: &Region,
-    ) -> Option<[u64; 2]> {
+    ) -> Option<(u64, u64)> {
         let &Descriptor { opcode, flags, atomic_op, datatype, offset, length, .. } = descriptor;
         let action = Action::decode(opcode, atomic_op, datatype, length).ok()?;
         let is_plain = (Flags::SIGNAL | Flags::INLINE).contains(flags) && descriptor.segments == 0;
@@ -43,9 +43,13 @@ impl<C: Coherent> Visitor<C> {
         }
         let memory = &mut self.memory;
         if flags.contains(Flags::INLINE) {
-            let fits = length as usize * action.sends().max(1) <= INLINE_BYTES;
-            let stream = Stream::Payload(0);
-            return fits.then(|| apply_inline(memory, stream, descriptor, action, window).ok())?;
+            let (stream, word) = (Stream::Payload(0), Descriptor { length: 8, ..*descriptor });
+            return match length {
+                // With its length as a constant, a word stays in registers.
+                8 => Some((apply_inline(memory, stream, &word, action, window).ok()?[0], 0)),
+                _ if length as usize * action.sends().max(1) > INLINE_BYTES => None,
+                _ => apply_inline(memory, stream, descriptor, action, window).ok().map(Into::into),
+            };
         }
         let remote = regions::admit(window, action.access(), offset, length).ok()?;
         let [key, offset] = descriptor.local;
@@ -55,11 +59,11 @@ impl<C: Coherent> Visitor<C> {
             Action::Put if bytes.is_empty() => (remote, local(false)?),
             Action::Put if bytes.len() as u64 == length => {
                 memory.write(remote, bytes);
-                return Some([0; 2]);
+                return Some((0, 0));
             }
             Action::Get => (local(true)?, remote),
             _ => return None,
         };
-        memory.copy(to, Span { start, length }).ok().map(|()| [0; 2])
+        memory.copy(to, Span { start, length }).ok().map(|()| (0, 0))
     }
 }

@@ -16,7 +16,9 @@ fn verified(arguments: &str) -> Value {
 #[test]
 fn every_kind_of_caller_verifies_on_every_path() {
     let paths = [("", "shared window"), ("--heap", "heap window"), ("--link udp", "heap window")];
-    for callers in ["", "--mutex", "--tasks 8 --os-threads", "--tasks 8 --os-threads --mutex"] {
+    for callers in
+        ["", "--mutex", "--tasks 8 --os-threads --own-lines", "--tasks 8 --os-threads --mutex"]
+    {
         for (flags, path) in paths {
             let report = verified(&format!("{callers} {flags} --seconds 0.01"));
             assert_eq!([&report["unit"], &report["path"]], ["Mop/s", path], "{report}");
@@ -29,9 +31,9 @@ fn every_kind_of_caller_verifies_on_every_path() {
 }
 
 #[test]
-fn a_waiting_task_takes_under_a_kibibyte() {
+fn a_waiting_task_takes_at_most_256_bytes() {
     let report = verified("--tasks 100000 --heap --seconds 0.01");
-    assert!((100..1024).contains(&report["bytes_per_task"].as_u64().unwrap()), "{report}");
+    assert!((100..=256).contains(&report["bytes_per_task"].as_u64().unwrap()), "{report}");
 }
 
 #[test]

@@ -51,7 +51,8 @@ struct Open {
 pub struct Domain {
     /// Its device.
     pub device: Device,
-    pub(crate) id: u32,
+    /// Its number on the NIC.
+    pub id: u32,
 }
 
 impl Device {

@@ -26,8 +26,6 @@ pub struct Resources {
     pub vectors: Slab<AddressVector>,
     /// By their keys' slots.
     windows: BTreeMap<u16, Window>,
-    /// Whether more threads' calls follow at once, and then a run of the NICs.
-    pub is_batching: bool,
 }
 
 /// Registered memory. Every endpoint's NIC has it under the same key.
@@ -53,19 +51,6 @@ impl Resources {
                 && window.access.contains(Access::WRITE)
                 && offset.checked_add(length).is_some_and(|end| end <= window.length as u64)
         })
-    }
-}
-
-impl raw::Batches for Domain {
-    fn begin_batch(&mut self) {
-        self.resources.is_batching = true;
-    }
-
-    fn end_batch(&mut self) {
-        self.resources.is_batching = false;
-        for (_, endpoint) in self.endpoints.iter_mut().filter(|(_, it)| it.holds_work()) {
-            endpoint.progress(&mut self.resources);
-        }
     }
 }
 

@@ -72,7 +72,7 @@ impl SoftNic {
         let value = if is_open { firmware.apply(descriptor, local, &pass.region) } else { None };
         // Release: pairs with `unlist`, whose host then sees all that this visit did.
         own.visitor(number).store(*epoch, Release);
-        let (value, count) = (value?, applied.0.load(Relaxed) + 1);
+        let ((low, high), count) = (value?, applied.0.load(Relaxed) + 1);
         applied.0.store(count, Relaxed);
         drop(engine);
         if count.is_multiple_of(VISITS_PER_MANUAL_TURN)
@@ -80,7 +80,7 @@ impl SoftNic {
         {
             self.give_turn();
         }
-        Some(value)
+        Some([low, high])
     }
 
     #[inline(never)]

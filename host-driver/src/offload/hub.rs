@@ -1,213 +1,167 @@
-//! What all clones of a shared queue have in common: its endpoints, and which peer is on which.
+//! What all clones of a shared queue have in common, and the way from a call to an endpoint.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::{sync::Mutex, sync::MutexGuard, sync::OnceLock, time::Duration};
 
-use ferrule_abi::ContextId;
+use ferrule_abi::Flags;
 
-use super::SharedOptions;
-use super::barrier::Barrier;
-use super::ledger::Ledger;
-use super::protocol::{self, Route, Station};
-use super::request::{Answer, ROUTES, Request};
-use super::standby::Standby;
-use super::worker::{Load, Outcome, Worker};
-use crate::process::InChild;
-use crate::{Domain, Error, Result, limits};
-use ferrule_core::Backend;
+use super::{Ledger, Line, Order, Reply, Worker, lock, turn};
+use crate::{Domain, Error, Refused, Result, SharedOptions, Work, limits};
 
-pub type Turn<'a> = protocol::Turn<'a, Worker, Request, Answer>;
+/// With a carrier about, only every so many callers ring, so the NIC works while a batch fills.
+const BATCH: u32 = 128;
 
 pub struct Hub {
-    pub routes: [Route; ROUTES],
+    pub order: Order,
     /// The first has the port, and gets the notifications.
-    endpoints: [OnceLock<Box<Endpoint>>; limits::ENDPOINTS],
+    endpoints: [OnceLock<Box<Mutex<Worker>>>; limits::ENDPOINTS],
     opened: AtomicUsize,
-    opening: Mutex<()>,
-    /// How many it may open. That falls if the device has no more.
-    most: AtomicUsize,
-    pub ledger: Ledger,
-    pub barrier: Barrier,
+    /// The most endpoints, which falls if the device has no more, and a crowded one's period.
+    pub balance: Mutex<(usize, Duration)>,
+    pub ledger: Mutex<Ledger>,
     pub options: SharedOptions,
     /// The depths of an endpoint's work queue and completion queue.
-    pub depths: (usize, usize),
-    /// How long a carrier polls in vain before it rests.
-    pub spin: Duration,
-    /// A model's time passes only in its callers' calls, so it gets no standby threads.
+    pub depths: [usize; 2],
+    /// A model's time passes only in its callers' calls, so it gets no standby thread.
     pub is_modelled: bool,
+    /// Not while a trace is recorded, which only endpoints do.
+    may_visit: bool,
     pub is_closing: AtomicBool,
-    /// Whether the device has stopped working, so that nothing will complete any more.
-    pub has_failed: AtomicBool,
-    itself: Weak<Self>,
-    _withheld: InChild,
     pub domain: Domain,
+    pub device: ferrule_core::Device,
 }
 
-#[repr(align(128))]
-pub struct Endpoint {
-    pub station: Station<Worker, Request, Answer>,
-    /// Orders that have not reached the work queue yet.
-    pub waiting: AtomicUsize,
-    pub load: Load,
-    pub standby: Standby,
-    pub context: ContextId,
-    pub serial: u64,
-}
+/// The endpoint and the record that a caller waits for.
+pub type Place = (usize, usize);
+pub type Begun<E = Error> = Result<Option<Place>, E>;
 
 impl Hub {
-    pub fn new(domain: &Domain, mut options: SharedOptions) -> Result<Arc<Self>> {
-        let device = domain.device();
-        let (most, is_modelled) = (options.most_endpoints(device)?, device.info().modelled);
-        let (work_depth, completion_depth) = options.queue.0.depths()?;
-        if !is_modelled {
-            options.modelled_cost = Duration::ZERO;
-        }
-        let hub = Arc::new_cyclic(|itself| Self {
-            routes: std::array::from_fn(|_| Route::default()),
+    pub fn new(domain: &Domain, mut options: SharedOptions) -> Result<Self> {
+        let (most, info) = (options.most_endpoints(domain.device())?, domain.device().info());
+        options.modelled_cost *= u32::from(info.modelled);
+        let hub = Self {
+            order: Order::new(most),
             endpoints: Default::default(),
             opened: AtomicUsize::new(0),
-            opening: Mutex::new(()),
-            most: AtomicUsize::new(most),
-            ledger: Ledger::default(),
-            barrier: Barrier::default(),
+            balance: Mutex::new((most, Duration::ZERO)),
+            ledger: Mutex::default(),
             options,
-            depths: (work_depth as usize, completion_depth as usize),
-            spin: options.queue.0.spin.unwrap_or_else(|| device.backend().spin_time()),
-            is_modelled,
+            depths: <[u32; 2]>::from(options.queue.0.depths()?).map(|depth| depth as usize),
+            is_modelled: info.modelled,
+            may_visit: info.coherent && !ferrule_core::record::is_on() && !options.is_restless,
             is_closing: AtomicBool::new(false),
-            has_failed: AtomicBool::new(false),
-            itself: Weak::clone(itself),
-            _withheld: Self::withhold(Weak::clone(itself)),
             domain: domain.clone(),
-        });
-        hub.open(0).map(|()| hub)
-    }
-
-    /// Has a forked child find every worker taken, for good. Its calls then take the ways that ask.
-    fn withhold(hub: Weak<Self>) -> InChild {
-        let seize = |hub: Arc<Self>| hub.endpoints().for_each(|endpoint| endpoint.station.seize());
-        InChild::new(move || hub.upgrade().into_iter().for_each(seize))
-    }
-
-    #[inline(always)]
-    pub fn backend(&self) -> &Backend {
-        self.domain.device().backend()
-    }
-
-    #[inline(always)]
-    pub fn endpoint(&self, index: usize) -> &Endpoint {
-        self.endpoints[index].get().expect("peers move only to open endpoints")
-    }
-
-    #[inline]
-    pub fn endpoints(&self) -> impl ExactSizeIterator<Item = &Endpoint> {
-        (0..self.opened.load(Acquire)).map(|index| self.endpoint(index))
-    }
-
-    #[inline]
-    pub fn most_endpoints(&self) -> usize {
-        self.most.load(Relaxed)
-    }
-
-    fn open(&self, index: usize) -> Result<()> {
-        let mut options = self.options.queue;
-        options.0.port.take_if(|_| index != 0);
-        let queue = self.domain.queue_with(options)?;
-        let (context, serial) = (queue.context(), queue.serial());
-        let endpoint = Endpoint {
-            station: Station::new(Worker::new(index, queue, &self.options)),
-            waiting: AtomicUsize::new(0),
-            load: Load::default(),
-            standby: Standby::default(),
-            context,
-            serial,
+            device: domain.core.device.clone(),
         };
-        let endpoint = self.endpoints[index].get_or_init(|| Box::new(endpoint));
-        if let Some(hub) = self.itself.upgrade().filter(|_| !self.is_modelled) {
-            endpoint.standby.start(hub, index)?;
-        }
+        hub.open().map(|()| hub)
+    }
+
+    /// Opens the next endpoint. The caller has `balance` to itself.
+    pub fn open(&self) -> Result<()> {
+        let (index, mut options) = (self.opened(), self.options.queue);
+        options.0.port.take_if(|_| index != 0);
+        let worker = Worker::new(index, self.domain.queue_with(options)?);
+        self.endpoints[index].get_or_init(|| Mutex::new(worker).into());
         self.opened.store(index + 1, Release);
         Ok(())
     }
 
-    /// Opens one more endpoint, if it may and can, and returns its index.
-    pub fn open_another(&self) -> Option<usize> {
-        let _opening = self.opening.try_lock().ok()?;
-        let index = Some(self.endpoints().len()).filter(|&index| index < self.most_endpoints())?;
-        self.open(index).inspect_err(|_| self.most.store(index, Relaxed)).ok().map(|()| index)
+    pub fn opened(&self) -> usize {
+        self.opened.load(Acquire)
     }
 
-    pub fn close(&self) {
-        self.is_closing.store(true, SeqCst);
-        // Until it has stopped, a standby thread may open the next endpoint.
-        let opening = self.opening.lock();
-        self.most.store(0, Relaxed);
-        drop(opening);
-        self.endpoints().for_each(|endpoint| endpoint.standby.stop(self, endpoint));
+    /// A forked child must not lock it.
+    pub fn endpoint(&self, index: usize) -> &Mutex<Worker> {
+        self.endpoints[index].get().expect("peers move only to open endpoints")
     }
 
-    /// Runs the endpoint's worker, unless another thread is doing so.
-    #[inline(never)]
-    pub fn serve(&self, endpoint: &Endpoint) -> Outcome {
-        self.try_serve(endpoint).unwrap_or(Outcome::CROWDED)
+    /// Serves every endpoint: the first last, since it keeps the watches. Returns whether that did
+    /// anything, and the earliest alarm.
+    pub fn serve(&self) -> (bool, Option<Duration>) {
+        let serve = |index| turn(lock(self.endpoint(index)), |it| (it.attend(self), it.alarm));
+        let outcomes = (0..self.opened()).rev().map(serve);
+        outcomes.fold((false, None), |sum, it| (sum.0 | it.0, sum.1.into_iter().chain(it.1).min()))
     }
 
+    /// Steps the NIC too.
+    pub fn progress(&self) -> Result<()> {
+        self.device.check_own()?;
+        self.device.backend().progress();
+        self.serve();
+        Ok(())
+    }
+
+    /// Puts a barrier into every endpoint, and behind it moves `routes` to the endpoint `to`.
+    pub fn barrier(&self, routes: &[u8], to: usize) {
+        let mut workers = vec![lock(self.endpoint(0))];
+        // An endpoint that opens after this gets no peers until another barrier.
+        workers.extend((1..self.opened()).map(|index| lock(self.endpoint(index))));
+        let before = self.order.flushes.fetch_add(workers.len() as u64, Relaxed);
+        let total = before + workers.len() as u64;
+        workers.iter_mut().for_each(|worker| worker.mark(before, total));
+        routes.iter().for_each(|&it| self.order.homes[usize::from(it)].store(to as u64, Release));
+        drop(workers);
+        self.serve();
+    }
+
+    /// Does `work` on the calling thread's own engine, if it can be and would overtake nothing.
     #[inline(always)]
-    pub fn try_serve(&self, endpoint: &Endpoint) -> Option<Outcome> {
-        let mut outcome = None;
-        endpoint.station.serve(|turn| {
-            outcome = Some(outcome.unwrap_or(Outcome::IDLE).and(Worker::pass(turn, self)));
+    pub fn visit(&self, work: &Work<'_>) -> Option<[u64; 2]> {
+        let Line::Route(route) = Line::of(&work.descriptor) else { return None };
+        if self.may_visit && self.order.is_clear(route) { self.domain.visit(work) } else { None }
+    }
+
+    /// Locks the endpoint that `line` is on, and tells its gauge if another thread had it.
+    pub fn enter(&self, line: Line) -> MutexGuard<'_, Worker> {
+        let home = || if let Line::Route(route) = line { self.order.home(route) } else { 0 };
+        let endpoint = self.endpoint(home());
+        let free = endpoint.try_lock().ok();
+        let (waited, mut worker) = (free.is_none(), free.unwrap_or_else(|| lock(endpoint)));
+        worker.gauge.waited += u32::from(waited && matches!(line, Line::Route(_)));
+        let settled = Some(worker).filter(|worker| worker.index == home());
+        settled.unwrap_or_else(|| self.enter(line))
+    }
+
+    /// Gives `work` its place in the order. Posted work says whether it `waits` for room.
+    #[allow(clippy::result_large_err, reason = "a refusal hands the work back")]
+    pub fn begin<'a>(&self, work: Work<'a>, waits: Option<bool>) -> Begun<Refused<'a>> {
+        let (line, flags) = (Line::of(&work.descriptor), work.descriptor.flags);
+        let reply = match waits {
+            None => Reply::Caller,
+            _ if flags.contains(Flags::SIGNAL) => Reply::Signalled,
+            _ if self.visit(&work).is_some() => return Ok(None),
+            _ => Reply::Unsignalled,
+        };
+        if let Err(error) = self.device.check_own().and(work.check(self.domain.device())) {
+            return Err(Refused { work, error });
+        }
+        let (mut worker, what) = (self.enter(line), "operations waiting for an endpoint");
+        let [depth, untaken] = self.depths;
+        let waiting = worker.backlog.len() + worker.receives.held.len();
+        let is_full = || waiting >= depth || lock(&self.ledger).untaken.len() >= depth + untaken;
+        if let Err(error) = Error::check_limit(what, waiting + 1, limits::WAITING_OPERATIONS) {
+            return Err(Refused { work, error });
+        } else if waits == Some(false) && is_full() {
+            return Err(Refused { work, error: Error::QueueFull });
+        } else if (line == Line::All || flags.contains(Flags::FENCE)) && self.opened() > 1 {
+            drop(worker);
+            self.barrier(&[], 0);
+            worker = self.enter(line);
+        }
+        let (index, more) = (worker.index, waits.is_some() && work.more);
+        // On a model, nothing would post it between two calls.
+        let may_go = waits == Some(false) || (waiting < depth && (more || !self.is_modelled));
+        let (begun, gauge) = turn(worker, |worker| {
+            let key = worker.admit(self, work, line, reply);
+            match worker.deferred < BATCH && (more || worker.callers.carrier.is_some()) {
+                true => worker.callers.rouse(),
+                false => _ = worker.attend(self),
+            }
+            let is_gone = waits.is_some() && (may_go || worker.records[key].is_answered());
+            is_gone.then(|| worker.take(key));
+            ((!is_gone).then_some((index, key)), worker.gauge.end_period(self))
         });
-        self.note_turn(endpoint, outcome.is_some_and(|it| it.is_unfinished));
-        outcome
-    }
-
-    /// Serves `own`, and the endpoints that nobody else does: a flush or a move waits for them.
-    #[inline]
-    pub fn serve_around(&self, own: &Endpoint) -> Outcome {
-        let is_neglected = |other: &&Endpoint| self.is_modelled || !other.station.has_carrier();
-        let others = self.endpoints().filter(|&other| !std::ptr::eq(other, own));
-        others.filter(is_neglected).fold(self.serve(own), |sum, other| sum.and(self.serve(other)))
-    }
-
-    /// Steps the NIC, and serves every endpoint.
-    pub fn progress(&self) {
-        self.backend().progress();
-        self.endpoints().for_each(|endpoint| _ = self.serve(endpoint));
-    }
-
-    /// Tells the standby thread that a caller has had a turn.
-    #[inline(always)]
-    pub fn note_turn(&self, endpoint: &Endpoint, is_unfinished: bool) {
-        endpoint.standby.note_caller();
-        if is_unfinished && endpoint.station.must_rouse() {
-            endpoint.standby.rouse(self, endpoint);
-        }
-    }
-
-    /// Why a pause or a sleep says that nothing can happen again.
-    #[cold]
-    pub fn standstill(&self) -> Error {
-        self.has_failed.fetch_or(self.backend().fault().is_some(), Relaxed);
-        Error::standstill(&**self.backend())
-    }
-
-    /// For a worker that has opened a gate or drained a route.
-    pub fn tell_every_worker(&self) {
-        for endpoint in self.endpoints().filter(|endpoint| endpoint.station.must_rouse_for_news()) {
-            endpoint.standby.rouse(self, endpoint);
-        }
-    }
-
-    /// For a worker, other than the first, that has added to the ledger.
-    pub fn tell_watchers(&self) {
-        // Pairs with the fence in `Station::doze`.
-        fence(SeqCst);
-        let first = self.endpoint(0);
-        if self.ledger.is_watched.load(Relaxed) && first.station.must_rouse() {
-            first.standby.rouse(self, first);
-        }
+        gauge.inspect(|gauge| self.rebalance(index, gauge));
+        Ok(begun)
     }
 }

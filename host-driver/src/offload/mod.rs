@@ -1,37 +1,30 @@
-//! One queue for any number of threads and tasks, over as many endpoints as their load needs.
-//!
-//! An endpoint is a [`Queue`](crate::Queue) with a worker: a state machine that callers hand their
-//! requests to. A worker has no thread. One of the callers that wait for it runs it, and a standby
-//! thread does when none is awake.
+//! One queue for any number of threads and tasks. An operation on a shared window is a visit by its
+//! caller's own engine. Any other goes to an endpoint: a lock around a queue and a slab of records.
+//! One of the callers that wait polls for all, and a standby thread does when none is awake.
 
-mod barrier;
+mod balance;
+mod callers;
 mod calls;
-mod combiner;
 mod hub;
-mod ledger;
 mod options;
+mod order;
 mod pending;
-mod protocol;
-mod request;
+mod receives;
 mod standby;
-mod stray;
-mod submit;
-mod sync;
-mod waiter;
-mod watch;
+mod watches;
 mod worker;
 
-use std::fmt;
-use std::sync::Arc;
+// `callers` and `order` take theirs from here, where the loom test has its own.
+use std::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
+use std::{fmt, task::Wake, thread};
 
-pub use self::combiner::{Batches, Combiner};
-use self::hub::{Endpoint, Hub};
-pub use self::options::SharedOptions;
-pub use self::pending::Pending;
-use crate::memory::Listener;
-use crate::process::{Departing, at_exit, with_patience};
-use crate::{Domain, Result};
 use ferrule_core::{outwait, report_loss};
+
+use self::{balance::*, callers::*, hub::*, order::*, pending::Finish};
+pub use self::{options::SharedOptions, pending::Pending};
+use self::{receives::*, standby::Bell, watches::*, worker::*};
+use crate::process::{Departing, at_exit, spawn, with_patience};
+use crate::{Domain, Error, Result, Work, memory::Listener};
 
 /// A queue that any number of threads and tasks use at once. Clones are the same queue.
 ///
@@ -56,68 +49,71 @@ use ferrule_core::{outwait, report_loss};
 ///
 /// Dropping the last clone lets started work finish, as dropping a queue does.
 #[derive(Clone)]
-pub struct SharedQueue(Arc<Owner>);
+pub struct SharedQueue {
+    hub: Arc<Hub>,
+    owner: Arc<Owner>,
+}
 
-/// The standby threads have the hub too, so they cannot be the ones to close it.
-struct Owner(Arc<Hub>);
+/// The standby thread has the hub too, so it cannot be the one to close it. The context and the
+/// serial are the first endpoint's.
+struct Owner(Arc<Hub>, Option<thread::JoinHandle<()>>, ferrule_abi::ContextId, u64);
 
 impl SharedQueue {
     pub(crate) fn new(domain: &Domain, options: SharedOptions) -> Result<Self> {
-        let hub = Hub::new(domain, options)?;
-        if !hub.is_modelled {
-            at_exit(Arc::<Hub>::downgrade(&hub));
-        }
-        Ok(Self(Arc::new(Owner(hub))))
-    }
-
-    #[inline(always)]
-    fn hub(&self) -> &Hub {
-        &self.0.0
+        let hub = Arc::new(Hub::new(domain, options)?);
+        let first = |it: &mut Worker| (it.queue.context(), it.queue.serial());
+        let ((context, serial), own) = (turn(lock(hub.endpoint(0)), first), hub.clone());
+        let start = || spawn("ferrule-offload", move || standby::run(&own, context));
+        let failure = |it| Error::system("start a standby thread", it, "check `ulimit -u`");
+        let standby = (!hub.is_modelled).then(start).transpose().map_err(failure)?;
+        standby.iter().for_each(|_| at_exit(Arc::<Hub>::downgrade(&hub)));
+        Ok(Self { owner: Owner(hub.clone(), standby, context, serial).into(), hub })
     }
 
     /// Its protection domain.
     pub fn domain(&self) -> &Domain {
-        &self.hub().domain
+        &self.hub.domain
     }
 
     /// How many endpoints it has opened so far.
     pub fn endpoints(&self) -> usize {
-        self.hub().endpoints().len()
+        self.hub.opened()
     }
 
     pub(crate) fn listener(&self) -> Listener<'_> {
-        let first = self.hub().endpoint(0);
-        Listener { device: self.domain().device(), context: first.context, serial: first.serial }
+        Listener { device: self.domain().device(), context: self.owner.2, serial: self.owner.3 }
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.0.domain.device().0.is_inherited() {
+        let (hub, standby, context) = (&self.0, self.1.take(), self.2);
+        if hub.device.is_inherited() {
             // A thread that is not here may have been changing it.
-            return std::mem::forget(Arc::clone(&self.0));
+            return std::mem::forget((hub.clone(), standby));
+        } else if !thread::panicking() {
+            hub.finish();
         }
-        if !std::thread::panicking() {
-            self.0.finish();
-        }
-        self.0.close();
+        let Some(standby) = standby else { return };
+        hub.is_closing.store(true, std::sync::atomic::Ordering::SeqCst);
+        Arc::new(Bell(standby.thread().clone(), Some((hub.device.clone(), context)))).wake();
+        // Waking a task may drop it, and with it the last clone of the queue.
+        (standby.thread().id() != thread::current().id()).then(|| standby.join());
     }
 }
 
 /// Until its workers have posted it, its work is unknown to the device.
 impl Departing for Hub {
     fn is_free(&self) -> bool {
-        let is_free = |it: &Endpoint| with_patience(|| self.try_serve(it)).is_some();
-        self.domain.device().0.is_free() && self.endpoints().all(is_free)
+        let is_free = |index| with_patience(|| self.endpoint(index).try_lock().ok()).is_some();
+        self.device.is_free() && (0..self.opened()).all(is_free)
     }
 
     fn finish(&self) {
-        let device = self.domain.device();
-        let moves = |_: &_| {
-            self.endpoints().map(|it| device.0.moves(it.context)).fold(0, u32::wrapping_add)
-        };
-        let mut flush = self.flush(|hub, _| hub.ledger.take_failures());
-        report_loss(outwait((&device.0, &mut flush), moves, Pending::wait_timeout));
+        let moves = |index| self.device.moves(lock(self.endpoint(index)).queue.context());
+        let moves = |_: &_| (0..self.opened()).map(moves).fold(0, u32::wrapping_add);
+        let mut flush = self.call(Work::flush_all(), |hub, _| lock(&hub.ledger).take_failures());
+        report_loss(outwait((&self.device, &mut flush), moves, Pending::wait_timeout));
     }
 }
 

@@ -51,7 +51,7 @@ impl SharedOptions {
         Self { endpoints: Some(most), ..self }
     }
 
-    /// On a model, gives each worker a processor of its own, which takes `time` for an operation,
+    /// On a model, gives each endpoint a processor of its own, which takes `time` for an operation,
     /// up to a second. Other devices ignore it.
     pub fn modelled_cost(self, time: Duration) -> Self {
         Self { modelled_cost: time.min(Duration::from_secs(1)), ..self }

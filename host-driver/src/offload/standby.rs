@@ -1,102 +1,53 @@
-//! The thread that runs a worker when no caller does. It never polls.
-//!
-//! While callers come it looks in once a tick, so none of them can stall the others by not coming
-//! back. Otherwise it sleeps until the endpoint interrupts or a caller rouses it.
+//! The thread that runs the workers when no caller does. While callers come it looks in once a
+//! tick, lest one stall the others by not coming back. Otherwise it sleeps until it is needed.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::thread::{self, JoinHandle, Thread};
-use std::time::Duration;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::{task::Wake, task::Waker, thread, time::Duration};
 
-use super::hub::{Endpoint, Hub};
-use super::worker::Worker;
-use crate::{Error, Result};
+use ferrule_abi::ContextId;
+use ferrule_core::Device;
+
+use super::{Hub, lock, turn};
 
 const TICK: Duration = Duration::from_millis(1);
 
-#[derive(Default)]
-pub struct Standby {
-    /// Whether a caller has had a turn since the last tick.
-    has_callers: AtomicBool,
-    thread: OnceLock<Thread>,
-    handle: Mutex<Option<JoinHandle<()>>>,
-}
+/// Wakes a thread that is parked, or that sleeps until an interrupt of this context.
+pub struct Bell(pub thread::Thread, pub Option<(Device, ContextId)>);
 
-impl Standby {
-    pub fn start(&self, hub: Arc<Hub>, index: usize) -> Result<()> {
-        let handle =
-            crate::process::spawn("ferrule-offload", move || stand_by(&hub, hub.endpoint(index)))
-                .map_err(|cause| {
-                Error::system("start a shared queue's standby thread", cause, "check `ulimit -u`")
-            })?;
-        self.thread.get_or_init(|| handle.thread().clone());
-        *self.handle.lock().unwrap_or_else(PoisonError::into_inner) = Some(handle);
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub fn note_caller(&self) {
-        if !self.has_callers.load(Relaxed) {
-            self.has_callers.store(true, Relaxed);
-        }
-    }
-
-    /// Makes it take over now.
-    pub fn relieve_callers(&self, hub: &Hub, endpoint: &Endpoint) {
-        self.has_callers.store(false, Relaxed);
-        self.rouse(hub, endpoint);
-    }
-
-    #[cold]
-    pub fn rouse(&self, hub: &Hub, endpoint: &Endpoint) {
-        self.thread.get().inspect(|thread| thread.unpark());
-        if let Some(interrupt) = hub.backend().interrupt_fd(endpoint.context) {
-            // It fails only if the count is full, and then the descriptor is readable already.
-            let _ = rustix::io::write(interrupt, &1_u64.to_ne_bytes());
-        }
-    }
-
-    /// For a hub that is closing.
-    pub fn stop(&self, hub: &Hub, endpoint: &Endpoint) {
-        self.rouse(hub, endpoint);
-        let handle = self.handle.lock().unwrap_or_else(PoisonError::into_inner).take();
-        // Waking a task may drop it, and with it the last clone of the queue.
-        if let Some(handle) = handle.filter(|it| it.thread().id() != thread::current().id()) {
-            let _ = handle.join();
-        }
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+        let interrupt = self.1.as_ref().and_then(|(device, id)| device.backend().interrupt_fd(*id));
+        // It fails only if the count is full, and then the descriptor is readable already.
+        interrupt.inspect(|interrupt| _ = rustix::io::write(interrupt, &1_u64.to_ne_bytes()));
     }
 }
 
-fn stand_by(hub: &Hub, endpoint: &Endpoint) {
+/// `context` is the first endpoint's.
+pub fn run(hub: &Hub, context: ContextId) {
+    let (backend, interrupt) = (hub.device.backend(), Some((hub.device.clone(), context)));
+    let bell = Waker::from(Arc::new(Bell(thread::current(), interrupt)));
     while !hub.is_closing.load(SeqCst) {
-        if endpoint.standby.has_callers.swap(false, Relaxed) || !doze(hub, endpoint) {
-            hub.backend().progress();
-            endpoint.station.serve(|turn| _ = Worker::pass(turn, hub));
-            thread::park_timeout(TICK);
+        let (opened, mut is_busy, mut ticks, mut armed) = (hub.opened(), false, false, None);
+        for index in (0..opened).rev() {
+            turn(lock(hub.endpoint(index)), |worker| {
+                let (dozes, events) = (worker.callers.doze(&bell), worker.queue.core.events());
+                is_busy |= worker.pass(hub) && dozes;
+                ticks |= !dozes || (worker.is_unfinished() && index != 0);
+                if dozes && worker.is_unfinished() && index == 0 && !is_busy {
+                    worker.queue.core.interrupt_after(events);
+                    armed = Some(worker.alarm);
+                }
+            });
+        }
+        let tick = (ticks || hub.opened() != opened).then_some(TICK);
+        if let Some(alarm) = armed {
+            let until = tick.map(|tick| backend.now() + tick).into_iter().chain(alarm).min();
+            // After a card's failure, the callers that it has failed may be slow to leave.
+            backend.sleep(context, until).unwrap_or_else(|_| thread::park_timeout(TICK));
+        } else if !is_busy {
+            tick.map_or_else(thread::park, thread::park_timeout);
+            backend.progress();
         }
     }
-}
-
-/// Runs the worker once, and sleeps if that found nothing to do. Returns false if a caller has it.
-fn doze(hub: &Hub, endpoint: &Endpoint) -> bool {
-    let Some(mut turn) = endpoint.station.doze() else {
-        endpoint.station.stop_dozing();
-        return false;
-    };
-    let events = turn.queue.events();
-    let outcome = Worker::pass(&mut turn, hub);
-    if outcome.is_unfinished && !outcome.is_busy {
-        turn.queue.interrupt_after(events);
-    }
-    let must_serve = endpoint.station.finish(turn);
-    match (must_serve || outcome.is_busy, outcome.is_unfinished) {
-        (true, _) => {}
-        (false, true) => {
-            _ = hub.backend().sleep(endpoint.context, outcome.alarm).map_err(|_| hub.standstill());
-        }
-        (false, false) => thread::park(),
-    }
-    endpoint.station.stop_dozing();
-    true
 }

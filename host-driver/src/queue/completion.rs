@@ -115,7 +115,7 @@ impl Completion {
     }
 
     #[inline]
-    fn envelope(&self) -> Message {
+    pub(crate) fn envelope(&self) -> Message {
         Message::new(self.rank, self.tag, self.immediate, self.length)
     }
 

@@ -2,49 +2,78 @@
 //!
 //! A worker signals all that it posts and makes no blocking call, so no entry is ever set aside.
 
-use std::time::Duration;
+use ferrule_abi::Flags;
 
-use ferrule_abi::Completion as Entry;
-use ferrule_core::{Loss, Senders};
+use super::reap::is_signalled;
+use super::{Completion, Local, Queue, Work};
+use crate::Domain;
+use crate::memory::Holder;
 
-use super::Queue;
-use crate::Result;
+impl Domain {
+    /// As `Backend::visit`.
+    #[inline(always)]
+    pub(crate) fn visit(&self, work: &Work<'_>) -> Option<[u64; 2]> {
+        let bytes = match &work.local {
+            Local::Inline if work.descriptor.flags.contains(Flags::INLINE) => &[],
+            Local::Borrowed(bytes) => *bytes,
+            // A window might be revoked meanwhile.
+            Local::Registered(Holder::Buffer(it)) if it.0.region().device.is(&self.core.device) => {
+                &[]
+            }
+            _ => return None,
+        };
+        self.core.device.backend().visit(&{ work.descriptor }, self.core.id, bytes)
+    }
+}
+
+impl Work<'_> {
+    /// Its completion, after a visit that gave `value`.
+    #[inline(always)]
+    pub(crate) fn visited(self, value: [u64; 2]) -> Completion {
+        let ferrule_abi::Descriptor { id, peer: rank, length, .. } = self.descriptor;
+        let memory = self.local.into_buffer();
+        Completion { id, rank, length, value: value.into(), memory, ..Completion::blank() }
+    }
+}
+
+impl Local<'_> {
+    /// What the completion of work that never reaches a queue hands back.
+    #[inline(always)]
+    pub(crate) fn into_buffer(self) -> Option<Holder> {
+        if let Self::Registered(buffer @ Holder::Buffer(_)) = self { Some(buffer) } else { None }
+    }
+
+    /// Itself, or a copy of the bytes that it has borrowed.
+    #[inline(always)]
+    pub(crate) fn into_owned(self) -> Result<Local<'static>, Box<[u8]>> {
+        match self {
+            Self::Borrowed(bytes) => Err(bytes.into()),
+            Self::Inline => Ok(Local::Inline),
+            Self::Wide(compare) => Ok(Local::Wide(compare)),
+            Self::Registered(holder) => Ok(Local::Registered(holder)),
+        }
+    }
+}
 
 impl Queue {
     #[inline(always)]
-    pub(crate) fn has_vacancy(&mut self) -> bool {
-        self.core.vacancy().is_some()
+    pub(crate) fn ring_if_unrung(&mut self) {
+        if self.core.unrung() != 0 {
+            self.ring();
+        }
     }
 
+    /// The next completion, with its id as a key. Only a cancel is not signalled, and one that
+    /// fails has nothing to cancel: its receive has failed in the same way.
     #[inline(always)]
-    pub(crate) fn has_unrung(&self) -> bool {
-        self.core.unrung() != 0
+    pub(crate) fn next_signalled(&mut self) -> Option<(usize, Completion)> {
+        let entry = std::iter::from_fn(|| self.core.pop()).find(is_signalled)?;
+        Some((entry.id as usize, self.completion(entry)))
     }
 
-    /// It must go to [`completion`](Self::completion).
-    #[inline(always)]
-    pub(crate) fn next_entry(&mut self) -> Option<Entry> {
-        self.core.pop()
-    }
-
-    /// Changes with every completion, notification and departure.
-    #[inline]
-    pub(crate) fn events(&self) -> u32 {
-        self.core.events()
-    }
-
-    pub(crate) fn interrupt_after(&mut self, events: u32) {
-        self.core.interrupt_after(events);
-    }
-
-    /// Fails as a wait would by now, or says when to ask again. `is_open_ended` says whether some
-    /// wait depends on whichever rank, and `lost` is kept from call to call.
-    #[inline]
-    pub(crate) fn look_out(
-        &mut self,
-        is_open_ended: bool,
-        lost: &mut Option<Loss>,
-    ) -> Result<Option<Duration>> {
-        self.core.look_out(if is_open_ended { Senders::Anyone } else { Senders::None }, lost)
+    /// The same for all that a failed device has left unfinished.
+    pub(crate) fn lost_signalled(&mut self) -> Vec<(usize, Completion)> {
+        let entries = self.core.lost_completions().into_iter().filter(is_signalled);
+        entries.map(|entry| (entry.id as usize, self.completion(entry))).collect()
     }
 }

@@ -22,7 +22,6 @@ use self::name::Place;
 use crate::job::{Link, Settings};
 #[cfg(feature = "model")]
 use crate::model::ModelledNic;
-pub use crate::offload::{Batches, Combiner};
 use crate::{Error, Rank, Result, limits};
 
 /// What an endpoint is opened for.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use ferrule::{Buffer, Error, Match, Message, QueueOptions, Result, SharedQueue, Status, To, Work};
+use ferrule::{
+    Buffer, Error, Match, Message, PortOptions, QueueOptions, Result, SharedQueue, Status, To, Work,
+};
 use ferrule_tests::{Rig, assert_same, contents, for_each_seed, pattern};
 
 use crate::{on_rigs, poll_once, with_port};
@@ -12,7 +14,10 @@ on_rigs!(
     a_dropped_receive_takes_no_later_message,
     a_dropped_receive_passes_its_message_on,
     a_waiting_receive_gets_the_message_of_a_dropped_one,
-    a_passed_on_message_can_be_peeked_claimed_and_truncated,
+    a_passed_on_message_can_be_peeked_and_claimed,
+    a_short_receive_cuts_its_message_only_once_it_is_taken,
+    a_message_at_the_cap_is_kept_whole_too,
+    the_next_flush_returns_a_failure_that_no_caller_took,
     messages_stay_in_order_whichever_receives_are_dropped,
     a_dropped_wait_takes_no_notification_or_completion,
     a_wait_for_a_completion_hides_no_failure_from_a_flush,
@@ -36,7 +41,7 @@ fn assert_holds((message, buffer): (Message, Buffer), seed: u64, length: usize) 
 /// Runs both queues until `receiver` has had `count` messages, without taking any answer.
 fn await_arrivals(receiver: &SharedQueue, sender: &SharedQueue, count: u64) -> Result<()> {
     while receiver.domain().device().counters()?.messages_received < count {
-        assert!(sender.poll().is_none());
+        assert!(sender.poll().is_none() && receiver.poll().is_none());
     }
     receiver.flush().wait()
 }
@@ -116,7 +121,7 @@ fn a_waiting_receive_gets_the_message_of_a_dropped_one(rig: &Rig) -> Result<()> 
     Ok(())
 }
 
-fn a_passed_on_message_can_be_peeked_claimed_and_truncated(rig: &Rig) -> Result<()> {
+fn a_passed_on_message_can_be_peeked_and_claimed(rig: &Rig) -> Result<()> {
     let cluster = rig.open(2)?;
     let (receiver, sender) = (with_port(cluster.domain(0))?, with_port(cluster.domain(1))?);
     let wanted = Match::any_rank();
@@ -129,12 +134,102 @@ fn a_passed_on_message_can_be_peeked_claimed_and_truncated(rig: &Rig) -> Result<
     let claimed = receiver.claim(wanted)?.unwrap();
     assert_eq!((claimed.message().immediate, receiver.peek(wanted)?.unwrap().immediate), (0, 1));
 
-    let cut = receiver.run(Work::receive(wanted, buffer(&receiver, 100))).wait()?;
+    let cut = receiver.run(Work::receive(wanted, buffer(&receiver, 60))).wait()?;
     assert!(matches!(cut.result(), Err(Error::Truncated { message, .. }) if message.length == 100));
-    assert_same(&cut.into_buffer().unwrap()[..40], &pattern(1, 100)[..40], "the start");
+    assert_same(&cut.into_buffer().unwrap(), &pattern(1, 100)[..60], "the start");
     let whole = receiver.run(Work::receive_claimed(claimed, buffer(&receiver, 100))).wait()?;
     assert_holds((whole.message()?, whole.into_buffer().unwrap()), 0, 100);
     assert_eq!(receiver.peek(wanted)?, None);
+    Ok(())
+}
+
+fn a_short_receive_cuts_its_message_only_once_it_is_taken(rig: &Rig) -> Result<()> {
+    let cluster = rig.open(2)?;
+    let (receiver, sender) = (with_port(cluster.domain(0))?, with_port(cluster.domain(1))?);
+    let (wanted, mut arrivals) = (Match::rank(1), 0);
+    let short = |room| match room {
+        8 => receiver.run(Work::receive_value::<u64>(wanted)),
+        _ => receiver.run(Work::receive(wanted, buffer(&receiver, room))),
+    };
+    for (length, room) in [(9, 8), (1000, 8), (1000, 0), (40_000, 500), (LONG, 8), (LONG, 69_999)] {
+        for (is_unexpected, is_taken) in
+            [(false, false), (true, false), (false, true), (true, true)]
+        {
+            arrivals += 1;
+            let early = (!is_unexpected).then(|| short(room));
+            sender.try_post(Work::send_bytes(To::rank(0), &pattern(arrivals, length)))?;
+            while is_unexpected && receiver.peek(wanted)?.is_none() {
+                assert!(sender.poll().is_none());
+            }
+            let receive = early.unwrap_or_else(|| short(room));
+            if is_taken {
+                let cut = receive.wait()?;
+                assert_eq!((cut.status(), cut.length()), (Status::Truncated, length as u64));
+                let start = cut.into_buffer().map_or(Vec::new(), |start| start.to_vec());
+                assert_same(&start, &pattern(arrivals, length)[..start.len()], "the start");
+                continue;
+            }
+            // The one is dropped with its message, and the other perhaps while that still comes.
+            while !is_unexpected
+                && receiver.domain().device().counters()?.messages_received < arrivals
+            {
+                assert!(sender.poll().is_none() && receiver.poll().is_none());
+            }
+            drop(receive);
+            drop(short(room));
+            assert_holds(
+                receiver.receive(wanted, buffer(&receiver, length)).wait()?,
+                arrivals,
+                length,
+            );
+        }
+    }
+    assert_eq!(receiver.peek(wanted)?, None);
+    Ok(())
+}
+
+fn a_message_at_the_cap_is_kept_whole_too(rig: &Rig) -> Result<()> {
+    let cluster = rig.open(2)?;
+    let port = PortOptions::new(0).unexpected_bytes(4096);
+    let receiver = cluster.domain(0).shared_queue_with(QueueOptions::new().port(port))?;
+    let (sender, wanted) = (with_port(cluster.domain(1))?, Match::rank(1));
+    let short = receiver.run(Work::receive_value::<u64>(wanted));
+    for seed in 0..2 {
+        sender.try_post(Work::send_bytes(To::rank(0), &pattern(seed, 30_000)))?;
+    }
+    while receiver.domain().device().counters()?.messages_received == 0 {
+        assert!(sender.poll().is_none() && receiver.poll().is_none());
+    }
+    drop(short);
+    for seed in 0..2 {
+        assert_holds(receiver.receive(wanted, buffer(&receiver, 30_000)).wait()?, seed, 30_000);
+    }
+    Ok(())
+}
+
+fn the_next_flush_returns_a_failure_that_no_caller_took(rig: &Rig) -> Result<()> {
+    let cluster = rig.open(2)?;
+    let queue = with_port(cluster.domain(0))?;
+    let window = cluster.domain(1).window_with(8, rig.window_options())?;
+    let failing = || queue.put_value(window.remote().at(8), 1_u64);
+    let flush = || queue.flush().wait().map_err(|error| error.status());
+    let once = [Err(Some(Status::RemoteBounds)), Ok(())];
+
+    drop(failing());
+    assert_eq!([flush(), flush()], once, "dropped at once");
+
+    let put = failing();
+    assert_eq!(flush(), Ok(()), "its caller may yet take it");
+    drop(put);
+    assert_eq!([flush(), flush()], once, "dropped once it was over");
+
+    drop(queue.send(To::rank(2), b"to nobody"));
+    assert_eq!(flush(), Err(Some(Status::BadPeer)), "it failed in its own call");
+
+    drop((failing(), queue.receive(Match::rank(1), buffer(&queue, 8))));
+    assert_eq!(queue.completion().wait()?.status(), Status::RemoteBounds);
+    assert!(failing().wait().is_err());
+    assert_eq!(flush(), Ok(()), "callers have had both");
     Ok(())
 }
 

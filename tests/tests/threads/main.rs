@@ -4,6 +4,7 @@ mod dropping;
 mod failures;
 mod order;
 mod spreading;
+mod visits;
 mod waking;
 
 use std::pin::Pin;

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use ferrule::raw::Batches;
 use ferrule_ofi_abi::*;
 
 use super::fabric::Fabric;
@@ -23,8 +22,6 @@ pub struct Events {
 
 #[derive(Default)]
 struct Waiting(VecDeque<(u32, Vec<u8>)>);
-
-impl Batches for Waiting {}
 
 static BASE: fi_ops = fi_ops { control, ..closing(close) };
 static OPS: fi_ops_eq =

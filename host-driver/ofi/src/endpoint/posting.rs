@@ -239,22 +239,16 @@ impl Endpoint {
             }
             _ => descriptor.length <= EAGER_BYTES,
         };
-        let is_held =
-            (may_wait || resources.is_batching) && self.backlog.is_empty() && self.pace.hold();
-        if !(is_held && (resources.is_batching || self.nic.defer())) {
+        if !(may_wait && self.backlog.is_empty() && self.pace.hold() && self.nic.defer()) {
             self.start(resources);
         }
-    }
-
-    pub fn holds_work(&self) -> bool {
-        self.pace.holds_any()
     }
 
     /// For a call that has failed, and so may be the one that `FI_MORE` promised.
     #[cold]
     #[inline(never)]
     pub fn start_held(&mut self, resources: &mut Resources) {
-        if self.holds_work() {
+        if self.pace.holds_any() {
             self.start(resources);
         }
     }

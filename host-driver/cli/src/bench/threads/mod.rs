@@ -7,7 +7,7 @@ mod locked;
 mod scaling;
 
 use anyhow::{Result, ensure};
-use ferrule::{Job, Pending, Remote, SharedOptions, limits};
+use ferrule::{Job, Pending, Remote, RemoteWindow, SharedOptions, limits};
 use serde_json::json;
 
 use self::adders::{Adders, Tally};
@@ -19,6 +19,8 @@ use super::{Options, Report, memory, pair};
 
 const MAX_TASKS: i64 = 1 << 21;
 const MAX_OS_THREADS: u32 = 10_000;
+/// Processors fetch cache lines in pairs.
+const LINE_BYTES: usize = 128;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Flags {
@@ -30,6 +32,9 @@ pub struct Flags {
     /// Make each task a thread of the operating system instead, which blocks.
     #[arg(long)]
     os_threads: bool,
+    /// Give each task a cache line of its own to add to, instead of one word on each rank for all.
+    #[arg(long, conflicts_with = "idle")]
+    own_lines: bool,
     /// Let each task post and ring for itself, on one locked queue.
     #[arg(long)]
     mutex: bool,
@@ -76,10 +81,14 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
     if flags.idle {
         return idle::run(job, flags);
     }
-    let window = job.domain().window_with(size_of::<u64>(), options.window())?;
+    let lines = if flags.own_lines { flags.tasks as usize } else { 1 };
+    let offsets = || (0..lines).map(|line| line * LINE_BYTES);
+    let window = job.domain().window_with(lines * LINE_BYTES, options.window())?;
     let mut targets = job.exchange(&window)?;
     targets.drain(..usize::from(job.ranks() > 1));
-    let words: Vec<Remote> = targets.iter().map(|target| target.at(0)).collect();
+    let word = |(offset, target): (usize, &RemoteWindow)| target.at(offset as u64);
+    let offsets_for_all = offsets().cycle().take(lines.max(targets.len()));
+    let words: Vec<Remote> = offsets_for_all.zip(targets.iter().cycle()).map(word).collect();
     let (domain, is_initiator) = (job.domain().clone(), job.rank() == 0);
     let adders = Adders { tasks: flags.tasks, words: &words, time: flags.timed.seconds };
 
@@ -96,7 +105,9 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
         Ok(tally.adds)
     })?;
 
-    let counts = job.all_gather(&[window.acquire()?.load::<u64>(0)?])?;
+    let acquired = window.acquire()?;
+    let counts = offsets().map(|offset| acquired.load::<u64>(offset));
+    let counts = job.all_gather(&counts.collect::<Result<Vec<_>, _>>()?)?;
     let Some((tally, value, details)) = outcome else { return Ok(None) };
     tally.verify(&counts)?;
     Ok(Some(Report {
