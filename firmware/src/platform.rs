@@ -47,12 +47,6 @@ pub enum Effort {
 pub trait Bus {
     /// Descriptors that the host has written. They are readable once this says so.
     fn posted(&self, context: ContextId) -> u32;
-    /// Descriptor `count` of the work queue, if the host has written it into the doorbell too. That
-    /// spares a lone operation the read.
-    #[inline]
-    fn rung_descriptor(&self, _context: ContextId, _count: u32) -> Option<Descriptor> {
-        None
-    }
     /// Completions that the host has finished reading.
     fn reaped(&self, context: ContextId) -> u32;
     /// The host's latest request for an interrupt.
@@ -70,6 +64,15 @@ pub trait Bus {
 pub trait Coherent: Bus {
     /// Reads memory that the NIC owns for now: a ring entry or a table.
     fn load<T: FromBytes>(&mut self, from: HostAddress) -> T;
+    /// Lends `work` the `count` entries of a work queue from `first` on, which the NIC owns for now.
+    /// Unless it does, each is read alone, and there are no runs.
+    fn with_descriptors<R>(
+        _first: HostAddress,
+        _count: u32,
+        _work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        None
+    }
     /// Writes memory that the NIC owns for now.
     fn store<T: IntoBytes + Immutable>(&mut self, to: HostAddress, value: T);
     /// Writes an aligned word that the host polls, after every earlier write.

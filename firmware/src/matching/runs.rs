@@ -75,8 +75,13 @@ fn options(header: &Message) -> u32 {
 impl<P: Platform> Matching<P> {
     /// Sends a run of inline messages, and returns its length.
     #[inline(always)]
-    pub fn send_run(&mut self, host: &mut Host<P>, run: Run, out: &mut Out<P>) -> Option<u32> {
-        let Descriptor { flags, atomic_op, peer, .. } = run.kind();
+    pub fn send_run(
+        &mut self,
+        host: &mut Host<P>,
+        run: Run<'_>,
+        out: &mut Out<P>,
+    ) -> Option<usize> {
+        let &Descriptor { flags, atomic_op, peer, .. } = run.leader()?;
         host.peers.check_present(peer).ok()?;
         let (context, to) = (&mut host.queues[run.id], &self.state.peers[ByPeer(peer)]);
         if flags.difference(PLAIN.difference(Flags::INLINE)) != Flags::INLINE
@@ -88,27 +93,26 @@ impl<P: Platform> Matching<P> {
             return None;
         }
         let (signals, mut sent) = (flags.contains(Flags::SIGNAL), 0);
-        while let Some(send) = run.member(&mut host.memory, sent)
+        while let Some(send) = run.member(sent)
             && send.length <= INLINE_BYTES as u64
             && usize::from(send.notification) < PORTS
             && (!signals || context.has_room(run.id, host.memory.bus()))
-            && send_inline(out, &send).is_ok()
+            && send_inline(out, send).is_ok()
         {
             if signals {
-                context
-                    .complete(&mut host.memory, Outcome::of(&send, Status::Success).completion());
+                context.complete(&mut host.memory, Outcome::of(send, Status::Success).completion());
                 host.counters.completions += 1;
             }
             sent += 1;
         }
-        host.counters.messages_sent += u64::from(sent);
+        host.counters.messages_sent += sent as u64;
         Some(sent).filter(|&sent| sent != 0)
     }
 
     /// Posts a run of receives while no message is unexpected, and returns its length.
     #[inline(always)]
-    pub fn receive_run(&mut self, host: &mut Host<P>, run: Run) -> Option<u32> {
-        let Descriptor { flags, peer, .. } = run.kind();
+    pub fn receive_run(&mut self, host: &mut Host<P>, run: Run<'_>) -> Option<usize> {
+        let leader @ &Descriptor { flags, peer, .. } = run.leader()?;
         let may_send = peer == ANY_SOURCE
             || (host.peers.check_present(peer).is_ok()
                 && !self.state.peers[ByPeer(peer)].may_be_over());
@@ -117,10 +121,10 @@ impl<P: Platform> Matching<P> {
         if !PLAIN.contains(flags) || !may_send || !it.port.unexpected.first.is_none() {
             return None;
         }
-        let class = wanted(&Descriptor { peer, ..run.peek(&mut it.host.memory, 0)? }).1;
+        let class = wanted(leader).1;
         let slot = it.port.slot_for(class)?;
         let (mut sinks, mut posted) = (Sinks::default(), 0);
-        while let Some(next) = run.member(&mut it.host.memory, posted)
+        while let Some(next) = run.member(posted)
             && next.offset == class.ignore
             && it.port.has_free_operation()
             && match flags.contains(Flags::INLINE) {
@@ -128,7 +132,7 @@ impl<P: Platform> Matching<P> {
                 false => sinks.locate(it.host, it.port.domain, next.local, next.length).is_some(),
             }
             && let Ok(index) = it.allocate_operation()
-            && it.post_hashed(index, operation(&next, wanted(&next).0).head, slot).is_ok()
+            && it.post_hashed(index, operation(next, wanted(next).0).head, slot).is_ok()
         {
             posted += 1;
         }
@@ -137,8 +141,23 @@ impl<P: Platform> Matching<P> {
 
     /// Delivers the run of whole messages at the start of `frame` whose receives are first in their
     /// buckets, with no rival in another class. Returns the rest of the frame.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn arrival_run<'a>(
+        &mut self,
+        host: &mut Host<P>,
+        peer: Peer,
+        frame: &'a [u8],
+    ) -> Option<&'a [u8]> {
+        let (leader, after) = Message::ref_from_prefix(frame).ok()?;
+        match P::Memory::DIRECT && after.len() <= padded(leader.bytes as usize) {
+            true => self.arrivals::<true>(host, peer, frame),
+            false => self.arrivals::<false>(host, peer, frame),
+        }
+    }
+
+    /// One that `IS_LONE` has code of its own, which prepares nothing for a next turn of the loop.
+    #[inline(never)]
+    fn arrivals<'a, const IS_LONE: bool>(
         &mut self,
         host: &mut Host<P>,
         peer: Peer,
@@ -210,6 +229,9 @@ impl<P: Platform> Matching<P> {
             completions.push(&mut it.host.memory, completion);
             it.host.memory.bus().spend(Effort::Match);
             (rest, delivered) = (after, delivered + 1);
+            if IS_LONE {
+                break;
+            }
         }
         if delivered != 0 {
             let context = &mut it.host.queues[id];

@@ -1,6 +1,6 @@
 //! Host memory for a NIC that runs on the host's own CPU, whose cache is then the NIC's cache.
 
-use ferrule_abi::{Atomic, AtomicOp, Counters, Datatype, HostAddress};
+use ferrule_abi::{Atomic, AtomicOp, Counters, Datatype, Descriptor, HostAddress};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Memory;
@@ -32,6 +32,15 @@ impl<C: Coherent> Memory for Direct<C> {
     #[inline(always)]
     fn load<T: FromBytes + IntoBytes>(&mut self, _: Stream, from: HostAddress) -> Result<T, Halt> {
         Ok(self.0.load(from))
+    }
+
+    #[inline(always)]
+    fn with_descriptors<R>(
+        first: HostAddress,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        C::with_descriptors(first, count, work)
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ pub use cached::{Cached, CachedCapacities};
 pub use direct::Direct;
 pub use regions::Regions;
 
-use ferrule_abi::{Atomic, Counters, HostAddress, Key, Status};
+use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::atomics::{Arguments, Element};
@@ -38,6 +38,15 @@ pub trait Memory {
         stream: Stream,
         from: HostAddress,
     ) -> Result<T, Halt>;
+    /// Lends `work` entries of a work queue that the host has handed over, if that takes no wait.
+    #[inline(always)]
+    fn with_descriptors<R>(
+        _first: HostAddress,
+        _count: u32,
+        _work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        None
+    }
     /// Writes a ring entry that the host does not look at yet.
     fn store<T: IntoBytes + Immutable>(&mut self, to: HostAddress, value: T);
     /// Writes a word that the host polls, after every earlier write.

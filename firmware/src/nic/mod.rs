@@ -1,6 +1,7 @@
 //! Wires the units together, and makes one pass over all of their work.
 
 mod admin;
+mod doorbell;
 mod page;
 mod pager;
 mod work;
@@ -19,9 +20,6 @@ use crate::peers::Peers;
 use crate::platform::{Lanes, Links, Outbound};
 use crate::queues::Queues;
 use crate::rma::Rma;
-
-/// A host that only posts lone operations gets a whole pass with every this many.
-const LONE_PER_PASS: u64 = 32;
 
 /// The sizes of a [`Nic`]'s tables, and its place among its peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,24 +78,6 @@ impl<P: Platform> Nic<P> {
         };
         let rma = Rma::new(sram, residents, contexts.max(1), in_flight);
         Self { host, rma, matching: Matching::new(sram, residents), links, burst }
-    }
-
-    /// Like [`poll`](Self::poll), right after the doorbell of context `id`. Its host waits for a
-    /// lone operation, so one of a common kind is all that is done.
-    #[inline(always)]
-    pub fn ring(&mut self, id: ContextId) -> bool {
-        if self.start_lone(id).is_none()
-            || self.host.counters.descriptors.is_multiple_of(LONE_PER_PASS)
-            || self.matching.has_chores()
-        {
-            self.poll_apart();
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn poll_apart(&mut self) {
-        self.poll();
     }
 
     /// Does a bounded amount of work. Returns false if polling again is useless until a doorbell,

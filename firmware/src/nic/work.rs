@@ -5,28 +5,12 @@ use ferrule_abi::{COMPLETION_COUNTERS, ContextId, Descriptor, Flags, Opcode, Sta
 use super::Nic;
 use crate::dma::Stream;
 use crate::halt::{Halt, Step};
-use crate::host::{Host, Platform};
+use crate::host::Platform;
 use crate::memory::Memory;
 use crate::platform::{Bus, Effort, Links, Outbound};
 use crate::queues::{Outcome, Run};
 
 impl<P: Platform> Nic<P> {
-    /// Starts the one descriptor that waits, if it is a run of one.
-    #[inline(always)]
-    pub(super) fn start_lone(&mut self, id: ContextId) -> Option<()> {
-        let Host { queues, memory, .. } = &mut self.host;
-        let context = queues.get(id).filter(|context| context.waiting(id, memory.bus()) == 1)?;
-        let run = context.run(id, memory, 1)?;
-        self.start_run(run)?;
-        self.links.outbound().transmit();
-        let Host { queues, memory, counters, .. } = &mut self.host;
-        let context = &mut queues[id];
-        context.consume(1);
-        counters.descriptors += 1;
-        context.announce(id, memory, counters);
-        Some(())
-    }
-
     #[inline(never)]
     pub(super) fn serve_context(&mut self, id: ContextId) {
         let context = &self.host.queues[id];
@@ -36,12 +20,13 @@ impl<P: Platform> Nic<P> {
         }
         let mut burst = waiting.min(self.burst);
         while burst != 0 {
-            let run = self.host.queues[id].run(id, &mut self.host.memory, burst);
-            let run = run.and_then(|run| self.start_run(run));
+            let run = self.host.queues[id].run(burst).and_then(|(first, count)| {
+                P::Memory::with_descriptors(first, count, |waiting| self.start_many(id, waiting))
+            });
             if run.is_none() && !self.start_next(id, waiting) {
                 return;
             }
-            let started = run.unwrap_or(1);
+            let started = run.unwrap_or(1) as u32;
             self.host.queues[id].consume(started);
             self.host.counters.descriptors += u64::from(started);
             self.host.advanced = true;
@@ -49,15 +34,20 @@ impl<P: Platform> Nic<P> {
         }
     }
 
+    #[inline(never)]
+    fn start_many(&mut self, id: ContextId, waiting: &[Descriptor]) -> Option<usize> {
+        self.start_run(Run { id, waiting })
+    }
+
     /// Starts several of the descriptors at once if they are of a common kind, and returns how many.
     #[inline(always)]
-    fn start_run(&mut self, run: Run) -> Option<u32> {
-        let (host, out) = (&mut self.host, self.links.outbound());
-        match run.kind().opcode {
+    pub(super) fn start_run(&mut self, run: Run<'_>) -> Option<usize> {
+        let (host, out, leader) = (&mut self.host, self.links.outbound(), run.leader()?);
+        match leader.opcode {
             opcode if opcode < Opcode::Send as u8 => self.rma.start_run(host, run, out),
             opcode if opcode == Opcode::Send as u8 => self.matching.send_run(host, run, out),
             opcode if opcode == Opcode::Receive as u8 => {
-                out.expect(run.kind().peer);
+                out.expect(leader.peer);
                 self.matching.receive_run(host, run)
             }
             _ => None,

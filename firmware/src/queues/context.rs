@@ -11,7 +11,6 @@ use zerocopy::transmute;
 
 use super::outcome::Outcome;
 use super::ring::{Completions, ENTRY_BYTES, Ring};
-use super::run::Run;
 use crate::dma::{Span, Stream};
 use crate::halt::Halt;
 use crate::memory::Memory;
@@ -99,11 +98,24 @@ impl Context {
         if waiting <= self.work.depth && !self.halted { waiting } else { 0 }
     }
 
-    /// The `waiting` descriptors, if they can be read at once and nothing is in their way.
+    /// Whether no descriptor and no completion has had to wait.
     #[inline(always)]
-    pub fn run<M: Memory>(&self, id: ContextId, memory: &mut M, waiting: u32) -> Option<Run> {
-        (M::DIRECT && self.held.is_none() && !self.is_backlogged)
-            .then(|| Run::new(memory, (id, self.work), self.consumed, waiting))
+    fn is_clear(&self) -> bool {
+        self.held.is_none() && !self.is_backlogged
+    }
+
+    /// Whether one descriptor waits, with nothing in its way.
+    #[inline(always)]
+    pub fn has_lone(&self, id: ContextId, bus: &impl Bus) -> bool {
+        bus.posted(id).wrapping_sub(self.consumed) == 1 && !self.halted && self.is_clear()
+    }
+
+    /// The oldest of the `waiting` descriptors, and how many follow on from it, if nothing is in
+    /// their way.
+    #[inline(always)]
+    pub fn run(&self, waiting: u32) -> Option<(HostAddress, u32)> {
+        let count = waiting.min(self.work.until_wrap(self.consumed));
+        self.is_clear().then_some((self.work.entry(self.consumed), count))
     }
 
     /// The oldest of the `waiting` entries of the work queue.
@@ -115,10 +127,6 @@ impl Context {
         waiting: u32,
     ) -> Result<Descriptor, Halt> {
         if !M::DIRECT {
-            if let Some(descriptor) = memory.bus().rung_descriptor(id, self.consumed) {
-                self.read_ahead = self.consumed.wrapping_add(1);
-                return Ok(descriptor);
-            }
             self.read_ahead(id, memory, waiting);
         }
         memory.load(Stream::Descriptors(id), self.work.entry(self.consumed))
@@ -131,8 +139,7 @@ impl Context {
         }
         while ahead < waiting && ahead + READ_GROUP <= READ_AHEAD {
             let first = self.consumed.wrapping_add(ahead);
-            let until_wrap = self.work.depth - (first & (self.work.depth - 1));
-            let count = (waiting - ahead).min(READ_GROUP).min(until_wrap);
+            let count = (waiting - ahead).min(READ_GROUP).min(self.work.until_wrap(first));
             let group =
                 Span { start: self.work.entry(first), length: u64::from(count) * ENTRY_BYTES };
             if !memory.expect_read(Stream::Descriptors(id), group) {

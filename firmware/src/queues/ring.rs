@@ -27,6 +27,12 @@ impl Ring {
     pub fn entry(self, count: u32) -> HostAddress {
         self.base + u64::from(count & self.depth.wrapping_sub(1)) * ENTRY_BYTES
     }
+
+    /// The entries from that one to the ring's end.
+    #[inline(always)]
+    pub fn until_wrap(self, count: u32) -> u32 {
+        self.depth - (count & self.depth.wrapping_sub(1))
+    }
 }
 
 /// The writing end of a completion queue. A loop works on a copy, which stays in registers.

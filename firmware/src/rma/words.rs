@@ -144,21 +144,26 @@ impl Words {
 
 /// Descriptor `index`, if it is of the run and for a word of the window with `key`.
 #[inline(always)]
-fn member(memory: &mut impl Memory, run: Run, key: Key, index: u32) -> Option<Descriptor> {
-    run.member(memory, index).filter(|next| next.key == key && next.length == WORD)
+fn member(run: Run<'_>, key: Key, index: usize) -> Option<&Descriptor> {
+    run.member(index).filter(|next| next.key == key && next.length == WORD)
 }
 
 impl<P: Platform> Rma<P> {
     /// Starts a run, and returns its length.
     #[inline(always)]
-    pub fn start_run(&mut self, host: &mut Host<P>, run: Run, out: &mut Out<P>) -> Option<u32> {
-        let Descriptor { opcode, flags, atomic_op, datatype, peer, .. } = run.kind();
+    pub fn start_run(
+        &mut self,
+        host: &mut Host<P>,
+        run: Run<'_>,
+        out: &mut Out<P>,
+    ) -> Option<usize> {
+        let &Descriptor { opcode, flags, atomic_op, datatype, peer, .. } = run.leader()?;
         if flags.difference(Flags::SIGNAL | Flags::NOTIFY) != Flags::INLINE {
             return None;
         }
         host.peers.check_present(peer).ok()?;
         let action = word_action(opcode, atomic_op, datatype)?;
-        match run.waiting {
+        match run.waiting.len() {
             1 => specialised!(awaited action => self.start_words(host, run, action, out)),
             _ => self.start_words(host, run, action, out),
         }
@@ -168,21 +173,21 @@ impl<P: Platform> Rma<P> {
     fn start_words(
         &mut self,
         host: &mut Host<P>,
-        run: Run,
+        run: Run<'_>,
         action: Action,
         out: &mut Out<P>,
-    ) -> Option<u32> {
-        let leader = &run.member(&mut host.memory, 0).filter(|it| it.length == WORD)?;
+    ) -> Option<usize> {
+        let leader = run.leader().filter(|it| it.length == WORD)?;
         let Some(region) = self.reachable(host, leader, out).ok()? else {
             return self.send_words(host, (run, leader), action, out);
         };
         let words = Words::admit(region, action)?;
-        let applied = match (leader.flags.contains(Flags::SIGNAL), run.waiting) {
+        let applied = match (leader.flags.contains(Flags::SIGNAL), run.waiting.len()) {
             (signals, 1) => complete_word(host, run, leader, action, words, signals).map(|()| 1)?,
             (true, _) => complete_words(host, run, leader.key, action, words),
             (false, _) => apply_words(&mut host.memory, run, leader.key, action, words),
         };
-        host.counters.direct_operations += u64::from(applied);
+        host.counters.direct_operations += applied as u64;
         Some(applied).filter(|&applied| applied != 0)
     }
 
@@ -190,11 +195,11 @@ impl<P: Platform> Rma<P> {
     fn send_words(
         &mut self,
         host: &mut Host<P>,
-        (run, leader): (Run, &Descriptor),
+        (run, leader): (Run<'_>, &Descriptor),
         action: Action,
         out: &mut Out<P>,
-    ) -> Option<u32> {
-        if run.waiting == 1 {
+    ) -> Option<usize> {
+        if run.waiting.len() == 1 {
             return self.send_inline(host, run.id, leader, action, out).ok().map(|()| 1);
         }
         let is_plain = leader.flags == Flags::INLINE && action.sends() == 1 && !action.returns();
@@ -209,14 +214,14 @@ impl<P: Platform> Rma<P> {
     fn send_each(
         &mut self,
         host: &mut Host<P>,
-        run: Run,
+        run: Run<'_>,
         key: Key,
         action: Action,
         out: &mut Out<P>,
-    ) -> Option<u32> {
+    ) -> Option<usize> {
         let mut sent = 0;
-        while let Some(next) = member(&mut host.memory, run, key, sent)
-            && self.send_inline(host, run.id, &next, action, out).is_ok()
+        while let Some(next) = member(run, key, sent)
+            && self.send_inline(host, run.id, next, action, out).is_ok()
         {
             sent += 1;
         }
@@ -225,32 +230,30 @@ impl<P: Platform> Rma<P> {
 
     /// Sends operations that nothing but their number tells apart, under one entry in flight.
     #[inline(never)]
-    fn send_alike(&mut self, host: &mut Host<P>, run: Run, out: &mut Out<P>) -> Option<u32> {
+    fn send_alike(&mut self, host: &mut Host<P>, run: Run<'_>, out: &mut Out<P>) -> Option<usize> {
         self.check_entry(host, run.id).ok()?;
-        let memory = &mut host.memory;
-        let leader = run.member(memory, 0)?;
-        let most = (out.best_room(leader.peer, Lane::Request) / WORD_REQUEST) as u32;
+        let leader = run.leader()?;
+        let most = out.best_room(leader.peer, Lane::Request) / WORD_REQUEST;
         // A misaligned one would fail for another reason than its neighbours might.
-        let alike = |next: Descriptor| {
+        let alike = |next: &Descriptor| {
             (next.id, next.token, (next.offset | leader.offset) % WORD)
                 == (leader.id, leader.token, 0)
         };
         let mut count = 1;
-        while count < most && member(memory, run, leader.key, count).is_some_and(alike) {
+        while count < most && member(run, leader.key, count).is_some_and(alike) {
             count += 1;
         }
 
-        let bytes = count as usize * WORD_REQUEST;
-        let header = request(&leader, 0, WORD as u16);
+        let bytes = count * WORD_REQUEST;
+        let header = request(leader, 0, WORD as u16);
         let room = out.room(leader.peer, Lane::Request, bytes)?;
         let (records, _) = room.as_chunks_mut::<WORD_REQUEST>();
-        for (record, index) in records.iter_mut().zip(0..) {
-            let Descriptor { offset, local: [operand, _], .. } = run.peek(memory, index)?;
-            let next = WordRequest { header: Request { offset, ..header }, operand };
+        for (record, &Descriptor { offset, local, .. }) in records.iter_mut().zip(run.waiting) {
+            let next = WordRequest { header: Request { offset, ..header }, operand: local[0] };
             *record = zerocopy::transmute!(next);
         }
         out.commit(leader.peer, Lane::Request, bytes);
-        let outcome = Outcome::of(&leader, Status::Success);
+        let outcome = Outcome::of(leader, Status::Success);
         self.track_requests(host, run.id, outcome, Results::default(), count as u16);
         Some(count)
     }
@@ -288,7 +291,7 @@ impl<P: Platform> Rma<P> {
 #[inline(always)]
 fn complete_word<P: Platform>(
     host: &mut Host<P>,
-    run: Run,
+    run: Run<'_>,
     descriptor: &Descriptor,
     action: Action,
     words: Words,
@@ -311,8 +314,8 @@ fn complete_word<P: Platform>(
 
 /// Only hints come of these early reads, and those for other windows are merely useless.
 #[inline(always)]
-fn prefetch(memory: &mut impl Memory, run: Run, words: Words, index: u32) {
-    if let Some(later) = run.peek(memory, index) {
+fn prefetch(memory: &mut impl Memory, run: Run<'_>, words: Words, index: usize) {
+    if let Some(later) = run.waiting.get(index) {
         memory.expect_write(words.region.base + later.offset);
     }
 }
@@ -320,35 +323,41 @@ fn prefetch(memory: &mut impl Memory, run: Run, words: Words, index: u32) {
 #[inline(never)]
 fn complete_words<P: Platform>(
     host: &mut Host<P>,
-    run: Run,
+    run: Run<'_>,
     key: Key,
     action: Action,
     words: Words,
-) -> u32 {
-    if member(&mut host.memory, run, key, 1).is_some() {
-        (1..AHEAD as u32).for_each(|index| prefetch(&mut host.memory, run, words, index));
+) -> usize {
+    if member(run, key, 1).is_some() {
+        (1..AHEAD).for_each(|index| prefetch(&mut host.memory, run, words, index));
     }
     let mut applied = 0;
-    while let Some(next) = member(&mut host.memory, run, key, applied)
-        && complete_word(host, run, &next, action, words, true).is_some()
+    while let Some(next) = member(run, key, applied)
+        && complete_word(host, run, next, action, words, true).is_some()
     {
-        prefetch(&mut host.memory, run, words, applied + AHEAD as u32);
+        prefetch(&mut host.memory, run, words, applied + AHEAD);
         applied += 1;
     }
     applied
 }
 
 #[inline(never)]
-fn apply_words(memory: &mut impl Memory, run: Run, key: Key, action: Action, words: Words) -> u32 {
-    if member(memory, run, key, 1).is_some() {
-        (1..AHEAD as u32).for_each(|index| prefetch(memory, run, words, index));
+fn apply_words(
+    memory: &mut impl Memory,
+    run: Run<'_>,
+    key: Key,
+    action: Action,
+    words: Words,
+) -> usize {
+    if member(run, key, 1).is_some() {
+        (1..AHEAD).for_each(|index| prefetch(memory, run, words, index));
     }
     let mut applied = 0;
-    specialised!(streamed action => while let Some(next) = member(memory, run, key, applied)
+    specialised!(streamed action => while let Some(next) = member(run, key, applied)
         && let Some(at) = words.at(next.offset)
         && words.apply((memory, Stream::Payload(run.id)), action, at, next.local).is_ok()
     {
-        prefetch(memory, run, words, applied + AHEAD as u32);
+        prefetch(memory, run, words, applied + AHEAD);
         applied += 1;
     });
     applied

@@ -91,8 +91,9 @@ pub trait Backend: Send + Sync {
     /// Lets a device with no processor of its own do a bounded amount of work.
     fn progress(&self);
 
-    /// Like `progress`, right after new descriptors of one context. A lone one may be all that is done.
-    fn ring(&self, _context: ContextId) {
+    /// Like `progress`, right after the doorbell of a context, which carries its `newest` descriptor.
+    /// If no other waits, starting that may be all that is done.
+    fn ring(&self, _context: ContextId, _newest: &Descriptor) {
         self.progress();
     }
 

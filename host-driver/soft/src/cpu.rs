@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use ferrule_abi::{Arm, ContextId, DoorbellPage, HostAddress};
+use ferrule_abi::{Arm, ContextId, Descriptor, DoorbellPage, HostAddress};
 use ferrule_device::process::Kept;
 use ferrule_device::racy;
 use ferrule_firmware::platform::{Bus, Coherent};
@@ -90,6 +90,17 @@ impl Coherent for Cpu {
     fn load<T: FromBytes>(&mut self, from: HostAddress) -> T {
         // SAFETY: the NIC owns this granted memory, and any bytes are a `T`.
         unsafe { pointer(from).cast::<T>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    fn with_descriptors<R>(
+        first: HostAddress,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: they are aligned entries of a granted ring, which the host leaves alone until they
+        // are consumed, and which no region covers.
+        work(unsafe { std::slice::from_raw_parts(pointer(first).cast(), count as usize) })
     }
 
     #[inline(always)]

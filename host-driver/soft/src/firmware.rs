@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ferrule_abi::{ContextId, Counters};
+use ferrule_abi::{ContextId, Counters, Descriptor};
 use ferrule_device::Heap;
 use ferrule_firmware::{Direct, Nic, Platform};
 
@@ -20,6 +20,7 @@ impl Platform for OnOneHost {
 }
 
 #[expect(clippy::large_enum_variant, reason = "the hot path should follow no pointer")]
+#[repr(u8)]
 pub enum Firmware {
     /// Before the start and after the stop.
     Off,
@@ -40,10 +41,13 @@ impl Firmware {
 
     /// The same, right after the doorbell of `context`.
     #[inline(always)]
-    pub fn ring(&mut self, context: ContextId) -> bool {
+    pub fn ring(&mut self, context: ContextId, newest: &Descriptor) -> bool {
         match self {
-            Self::Local(nic) => nic.ring(context),
-            Self::Networked(nic) => nic.ring(context),
+            Self::Local(nic) => {
+                nic.ring(context, newest);
+                true
+            }
+            Self::Networked(nic) => nic.ring(context, newest),
             Self::Off => false,
         }
     }

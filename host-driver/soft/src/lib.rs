@@ -210,10 +210,10 @@ impl Backend for SoftNic {
         }
     }
 
-    fn ring(&self, context: ContextId) {
+    fn ring(&self, context: ContextId, newest: &Descriptor) {
         self.call_with(
             #[inline(always)]
-            |firmware| firmware.ring(context),
+            |firmware| firmware.ring(context, newest),
         );
     }
 

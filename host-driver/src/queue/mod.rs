@@ -131,12 +131,22 @@ impl Queue {
     /// [`Status::DeviceFailed`](crate::Status::DeviceFailed), and so does later work.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
-        if self.core.unrung() != 0 || !self.has_completion() {
+        if !self.may_take() {
             self.ring();
         }
-        let has_completion =
-            self.has_completion() || (self.core.has_failed() && self.fail_unfinished());
-        if has_completion { Some(self.take_completion()) } else { None }
+        loop {
+            match self.next_unhidden() {
+                Some(entry) => return Some(self.completion(entry)),
+                None if self.core.has_failed() && self.fail_unfinished() => {}
+                None => return None,
+            }
+        }
+    }
+
+    /// Whether there may be a completion, and nothing to start first.
+    #[inline(always)]
+    fn may_take(&self) -> bool {
+        self.core.unrung() == 0 && (self.core.has_completions(1) || !self.ready.is_empty())
     }
 
     /// Waits for the oldest completion: polling at first, and then asleep.
@@ -145,10 +155,16 @@ impl Queue {
     /// failed the answer is [`Error::NothingPending`].
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Completion> {
-        if self.core.unrung() != 0 || !self.has_completion() {
-            self.await_completion(None)?;
+        // Where calls run the firmware, one pass ends most waits.
+        if !self.may_take() && (self.core.runs_nic() || self.core.unrung() != 0) {
+            self.ring();
         }
-        Ok(self.take_completion())
+        loop {
+            match self.next_unhidden() {
+                Some(entry) => return Ok(self.completion(entry)),
+                None => self.await_completion(None)?,
+            }
+        }
     }
 
     #[inline(never)]

@@ -65,7 +65,9 @@ impl Queue {
         let Work { descriptor, local, more } = work;
         match local {
             Local::Inline => {
-                if let Err(error) = self.vacancy(when_full) {
+                if self.core.vacancy().is_none()
+                    && let Err(error) = self.make_room(when_full)
+                {
                     return Err(Refused {
                         work: Work { descriptor, local: Local::Inline, more },
                         error,
@@ -99,13 +101,14 @@ impl Queue {
             self.any_source_receives += u64::from(descriptor.token & token::ANY_SOURCE != 0);
         }
         // Only a completion says when the memory is free, and nobody else may be taking those.
-        if held.is_some() && !is_signalled {
-            descriptor.token |= token::SILENT;
-            self.set_completions_aside();
-        }
+        let is_silent = held.is_some() && !is_signalled;
+        descriptor.token |= if is_silent { token::SILENT } else { 0 };
         let starts = !more || self.core.unrung() + 1 >= self.batch;
         // SAFETY: the table keeps what is held, and a slot is free only once its entry is.
         unsafe { self.core.post(descriptor, held, starts) };
+        if is_silent {
+            self.set_completions_aside();
+        }
     }
 
     /// Whether this is one piece of the device's own memory.

@@ -64,11 +64,22 @@ impl Queue {
         self.core.pop().into_iter().for_each(|entry| self.set_aside(entry));
     }
 
+    /// The entry of the oldest completion, if there is one.
+    #[inline(always)]
+    pub(super) fn next_unhidden(&mut self) -> Option<Entry> {
+        while self.ready.is_empty() {
+            match self.core.pop()? {
+                entry if entry.token & (token::AWAITED | token::SILENT) == 0 => return Some(entry),
+                entry => self.set_aside(entry),
+            }
+        }
+        self.ready.pop_front()
+    }
+
     /// The oldest completion, once `has_completion` has said yes.
     #[inline(always)]
     pub(super) fn take_completion(&mut self) -> Completion {
-        let entry = if self.ready.is_empty() { self.core.pop() } else { self.ready.pop_front() };
-        let Some(entry) = entry else { unreachable!("a completion is waiting") };
+        let Some(entry) = self.next_unhidden() else { unreachable!("a completion is waiting") };
         self.completion(entry)
     }
 

@@ -189,8 +189,8 @@ impl<T: Record> Endpoint<T> {
     /// until its last completion or the endpoint's end. If that is the process's own, it has a record.
     #[inline(always)]
     pub unsafe fn post(&mut self, mut descriptor: Descriptor, record: Option<T>, starts: bool) {
-        if record.is_some() {
-            descriptor.token |= self.table.insert(record) + 1;
+        if let Some(record) = record {
+            descriptor.token |= self.table.insert(Some(record)) + 1;
             descriptor.flags |= Flags::SIGNAL;
         }
         self.rings.push(descriptor);
@@ -238,6 +238,12 @@ impl<T> Endpoint<T> {
         self.rings.backend()
     }
 
+    /// Whether its own calls run the firmware.
+    #[inline(always)]
+    pub fn runs_nic(&self) -> bool {
+        self.runs_nic
+    }
+
     /// Its number on the NIC.
     pub fn context(&self) -> ContextId {
         self.rings.context
@@ -268,12 +274,7 @@ impl<T> Endpoint<T> {
     /// Starts what has been posted, and lets the NIC make progress.
     #[inline(always)]
     pub fn ring(&mut self) {
-        if self.rings.unrung() == 0 {
-            // Not the doorbell, which on a card is a write across the bus.
-            return self.backend().progress();
-        }
-        self.rings.ring();
-        self.backend().ring(self.rings.context);
+        self.rings.ring_or_progress();
     }
 
     /// Leaves what has been posted to a later call, or to the NIC's own thread. Returns false if

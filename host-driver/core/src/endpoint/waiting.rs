@@ -70,7 +70,7 @@ impl<T> Endpoint<T> {
             }
             let this = endpoint(front);
             if std::mem::take(&mut may_have_come) {
-                this.backend().progress();
+                this.ring();
             } else {
                 let begin = || Vigil { wait: Wait::new(timeout, this.spin), senders, lost: None };
                 let vigil = vigil.get_or_insert_with(begin);

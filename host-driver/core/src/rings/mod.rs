@@ -35,6 +35,7 @@ pub(crate) struct Mapped {
     completions: *mut Completion,
     /// Inside the backend, which `memory` keeps alive.
     doorbells: NonNull<DoorbellPage>,
+    device: NonNull<dyn ferrule_device::Backend>,
 }
 
 // SAFETY: its pointers lead to memory that it owns or keeps alive, and that no thread is tied to.
@@ -65,6 +66,7 @@ impl Rings {
             completions: memory.start().wrapping_add(completion_offset).cast(),
             memory,
             doorbells: doorbells.into(),
+            device: (&**backend).into(),
         };
         // SAFETY: the rings are new, and have these depths.
         let protocol = unsafe { Protocol::new(mapped, work_depth, completion_depth) };
@@ -95,11 +97,26 @@ impl Rings {
         self.memory().backend()
     }
 
+    /// Rings for the descriptors that the NIC has not been told of, or else only lets it work.
+    #[inline(always)]
+    pub fn ring_or_progress(&mut self) {
+        // SAFETY: the memory keeps the backend alive.
+        let device = unsafe { self.protocol.shared().device.as_ref() };
+        if self.unrung() == 0 {
+            // Not the doorbell, which on a card is a write across the bus.
+            return device.progress();
+        }
+        self.ring();
+        // SAFETY: the entry is inside the ring, where only this host writes, and not meanwhile.
+        device.ring(self.context, unsafe { &*self.work_entry(self.posted().wrapping_sub(1)) });
+    }
+
     #[inline(always)]
     pub fn pressure(&self) -> Pressure {
         Pressure::from_bits_retain(self.memory().word(offset_of!(StatusBlock, pressure)))
     }
 
+    #[inline(always)]
     fn work_entry(&self, count: u32) -> *mut Descriptor {
         self.protocol.shared().work.wrapping_add((count & (self.depths().0 - 1)) as usize)
     }

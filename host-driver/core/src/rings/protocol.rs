@@ -35,8 +35,9 @@ pub trait Shared {
 
 pub struct Protocol<S> {
     shared: S,
-    work_depth: u32,
-    completion_depth: u32,
+    /// One less than each ring's depth.
+    work_mask: u32,
+    completion_mask: u32,
     /// Descriptors written, and those that the NIC has been told of.
     posted: u32,
     rung: u32,
@@ -52,8 +53,8 @@ impl<S: Shared> Protocol<S> {
     pub unsafe fn new(shared: S, work_depth: u32, completion_depth: u32) -> Self {
         Self {
             shared,
-            work_depth,
-            completion_depth,
+            work_mask: work_depth - 1,
+            completion_mask: completion_depth - 1,
             posted: 0,
             rung: 0,
             room_until: work_depth,
@@ -68,8 +69,9 @@ impl<S: Shared> Protocol<S> {
     }
 
     /// The depths of the work queue and of the completion queue.
+    #[inline(always)]
     pub fn depths(&self) -> (u32, u32) {
-        (self.work_depth, self.completion_depth)
+        (self.work_mask + 1, self.completion_mask + 1)
     }
 
     #[inline(always)]
@@ -82,22 +84,23 @@ impl<S: Shared> Protocol<S> {
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<usize> {
         if self.posted == self.room_until {
-            self.room_until = self.progress().consumed.wrapping_add(self.work_depth);
+            self.room_until = self.progress().consumed.wrapping_add(self.work_mask + 1);
         }
-        (self.posted != self.room_until).then_some((self.posted & (self.work_depth - 1)) as usize)
+        (self.posted != self.room_until).then_some((self.posted & self.work_mask) as usize)
     }
 
     /// Writes the next descriptor, for which there is a vacancy.
     #[inline(always)]
     pub fn push(&mut self, descriptor: Descriptor) {
         assert!(self.posted != self.room_until, "no vacancy");
-        let index = (self.posted & (self.work_depth - 1)) as usize;
+        let index = (self.posted & self.work_mask) as usize;
         // SAFETY: the masked index is inside the ring, and the NIC has consumed that entry.
         unsafe { self.shared.write_descriptor(index, descriptor) };
         self.posted = self.posted.wrapping_add(1);
     }
 
     /// Descriptors written so far.
+    #[inline(always)]
     pub fn posted(&self) -> u32 {
         self.posted
     }
@@ -128,7 +131,7 @@ impl<S: Shared> Protocol<S> {
 
     #[inline(always)]
     fn seal(&self, count: u32) -> Option<Seal> {
-        let index = (self.reaped.wrapping_add(count - 1) & (self.completion_depth - 1)) as usize;
+        let index = (self.reaped.wrapping_add(count - 1) & self.completion_mask) as usize;
         // Acquire: pairs with the NIC's release of the seal.
         // SAFETY: the masked index is inside the ring.
         let seal: Seal = transmute!(unsafe { self.shared.load_seal(index, Acquire) });
@@ -153,13 +156,13 @@ impl<S: Shared> Protocol<S> {
     #[inline(always)]
     unsafe fn oldest(&self) -> Completion {
         // SAFETY: the caller's promise.
-        unsafe { self.shared.read_completion((self.reaped & (self.completion_depth - 1)) as usize) }
+        unsafe { self.shared.read_completion((self.reaped & self.completion_mask) as usize) }
     }
 
     /// The token of the oldest completion.
     #[inline(always)]
     pub fn next_token(&self) -> Option<u32> {
-        let index = (self.reaped & (self.completion_depth - 1)) as usize;
+        let index = (self.reaped & self.completion_mask) as usize;
         // SAFETY: it has its seal.
         self.has_completions(1).then(|| unsafe { self.shared.read_token(index) })
     }

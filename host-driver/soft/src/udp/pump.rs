@@ -199,10 +199,11 @@ impl Networked {
 
     /// The same, right after the doorbell of `context`.
     #[inline(never)]
-    pub fn ring(&mut self, context: ContextId) -> bool {
+    pub fn ring(&mut self, context: ContextId, newest: &ferrule_abi::Descriptor) -> bool {
         if self.is_lonely() && self.idle_steps + 1 < LONELY_STEPS {
             self.idle_steps += 1;
-            return self.nic.ring(context);
+            self.nic.ring(context, newest);
+            return true;
         }
         self.step()
     }
