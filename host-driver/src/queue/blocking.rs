@@ -8,7 +8,7 @@ use ferrule_abi::{AtomicOp, Descriptor, Opcode, Status};
 use ferrule_core::{Dma, Region, Senders};
 
 use super::reap::is_signalled;
-use super::{Completion, Queue, Work, token};
+use super::{Completion, Local, Queue, Work, token};
 use crate::element::unpack;
 use crate::{Element, Remote, Result};
 
@@ -35,7 +35,7 @@ impl Queue {
     /// Writes one value to `to`.
     #[inline]
     pub fn put_value<T: Element>(&mut self, to: Remote, value: T) -> Result<()> {
-        self.complete(Work::put_value(to, value))
+        self.run_inline(Work::put_value(to, value)).map(drop)
     }
 
     /// Fills `into` from `from`.
@@ -49,7 +49,7 @@ impl Queue {
     /// Reads one value from `from`.
     #[inline]
     pub fn get_value<T: Element>(&mut self, from: Remote) -> Result<T> {
-        self.run(Work::get_value::<T>(from), None).map(unpack)
+        self.run_inline(Work::get_value::<T>(from)).map(unpack)
     }
 
     /// Applies `op` to the element at `to`, and returns its old value.
@@ -67,7 +67,7 @@ impl Queue {
     /// ```
     #[inline]
     pub fn fetch<T: Element>(&mut self, to: Remote, op: AtomicOp, operand: T) -> Result<T> {
-        self.run(Work::fetch(to, op, operand), None).map(unpack)
+        self.run_inline(Work::fetch(to, op, operand)).map(unpack)
     }
 
     /// Stores `new` at `to` if `expected` is there, and returns what was there.
@@ -82,7 +82,7 @@ impl Queue {
     /// ```
     #[inline]
     pub fn compare_swap<T: Element>(&mut self, to: Remote, expected: T, new: T) -> Result<T> {
-        self.run(Work::compare_swap(to, AtomicOp::SwapIfEqual, expected, new), None).map(unpack)
+        self.run_inline(Work::compare_swap(to, AtomicOp::SwapIfEqual, expected, new)).map(unpack)
     }
 
     /// Waits until every posted put, get and atomic is complete at its target.
@@ -130,6 +130,22 @@ impl Queue {
         work.descriptor.token = token::AWAITED;
         self.post(work)?;
         Ok(self.last_call)
+    }
+
+    /// Runs work on one element. On a shared window it needs neither ring, unless it might overtake.
+    #[inline(always)]
+    fn run_inline(&mut self, work: Work<'_>) -> Result<[u64; 2]> {
+        let is_unflushed = self.core.is_unflushed;
+        if let (Some(visitor), Local::Inline, false) = (&self.visitor, &work.local, is_unflushed)
+            && work.descriptor.key != self.unvisited
+        {
+            // SAFETY: it names no memory.
+            match unsafe { visitor.visit(&{ work.descriptor }, &[]) } {
+                Some(value) => return Ok(value),
+                None => self.unvisited = work.descriptor.key,
+            }
+        }
+        self.run(work, None).inspect(|_| self.core.is_unflushed = is_unflushed)
     }
 
     /// Returns the value that the work brought back.

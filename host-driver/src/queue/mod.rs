@@ -23,8 +23,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ferrule_abi::ContextId;
-use ferrule_core::{Endpoint, Senders};
+use ferrule_abi::{ContextId, Key};
+use ferrule_core::{Endpoint, Senders, Visitor};
 
 pub use self::completion::Completion;
 pub use self::counter::{CompletionCounter, Count};
@@ -83,6 +83,9 @@ pub struct Queue {
     /// When the last post that waits for its own bytes began.
     lent_at: Duration,
     counters: u8,
+    visitor: Option<Visitor>,
+    /// The last window that could not be visited.
+    unvisited: Key,
     serial: u64,
     domain: Domain,
 }
@@ -90,8 +93,11 @@ pub struct Queue {
 impl Queue {
     pub(crate) fn new(domain: &Domain, options: QueueOptions) -> Result<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let core = Endpoint::new(&domain.core, options.0)?;
         Ok(Self {
-            core: Endpoint::new(&domain.core, options.0)?,
+            visitor: core.visitor(),
+            unvisited: Key::NONE,
+            core,
             ready: VecDeque::new(),
             last_call: 0,
             answered: None,

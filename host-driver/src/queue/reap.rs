@@ -67,13 +67,10 @@ impl Queue {
     /// The entry of the oldest completion, if there is one.
     #[inline(always)]
     pub(super) fn next_unhidden(&mut self) -> Option<Entry> {
-        while self.ready.is_empty() {
-            match self.core.pop()? {
-                entry if entry.token & (token::AWAITED | token::SILENT) == 0 => return Some(entry),
-                entry => self.set_aside(entry),
-            }
+        if !self.has_completion() {
+            return None;
         }
-        self.ready.pop_front()
+        if self.ready.is_empty() { self.core.pop() } else { self.ready.pop_front() }
     }
 
     /// The oldest completion, once `has_completion` has said yes.

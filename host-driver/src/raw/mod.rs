@@ -139,7 +139,7 @@ impl<T: Record> Endpoint<T> {
         let operations = operations.max(needs.operations);
         let port = Some(Port { operations: Some(operations), ..port });
         let shape = Shape { depth: needs.depth, completion_depth: None, spin: None, port };
-        let core = ferrule_core::Endpoint::over(&space, shape, name.as_bytes())?;
+        let core = ferrule_core::Endpoint::over(&space, shape, Some(name.as_bytes()))?;
         Ok(Self { core, is_reaping: false, name, operations, cap, nic })
     }
 

@@ -141,8 +141,7 @@ fn a_child_gets_a_trace_of_its_own() {
     };
     let mut counts: Vec<_> = folder.path().read_dir().unwrap().map(puts).collect();
     counts.sort_unstable();
-    // Each queue adds a flush as it is dropped.
-    assert_eq!(counts, [20 + 1, 301 + 2]);
+    assert_eq!(counts, [20, 301]);
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl<T> Closing<'_, T> {
             self.wait(timeout, |it| it.endpoint.vacancy().is_some())?;
             let flush = Descriptor {
                 opcode: Opcode::FlushAll as u8,
-                flags: Flags::SIGNAL | Flags::INLINE,
+                flags: Flags::SIGNAL,
                 id: LAST_FLUSH,
                 token: token::AWAITED,
                 ..Descriptor::default()

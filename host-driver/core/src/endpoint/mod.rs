@@ -8,6 +8,7 @@ mod roll;
 mod staging;
 mod table;
 mod tracing;
+mod visitor;
 mod waiting;
 
 use std::os::fd::BorrowedFd;
@@ -29,6 +30,7 @@ use self::roll::Roll;
 pub use self::staging::{SLOT_BYTES, Staging};
 pub use self::table::Table;
 pub use self::tracing::entry_bytes;
+pub use self::visitor::Visitor;
 pub(crate) use self::waiting::HELD_BACK_PATIENCE;
 use self::waiting::Stuck;
 pub use self::waiting::{Loss, Senders};
@@ -164,12 +166,12 @@ impl<T: Record> Endpoint<T> {
     }
 
     /// One whose descriptors name the process's own addresses, through [`local`](Self::local). It
-    /// is muted, and a trace calls it by its `name`.
-    pub fn over(space: &Arc<crate::Space>, shape: Shape, name: &[u8]) -> Result<Self> {
+    /// is muted, and a trace calls it by its `name` if its NIC is of no job.
+    pub fn over(space: &Arc<crate::Space>, shape: Shape, name: Option<&[u8]>) -> Result<Self> {
         let mut endpoint = Self::new(&space.domain, shape)?;
         (endpoint.everything, endpoint.is_muted) = (space.everything, true);
         endpoint.lender = Lender::new(space);
-        endpoint.tracer.iter_mut().for_each(|tracer| tracer.go_by(name));
+        endpoint.tracer.iter_mut().zip(name).for_each(|(tracer, name)| tracer.go_by(name));
         endpoint.note_observers();
         Ok(endpoint)
     }
@@ -304,18 +306,19 @@ impl<T> Endpoint<T> {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Completion> {
         // Before the entry is read, so that no call can push it out of the registers.
-        let is_rare = self.rings.next_seal()?.flags.intersects(self.settled);
-        let goes_on = is_rare && self.settle_oldest();
+        if self.rings.next_seal()?.flags.intersects(self.settled) {
+            self.settle_oldest();
+        }
         // SAFETY: it has its seal.
-        let mut completion = unsafe { self.rings.take() };
-        completion.seal.flags.set(Flags::MULTI, goes_on);
-        Some(completion)
+        Some(unsafe { self.rings.take() })
     }
 
     #[cold]
     #[inline(never)]
-    fn settle_oldest(&mut self) -> bool {
-        self.rings.peek().is_some_and(|completion| self.settle(&completion))
+    fn settle_oldest(&mut self) {
+        if self.rings.peek().is_some_and(|completion| !self.settle(&completion)) {
+            self.rings.clear_oldest(Flags::MULTI);
+        }
     }
 
     /// Returns whether the operation goes on.

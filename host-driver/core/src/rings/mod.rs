@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::{self, Release};
 
 use ferrule_abi::message::Pressure;
 use ferrule_abi::{
-    Completion, ContextId, ContextLayout, Descriptor, DoorbellPage, Progress, StatusBlock, Tally,
+    Completion, ContextId, ContextLayout, Descriptor, DoorbellPage, Flags, Progress, StatusBlock,
+    Tally,
 };
 use ferrule_device::barrier::{before_telling_device, heard_from_device};
 use ferrule_device::racy;
@@ -126,6 +127,17 @@ impl Rings {
         assert!(self.unrung() != 0, "the NIC has it");
         // SAFETY: the entry is inside the ring, and the host's until its doorbell.
         unsafe { &mut *self.work_entry(self.posted().wrapping_sub(1)) }
+    }
+
+    /// Takes `flags` out of the oldest completion, which is there.
+    pub fn clear_oldest(&mut self, flags: Flags) {
+        let mut seal = self.next_seal().expect("a completion waits");
+        seal.flags.remove(flags);
+        let index = (seal.count.wrapping_sub(1) & (self.depths().1 - 1)) as usize;
+        // SAFETY: the entry is inside the ring, and the host's until it is taken.
+        let word =
+            unsafe { racy::word((&raw mut (*self.shared().completions.add(index)).seal).cast()) };
+        word.store(zerocopy::transmute!(seal), Ordering::Relaxed);
     }
 
     /// Consumes the waiting descriptors in place of a NIC that has stopped, and returns them.

@@ -1,0 +1,32 @@
+//! Operations that need no queue: the descriptor goes to the firmware by value, and so comes back
+//! its result.
+
+use ferrule_abi::Descriptor;
+
+use super::Endpoint;
+use crate::Backend;
+
+/// Works on shared windows beside an endpoint, from any thread.
+pub struct Visitor {
+    backend: Backend,
+    domain: u32,
+}
+
+impl Visitor {
+    /// As [`Backend::visit`](ferrule_device::Backend::visit), which waits for no earlier work.
+    ///
+    /// # Safety
+    /// The memory that it names is valid for the operation through the call.
+    #[inline(always)]
+    pub unsafe fn visit(&self, descriptor: &Descriptor, bytes: &[u8]) -> Option<[u64; 2]> {
+        self.backend.visit(descriptor, self.domain, bytes)
+    }
+}
+
+impl<T> Endpoint<T> {
+    /// None if its device has no shared windows, or a trace must see every operation.
+    pub fn visitor(&self) -> Option<Visitor> {
+        (self.runs_nic && self.tracer.is_none())
+            .then(|| Visitor { backend: self.backend().clone(), domain: self.domain.id })
+    }
+}
