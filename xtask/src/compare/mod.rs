@@ -9,6 +9,7 @@ mod pingpong;
 mod placement;
 mod rows;
 mod server;
+mod sweep;
 mod tcp;
 mod threads;
 mod ucx;
@@ -23,6 +24,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 
 use crate::figures::{figure, median, spread, table, verified_report};
+use crate::mpi::Built;
 use crate::tools;
 use placement::Placement;
 use rows::{ROWS, Row, Target};
@@ -33,11 +35,13 @@ const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
 #[derive(clap::Args)]
 pub struct Options {
     /// All of them, if none is named.
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(all_rows().map(|row| row.name)))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(all_rows().map(|row| row.name).chain([sweep::NAME])))]
     rows: Vec<String>,
     /// Pairs of runs for each row, from 1 to 1000.
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=1000))]
     rounds: u64,
+    #[command(flatten)]
+    sweep: sweep::Options,
 }
 
 fn all_rows() -> impl Iterator<Item = &'static Row> {
@@ -45,8 +49,20 @@ fn all_rows() -> impl Iterator<Item = &'static Row> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let is_chosen = |row: &&Row| options.rows.is_empty() || options.rows.contains(&row.name.into());
-    let rows: Vec<_> = all_rows().filter(is_chosen).collect();
+    let is_chosen = |name: &str| options.rows.is_empty() || options.rows.contains(&name.into());
+    let rows: Vec<_> = all_rows().filter(|row| is_chosen(row.name)).collect();
+    if !rows.is_empty() {
+        compare(&rows, options)?;
+    }
+    if is_chosen(sweep::NAME) {
+        let built = Built::new(false)?;
+        keep_to_two_cpus()?;
+        sweep::run(&options.sweep, options.rounds, &built)?;
+    }
+    Ok(())
+}
+
+fn compare(rows: &[&Row], options: &Options) -> Result<()> {
     tools::install(rows.iter().flat_map(|row| row.peer.programs()).copied())?;
     let ferrule = Ferrule(tools::build("--package ferrule-cli", false)?.join("ferrule"));
     let cpus = keep_to_two_cpus()?;
