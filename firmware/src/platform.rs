@@ -5,10 +5,13 @@
 
 use core::ops::DerefMut;
 
+use ferrule_abi::datagram::{Row, column_sums};
 use ferrule_abi::message::Pressure;
-use ferrule_abi::wire::{LANES, Lane};
+use ferrule_abi::wire::{LANES, Lane, Loan};
 use ferrule_abi::{Arm, ContextId, Descriptor, HostAddress, Key, Peer, Presence, Region};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub use crate::dma::Span;
 
 /// A time on the platform's clock, or a difference of two.
 pub type Nanoseconds = u64;
@@ -18,6 +21,9 @@ pub trait Sram {
     /// A table of fixed length.
     type Table<T: 'static>: DerefMut<Target = [T]>;
 
+    /// Whether it can be large enough for [long datagrams](crate::transport::Reassembly).
+    const IS_AMPLE: bool = false;
+
     /// A table of `length` default entries.
     fn table<T: Default + 'static>(&mut self, length: usize) -> Self::Table<T>;
 
@@ -25,6 +31,12 @@ pub trait Sram {
     #[inline]
     fn checksum(bytes: &[u8]) -> u32 {
         crc32fast::hash(bytes)
+    }
+
+    /// [`column_sums`], on a CPU's widest registers.
+    #[inline(never)]
+    fn column_sums(rows: &[Row]) -> [[u64; 4]; 4] {
+        column_sums(rows)
     }
 }
 
@@ -209,17 +221,33 @@ pub trait Links {
     }
 }
 
+/// What a peer might read from this NIC's host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lent {
+    /// A put's data.
+    Put,
+    /// An announced message's payload.
+    Message,
+}
+
 /// The sending half of [`Links`].
 ///
 /// What is sent to a peer that is gone is discarded, so such a lane never stays full.
 pub trait Outbound {
-    /// Whether [`can_read`](Self::can_read) ever says yes.
+    /// Whether it or its peers ever [lend](Self::lend).
     const READS_PEERS: bool = false;
+    /// Whether [`max_payload`](Self::max_payload) may change between two passes.
+    const IS_ADAPTIVE: bool = false;
 
     /// The longest payload of a record for this peer: a multiple of 32, from 32 to
-    /// [`MAX_PAYLOAD`](ferrule_abi::wire::MAX_PAYLOAD), and the same at both ends. A frame holds
-    /// that and [`MAX_HEADER`](ferrule_abi::wire::MAX_HEADER) more.
+    /// [`MAX_PAYLOAD`](ferrule_abi::wire::MAX_PAYLOAD). A frame holds that and
+    /// [`MAX_HEADER`](ferrule_abi::wire::MAX_HEADER) more.
     fn max_payload(&self, peer: Peer) -> usize;
+    /// The most that it can have been at either end. There is room for records as long.
+    #[inline(always)]
+    fn payload_limit(&self, peer: Peer) -> usize {
+        self.max_payload(peer)
+    }
     /// The most bytes of records that are worth asking [`room`](Self::room) for at once, so that
     /// frames fill up. At least 32.
     #[inline]
@@ -248,20 +276,26 @@ pub trait Outbound {
     fn shared_region(&mut self, _peer: Peer, _key: Key) -> Option<&Region> {
         None
     }
-    /// Whether [`read_peer`](Self::read_peer) is worth trying, and the peer may be told addresses.
-    #[inline]
-    fn can_read(&mut self, _peer: Peer) -> bool {
+    /// Whether the peer can read host memory itself, and might gain by that for so many `bytes`.
+    #[inline(always)]
+    fn lends(&self, _peer: Peer, _what: Lent, _bytes: u64) -> bool {
         false
     }
-    /// Copies from the peer's host memory to a registered range of ours. `from` is whatever the
-    /// peer said, so it may be unmapped or changing. Returns whether all was copied.
-    fn read_peer(
-        &mut self,
-        _peer: Peer,
-        _to: HostAddress,
-        _from: HostAddress,
-        _length: usize,
-    ) -> bool {
+    /// Lends memory at `address`, until `context` or the region with `key` is recalled.
+    fn lend(&mut self, _context: ContextId, _key: Key, address: HostAddress) -> Loan {
+        Loan { address, ticket: 0 }
+    }
+    /// Ends the loans from a region, before the host gets its memory back.
+    fn recall_region(&mut self, _key: Key) {}
+    /// The same for the loans of a context.
+    fn recall_context(&mut self, _context: ContextId) {}
+    /// Copies from the start of a peer's loan, which is whatever the peer said, to memory of ours.
+    /// Returns whether all was copied before any recall.
+    fn read_loan(&mut self, _peer: Peer, _loan: Loan, _to: Span) -> bool {
+        false
+    }
+    /// Whether reading a lent message beats having it pushed, while this NIC `is_sending` or not.
+    fn is_worth_reading(&self, _peer: Peer, _is_sending: bool) -> bool {
         false
     }
     /// Lets peers on this host find a region, whose memory has the device's handle `share`.

@@ -5,6 +5,8 @@
 local ferrule = Proto("ferrule", "Ferrule")
 
 local SIGNATURE, HEADER_BYTES, CHUNK_BYTES = "FRU\2", 64, 8
+local FRAGMENT_SIGNATURE, FRAGMENT_BYTES = "FRF\1", 32
+local FLAGS = { "prompt", "left", "crashed", "farewell", "crowded", "measured", "reassembles", "patient" }
 local LANES = { [0] = "Response", "Request", "Bulk", "Message" }
 local KINDS = { "Frame", "Receipt", "Piece", "Padding" }
 local OPCODES = { "Put", "Get", "Atomic", "FetchAtomic" }
@@ -32,6 +34,11 @@ field("crashed", "bool", "Crashed", 8, nil, 4)
 field("farewell", "bool", "Farewell", 8, nil, 8)
 field("crowded", "bool", "Crowded", 8, nil, 16)
 field("measured", "bool", "Measured", 8, nil, 32)
+field("reassembles", "bool", "Reassembles", 8, nil, 64)
+field("patient", "bool", "Patient", 8, nil, 128)
+field("fragment.length", "uint16", "Datagram's length")
+field("fragment.index", "uint8", "Fragment")
+field("fragment.count", "uint8", "Fragments")
 field("gaps", "uint8", "Lanes with gaps", base.HEX)
 field("echo_age_us", "uint16", "Age of the echo (us)")
 field("expected", "uint32", "Expected frame")
@@ -63,7 +70,7 @@ field("message.length", "uint64", "Length")
 field("message.tag", "uint64", "Tag")
 field("message.immediate", "uint64", "Immediate data", base.HEX)
 field("bulk.kind", "uint8", "Kind", base.DEC, BULKS)
-field("bulk.reads", "uint8", "Would take an offer")
+field("bulk.padding", "uint8", "Padding")
 field("bulk.queries", "uint8", "Asks for an acknowledgement")
 field("bulk.bytes", "uint32", "Bytes here")
 field("bulk.record", "uint32", "Receiver's record")
@@ -142,7 +149,7 @@ local RECORDS = {
   Response = response,
   Message = sized(MESSAGES, 32, { "message.kind", 1, "message.port", 1, "message.untagged", 1 },
     { "message.bytes", 4, "message.length", 8, "message.tag", 8, "message.immediate", 8 }),
-  Bulk = sized(BULKS, 24, { "bulk.kind", 1, "bulk.reads", 1, "bulk.queries", 1 },
+  Bulk = sized(BULKS, 24, { "bulk.kind", 1, "bulk.padding", 1, "bulk.queries", 1 },
     { "bulk.bytes", 4, "bulk.record", 4, "bulk.port", 4, "bulk.offset", 8 }),
 }
 
@@ -170,14 +177,29 @@ local function chunk(tree, bytes, at)
   return offset and at + length, summary
 end
 
+local function fragment(bytes, packet, root)
+  local tree = root:add(ferrule, bytes())
+  show(tree, bytes, 4, {
+    "checksum", 4, "key", 8, "serial", 4, "source_incarnation", 4,
+    "fragment.length", 2, "fragment.index", 1, "fragment.count", 1,
+  })
+  tree:add(fields.data, bytes(FRAGMENT_BYTES))
+  packet.cols.protocol = "Ferrule"
+  packet.cols.info = string.format("Fragment %d of %d", bytes(26, 1):uint() + 1, bytes(27, 1):uint())
+  return true
+end
+
 local function dissect(bytes, packet, root)
+  if bytes:len() > FRAGMENT_BYTES and bytes(0, 4):raw() == FRAGMENT_SIGNATURE then
+    return fragment(bytes, packet, root)
+  end
   if bytes:len() < HEADER_BYTES or bytes(0, 4):raw() ~= SIGNATURE then return false end
   local tree = root:add(ferrule, bytes())
   show(tree, bytes, 4, {
     "checksum", 4, "key", 8, "source", 4, "source_incarnation", 4, "target_incarnation", 4,
     "serial", 4, "echo", 4,
   })
-  for _, flag in ipairs({ "prompt", "left", "crashed", "farewell", "crowded", "measured" }) do
+  for _, flag in ipairs(FLAGS) do
     tree:add(fields[flag], bytes(36, 1))
   end
   show(tree, bytes, 37, { "gaps", 1, "echo_age_us", 2 })

@@ -9,6 +9,19 @@ use crate::wire::{LANES, MAX_HEADER, MAX_PAYLOAD, Sequence};
 /// Opens every datagram: "FRU" and the version of this format.
 pub const SIGNATURE: [u8; 4] = *b"FRU\x02";
 
+/// Opens a datagram that travels in [`Fragment`]s instead. Those have checksums of their own, so its
+/// own covers only its header.
+pub const LONG_SIGNATURE: [u8; 4] = *b"FRL\x02";
+
+/// Opens every [`Fragment`]: "FRF" and the version of its format.
+pub const FRAGMENT_SIGNATURE: [u8; 4] = *b"FRF\x01";
+
+/// The most bytes that a datagram's fragments have between them, and the most fragments. Linux takes
+/// as many in one call.
+pub const LONGEST_BYTES: usize = 65_000;
+/// See [`LONGEST_BYTES`].
+pub const MOST_FRAGMENTS: usize = 64;
+
 /// The lanes that a header has room for.
 pub const LANE_SLOTS: usize = 4;
 const _: () = assert!(LANES <= LANE_SLOTS);
@@ -38,6 +51,40 @@ pub fn payload_for(bytes: usize) -> Option<usize> {
 /// Where a frame of `bytes` may be cut: at multiples of this, which make 32 parts at most.
 pub const fn grain(bytes: usize) -> usize {
     bytes.div_ceil(8 * 32) * 8
+}
+
+/// Four 64-bit words, which a CPU adds at once.
+pub type Row = [u8; 32];
+
+/// For each column of `rows`, Fletcher's two sums of its words, and of their upper halves. Between
+/// them no carry is lost, so they differ whenever up to two words of a column do.
+#[inline(always)]
+pub fn column_sums(rows: &[Row]) -> [[u64; 4]; 4] {
+    let [mut words, mut all_words, mut halves, mut all_halves] = [[0_u64; 4]; 4];
+    for row in rows {
+        for (at, word) in row.as_chunks().0.iter().enumerate() {
+            let word = u64::from_le_bytes(*word);
+            words[at] = words[at].wrapping_add(word);
+            all_words[at] = all_words[at].wrapping_add(words[at]);
+            halves[at] = halves[at].wrapping_add(word >> 32);
+            all_halves[at] = all_halves[at].wrapping_add(halves[at]);
+        }
+    }
+    [words, all_words, halves, all_halves]
+}
+
+/// A fragment's checksum. It mixes the length, the words after the last whole row, and the
+/// [`column_sums`], which `sum` forms. Bytes after the last whole word do not count.
+#[inline]
+pub fn fletcher(bytes: &[u8], sum: impl Fn(&[Row]) -> [[u64; 4]; 4]) -> u32 {
+    let mix = |mixed: u64, word: u64| {
+        let product = u128::from(mixed ^ word) * 0x9e37_79b9_7f4a_7c15;
+        (product >> 64) as u64 ^ product as u64
+    };
+    let (rows, rest) = bytes.as_chunks();
+    let rest = rest.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let sums = sum(rows).map(|sums| sums.into_iter().fold(1, mix));
+    rest.chain(sums).fold(bytes.len() as u64, mix) as u32
 }
 
 const _: () = assert!(
@@ -73,6 +120,10 @@ flags! {
         const CROWDED = 16;
         /// This answers a datagram with [`Padding`](ChunkKind::Padding).
         const MEASURED = 32;
+        /// The sender takes [`Fragment`]s, and records of [`MAX_PAYLOAD`] whatever its contact says.
+        const REASSEMBLES = 64;
+        /// The sender asks for an answer when it needs one, so an acknowledgement may wait long.
+        const PATIENT = 128;
     }
 }
 
@@ -105,6 +156,30 @@ layout! {
         pub expected: [Sequence; LANE_SLOTS],
         /// For each lane, the frames from `expected` on that it has room for.
         pub window: [u16; LANE_SLOTS],
+    }
+}
+
+layout! {
+    /// Starts a packet that has a part of a long datagram. All parts but the last are of one size.
+    pub struct Fragment: 32 {
+        /// [`FRAGMENT_SIGNATURE`].
+        pub signature: [u8; 4],
+        /// The [`fletcher`] sum of all that follows it.
+        pub checksum: u32,
+        /// The receiver's key.
+        pub key: u64,
+        /// The datagram's serial.
+        pub serial: Sequence,
+        /// The sender's incarnation.
+        pub source_incarnation: u32,
+        /// The datagram's length.
+        pub length: u16,
+        /// Which part follows, from zero.
+        pub index: u8,
+        /// How many parts there are.
+        pub count: u8,
+        /// Zero.
+        pub reserved: u32,
     }
 }
 

@@ -152,7 +152,8 @@ codes! {
         Eager = 1,
         /// More of the last eager message. No other message comes between.
         More = 2,
-        /// A message whose payload stays with its sender until it is cleared. A [`Handle`] follows.
+        /// A message whose payload stays with its sender until it is cleared. A [`Handle`] follows,
+        /// and perhaps a [`Loan`](crate::wire::Loan).
         Announcement = 3,
         /// The rest of the last eager message will not come.
         Abandoned = 4,
@@ -207,12 +208,6 @@ codes! {
         Data = 2,
         /// The rest of the payload for the receive `to` will not come.
         Abandoned = 3,
-        /// The receive `to` may read its payload at the address `offset` of the sender's host.
-        Offer = 4,
-        /// The receiver has read `offset` bytes of what the send `to` offered: all, or none.
-        Reading = 5,
-        /// What the receive `to` read was its message. Otherwise `Data` or `Abandoned` comes.
-        Confirmation = 6,
     }
 }
 
@@ -221,8 +216,8 @@ layout! {
     pub struct Bulk: 24 {
         /// A [`BulkKind`].
         pub kind: u8,
-        /// Not zero in a clearance whose NIC would take an offer.
-        pub reads: u8,
+        /// Zero.
+        pub padding: u8,
         /// Not zero in data whose sender waits for a clearance of no bytes after the last.
         pub queries: u8,
         /// Zero.

@@ -3,7 +3,7 @@
 //! A link delivers frames reliably, and in order on each [`Lane`]. A frame is a run of records,
 //! each padded to 8 bytes. Both ends number a flow's requests from one, so requests carry no number.
 
-use crate::{Flags, Key};
+use crate::{Flags, HostAddress, Key};
 
 /// The version of the wire protocol. Links refuse a peer with another.
 pub const VERSION: u32 = 2;
@@ -84,6 +84,18 @@ flags! {
         const LEADS = 2;
         /// It belongs to the flow's last chain, and is refused if an earlier request of that was.
         const FOLLOWS = 4;
+        /// It is a put whose data is a [`Loan`], and a `u64` with the bytes that that stands for.
+        const LENT = 16;
+    }
+}
+
+layout! {
+    /// Memory of a host that a NIC on the same machine may read.
+    pub struct Loan: 16 {
+        /// Where it starts.
+        pub address: HostAddress,
+        /// What tells the reader's platform whether it is still lent.
+        pub ticket: u64,
     }
 }
 

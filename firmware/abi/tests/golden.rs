@@ -6,7 +6,9 @@
 use std::mem::offset_of;
 
 use ferrule_abi::message::*;
-use ferrule_abi::wire::{self, Lane, Request, RequestFlags, Response, ResponseKind, Sequence};
+use ferrule_abi::wire::{
+    self, Lane, Loan, Request, RequestFlags, Response, ResponseKind, Sequence,
+};
 use ferrule_abi::*;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -104,9 +106,10 @@ fn wire_layouts() {
         kind: 0..1, port: 1..2, untagged: 2..3, queries: 3..4, bytes: 4..8, length: 8..16,
         tag: 16..24, immediate: 24..32,
     });
+    assert_layout!(Loan { address: 0..8, ticket: 8..16 });
     assert_layout!(Handle { record: 0..4, port: 4..8 });
     assert_layout!(Bulk {
-        kind: 0..1, reads: 1..2, queries: 2..3, reserved: 3..4, bytes: 4..8, to: 8..16,
+        kind: 0..1, padding: 1..2, queries: 2..3, reserved: 3..4, bytes: 4..8, to: 8..16,
         offset: 16..24,
     });
     assert_eq!((wire::VERSION, wire::MAX_PAYLOAD), (2, 16_384));
@@ -166,9 +169,7 @@ fn codes() {
         Eager = 1, More = 2, Announcement = 3, Abandoned = 4, Query = 5, End = 6,
     });
     assert_codes!(Assurance { Sent = 0, Delivered = 1, Flushed = 2 });
-    assert_codes!(BulkKind {
-        Clearance = 1, Data = 2, Abandoned = 3, Offer = 4, Reading = 5, Confirmation = 6,
-    });
+    assert_codes!(BulkKind { Clearance = 1, Data = 2, Abandoned = 3 });
     assert_codes!(Advice { Open = 0, Crowded = 1, Paused = 2, Closing = 3 });
 }
 
@@ -182,7 +183,9 @@ fn flags() {
     assert_flags!(Pressure { CAPPED = 1, SENDING = 2, HELD_BACK = 4 });
     assert_flags!(Access { READ = 1, WRITE = 2, ATOMIC = 4, LOCAL_WRITE = 8 });
     assert_flags!(Features { COHERENT = 1, MODELLED = 2, EMULATED = 4 });
-    assert_flags!(RequestFlags { PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, INDEXED = 128 });
+    assert_flags!(RequestFlags {
+        PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, LENT = 16, INDEXED = 128,
+    });
 }
 
 #[test]
@@ -284,6 +287,6 @@ fn core_registers() {
 fn datagram_codes() {
     use ferrule_abi::datagram::{ChunkKind, DatagramFlags};
 
-    assert_flags!(DatagramFlags { PROMPT = 1, LEFT = 2, CRASHED = 4, FAREWELL = 8, CROWDED = 16, MEASURED = 32 });
+    assert_flags!(DatagramFlags { PROMPT = 1, LEFT = 2, CRASHED = 4, FAREWELL = 8, CROWDED = 16, MEASURED = 32, REASSEMBLES = 64, PATIENT = 128 });
     assert_codes!(ChunkKind { Frame = 1, Receipt = 2, Piece = 3, Padding = 4 });
 }

@@ -67,6 +67,7 @@ impl<B: Board> Tenancy<B> {
             timeout,
             vigil: Nanoseconds::MAX,
             is_known_to_peers: opening.rank != Opening::NO_JOB,
+            reassembles: false,
         };
         let capacities = Capacities { rank, peers, contexts: share.contexts, in_flight, burst };
         let sram = &mut board.sram(share);

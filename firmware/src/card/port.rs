@@ -63,7 +63,7 @@ impl<B: Board> Datagrams for Port<'_, B> {
     }
 
     #[inline]
-    fn send(&mut self, peer: Peer, bytes: usize) {
+    fn send(&mut self, peer: Peer, bytes: usize, _width: usize) {
         match self.routes[peer as usize] {
             Route::Network(socket) => self.board.send(self.client, socket, bytes),
             Route::Client(client) => _ = self.loopback.waiting.push((client, bytes)),

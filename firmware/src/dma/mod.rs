@@ -32,34 +32,36 @@ pub enum Stream {
 /// A range of host memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
+    /// Its first byte.
     pub start: HostAddress,
+    /// Its size.
     pub length: u64,
 }
 
 impl Span {
     #[inline]
-    pub fn new(start: HostAddress, length: usize) -> Self {
+    pub(crate) fn new(start: HostAddress, length: usize) -> Self {
         Self { start, length: length as u64 }
     }
 
     #[inline]
-    pub fn end(self) -> HostAddress {
+    pub(crate) fn end(self) -> HostAddress {
         HostAddress(self.start.0.saturating_add(self.length))
     }
 
     #[inline]
-    pub fn overlaps(self, other: Self) -> bool {
+    pub(crate) fn overlaps(self, other: Self) -> bool {
         self.start < other.end() && other.start < self.end()
     }
 
     #[inline]
-    pub fn covers(self, other: Self) -> bool {
+    pub(crate) fn covers(self, other: Self) -> bool {
         let skipped = other.start.0.wrapping_sub(self.start.0);
         skipped <= self.length && other.length <= self.length - skipped
     }
 
     #[inline]
-    pub fn intersection(self, other: Self) -> Self {
+    pub(crate) fn intersection(self, other: Self) -> Self {
         let start = self.start.max(other.start);
         Self { start, length: self.end().min(other.end()).0.saturating_sub(start.0) }
     }

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes, transmute};
 use super::Matching;
 use super::finish::with_bytes;
 use super::pool::RECORDED;
-use super::records::{Arrived, Index, Operation, Who, kind, state};
+use super::records::{Arrived, Index, Operation, Who, announced, kind, state};
 use super::transaction::Transaction;
 use crate::dma::Stream;
 use crate::halt::{Halt, Served};
@@ -256,8 +256,15 @@ impl<P: Platform> Matching<P> {
             {
                 return Err(MALFORMED);
             }
+            MessageKind::Announcement
+                if Out::<P>::READS_PEERS
+                    && let Ok([handle, address, ticket]) = <[u64; 3]>::read_from_bytes(payload) =>
+            {
+                (message.announced, message.place) = (announced::LENT, handle);
+                message.start = [address, ticket];
+            }
             MessageKind::Announcement => {
-                (message.announced, message.place) = (1, transmute!(handle?))
+                (message.announced, message.place) = (announced::PLAIN, transmute!(handle?))
             }
             _ => {}
         }
@@ -372,7 +379,7 @@ impl<P: Platform> Transaction<'_, P> {
         payload: &[u8],
     ) -> Result<(), Halt> {
         if message.announced != 0 {
-            self.start_rendezvous(receive, transmute!(message.place));
+            self.start_rendezvous(receive, message);
             return Ok(());
         }
         self.place(&mut receive, payload)?;

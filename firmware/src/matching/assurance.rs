@@ -15,7 +15,7 @@ use ferrule_abi::wire::{Lane, Sequence};
 use super::Matching;
 use super::records::Head;
 use super::rendezvous::bulk;
-use super::send::emit_handle;
+use super::send::emit_record;
 use super::transaction::Transaction;
 use crate::halt::Halt;
 use crate::host::{Host, Platform};
@@ -78,6 +78,6 @@ impl<P: Platform> Transaction<'_, P> {
         }
         self.flush_writes()?;
         let clearance = bulk(BulkKind::Clearance, sender, 0, size_of::<Handle>());
-        emit_handle(out, (peer, Lane::Bulk), clearance, Handle::default())
+        emit_record(out, (peer, Lane::Bulk), clearance, &Handle::default())
     }
 }

@@ -152,7 +152,7 @@ impl<P: Platform> Matching<P> {
             host.peers.check_present(peer).is_ok()
                 && out.room(peer, Lane::Bulk, MAX_HEADER + out.max_payload(peer)).is_none()
         };
-        if !port.tasks.first.is_none()
+        if (!port.tasks.first.is_none() || port.has_clearances::<P>())
             && (!Self::IS_JOURNALLED
                 || self.must_resume(stream)
                 || !port.task_waits_for.is_some_and(is_full))
@@ -208,6 +208,7 @@ impl<P: Platform> Matching<P> {
             host.queues[id].publish_pressure(&mut host.memory, pressure);
         }
         ![port.tasks.first, port.done.first, port.sweep].into_iter().all(Index::is_none)
+            || port.has_clearances::<P>()
             || port.swept_losses != losses
             || port.pool.is_packing()
     }
@@ -242,7 +243,7 @@ impl<P: Platform> Transaction<'_, P> {
                 self.port.sweep = index;
                 self.withdraw(Sought::Labelled(head.label()), Status::Unreachable)
             }
-            kind::ANNOUNCED | kind::AWAITING | kind::OFFERED | kind::UNCONFIRMED
+            kind::ANNOUNCED | kind::AWAITING
                 if self.is_gone(head.who.peer())?
                     || (head.kind == kind::ANNOUNCED && self.is_closed(head.who.peer())?) =>
             {

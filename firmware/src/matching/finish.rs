@@ -1,7 +1,7 @@
 //! From a match to a completion: placing the payload, and reporting the operation.
 
 use ferrule_abi::{Completion, Descriptor, Flags, HostAddress, Key, Opcode, Seal, Status};
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::IntoBytes;
 
 use super::pool::RECORDED;
 use super::posted::Posted;
@@ -206,7 +206,7 @@ impl<P: Platform> Transaction<'_, P> {
         }
         if message.announced != 0 {
             self.free_unexpected(index, message);
-            self.start_rendezvous(receive, transmute!(message.place));
+            self.start_rendezvous(receive, message);
             return Ok(());
         }
         let (wanted, start) = (receive.wanted(), message.start);

@@ -16,7 +16,7 @@ mod chores;
 mod finish;
 mod growth;
 mod journal;
-mod offers;
+mod loans;
 mod orphans;
 mod paging;
 mod pool;

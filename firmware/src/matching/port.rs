@@ -6,6 +6,7 @@ use ferrule_abi::{ContextId, HostAddress, Peer};
 use super::pool::Pool;
 use super::records::{Class, Fifo, Index};
 use crate::dma::Span;
+use crate::host::Platform;
 use crate::memory::Memory;
 
 /// Classes that are hashed at once. Further ones share a list that is searched in order.
@@ -60,6 +61,8 @@ pub struct Port {
     pub filling: [u64; 2],
     pub unexpected: Fifo,
     pub tasks: Fifo,
+    /// On a host's CPU, the tasks that only clear. They go first, so that both directions move at once.
+    pub clearances: Fifo,
     /// The peer of the oldest task, if that found no room.
     pub task_waits_for: Option<Peer>,
     pub done: Fifo,
@@ -87,6 +90,11 @@ pub struct Port {
 }
 
 impl Port {
+    #[inline(always)]
+    pub fn has_clearances<P: Platform>(&self) -> bool {
+        P::Memory::DIRECT && !self.clearances.first.is_none()
+    }
+
     pub fn new(layout: &PortLayout, memory: &mut impl Memory) -> Option<Self> {
         if layout.operations > PortLayout::MAX_OPERATIONS
             || layout.unexpected_bytes > PortLayout::MAX_UNEXPECTED_BYTES

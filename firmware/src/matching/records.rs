@@ -135,24 +135,23 @@ pub mod kind {
     pub const ANNOUNCED: u8 = 6;
     /// A send whose payload is going out. A task.
     pub const PUSHING: u8 = 7;
-    /// A send that must tell its receiver where to read. A task.
-    pub const OFFERING: u8 = 8;
-    /// A send that its receiver is reading.
-    pub const OFFERED: u8 = 9;
-    /// A receive that reads an offer. A task.
-    pub const READING: u8 = 10;
-    /// A receive that has read all, and waits to hear that it was the message.
-    pub const UNCONFIRMED: u8 = 11;
-    /// A send that must say so. A task.
-    pub const CONFIRMING: u8 = 12;
+    /// A receive that reads a loan. A task.
+    pub const READING: u8 = 8;
     /// An operation that waits for room in the completion queue.
-    pub const DONE: u8 = 13;
+    pub const DONE: u8 = 9;
     /// A message with no receive yet.
-    pub const UNEXPECTED: u8 = 14;
+    pub const UNEXPECTED: u8 = 10;
     /// One that is not all here, and has a receive: the record in its `next`.
-    pub const TAKEN: u8 = 15;
+    pub const TAKEN: u8 = 11;
     /// One that the host has claimed, and on no list.
-    pub const CLAIMED: u8 = 16;
+    pub const CLAIMED: u8 = 12;
+}
+
+/// How a message came whose payload stays with its sender.
+pub mod announced {
+    pub const PLAIN: u8 = 1;
+    /// With a loan, which is in its `start`.
+    pub const LENT: u8 = 2;
 }
 
 /// What is missing of an unexpected message.
@@ -179,7 +178,7 @@ stored! {
         pub length: u64,
         /// As in the descriptor.
         pub local: [u64; 2],
-        /// A receive's place among all that were posted, or a send's assurance.
+        /// A receive's place among all that were posted, and then its loan's ticket. A send's assurance.
         pub order: u64,
         pub who: Who,
         pub token: u32,
@@ -207,7 +206,7 @@ impl Head {
 stored! {
     /// The second line of a send or a receive.
     pub struct Detail {
-        /// The ignore mask of a receive that has no hashed class. After a match: the address offered.
+        /// The ignore mask of a receive that has no hashed class. After a match: its loan's address.
         pub ignore: u64,
         pub immediate: u64,
         /// The message's size. For a multi-receive: the room below which it is used up.
@@ -247,6 +246,7 @@ stored! {
         pub kind: u8,
         /// One bit for each class that has it in its hash table.
         pub indexed: u8,
+        /// Zero, or one of [`announced`].
         pub announced: u8,
         /// Bits of [`state`].
         pub state: u8,

@@ -1,17 +1,16 @@
 //! Announced messages. Once one has its receive, the two NICs finish it with no help from a host:
-//! the receiver clears it, and the sender pushes the payload on the bulk lane or
-//! [offers](super::offers) it.
+//! the receiver clears it, and the sender pushes the payload on the bulk lane unless it has
+//! [lent](super::loans) it.
 
 use ferrule_abi::message::{Bulk, BulkKind, Handle};
 use ferrule_abi::wire::Lane;
 use ferrule_abi::{Peer, Status};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, transmute};
 
 use super::Matching;
 use super::arrival::{MALFORMED, split};
-use super::offers::is_worth_offering;
-use super::records::{Index, Operation, kind};
-use super::send::{emit, emit_handle};
+use super::records::{Arrived, Index, Operation, kind};
+use super::send::{emit, emit_record};
 use super::transaction::{Place, Transaction};
 use crate::dma::Stream;
 use crate::halt::{Halt, Served};
@@ -23,14 +22,7 @@ use crate::platform::{Bus, Effort, Outbound};
 impl<P: Platform> Matching<P> {
     /// It never waits for room, so the bulk lane always drains.
     #[inline(never)]
-    pub fn serve_bulk(
-        &mut self,
-        host: &mut Host<P>,
-        peer: Peer,
-        frame: &[u8],
-        out: &mut Out<P>,
-    ) -> Served {
-        let is_near = Out::<P>::READS_PEERS && out.can_read(peer);
+    pub fn serve_bulk(&mut self, host: &mut Host<P>, peer: Peer, frame: &[u8]) -> Served {
         let cursor = core::mem::take(&mut self.state.peers[ByPeer(peer)].bulk_cursor);
         let mut rest = frame.get(cursor.into()..).unwrap_or_default();
         while !rest.is_empty() {
@@ -42,7 +34,7 @@ impl<P: Platform> Matching<P> {
             }
             let port = header.to.port as u8;
             match self.transact(host, Stream::Bulk(peer), port, peer, |it| {
-                it.take_bulk(peer, is_near, &header, payload)
+                it.take_bulk(peer, &header, payload)
             }) {
                 Ok(()) => rest = after,
                 Err(Halt::Failed(_)) => return Served::Malformed,
@@ -68,24 +60,23 @@ pub fn bulk(kind: BulkKind, to: Handle, offset: u64, bytes: usize) -> Bulk {
 
 impl<P: Platform> Transaction<'_, P> {
     #[inline(never)]
-    pub fn start_rendezvous(&mut self, mut receive: Operation, sender: Handle) {
-        receive.detail.partner = sender;
-        self.add_task(&receive, kind::CLEARING);
+    pub fn start_rendezvous(&mut self, mut receive: Operation, message: &Arrived) {
+        receive.detail.partner = transmute!(message.place);
+        let reads = Out::<P>::READS_PEERS && receive.borrow(message);
+        self.add_task(&receive, if reads { kind::READING } else { kind::CLEARING });
     }
 
     fn add_task(&mut self, operation: &Operation, kind: u8) {
         self.save(operation, kind);
-        self.port.tasks = self.appended(self.port.tasks, operation.index);
+        if P::Memory::DIRECT && kind == kind::CLEARING {
+            self.port.clearances = self.appended(self.port.clearances, operation.index);
+        } else {
+            self.port.tasks = self.appended(self.port.tasks, operation.index);
+        }
         self.state.busy = true;
     }
 
-    fn take_bulk(
-        &mut self,
-        peer: Peer,
-        is_near: bool,
-        header: &Bulk,
-        payload: &[u8],
-    ) -> Result<(), Halt> {
+    fn take_bulk(&mut self, peer: Peer, header: &Bulk, payload: &[u8]) -> Result<(), Halt> {
         let index = Index(header.to.record);
         if !self.port.has_record(index) {
             return Err(MALFORMED);
@@ -102,32 +93,10 @@ impl<P: Platform> Transaction<'_, P> {
                 if header.offset == 0 {
                     return self.finish(&operation);
                 }
-                let offers = is_near && header.reads != 0 && is_worth_offering(header.offset);
-                let task = if offers { self.prepare_offer(&mut operation) } else { kind::PUSHING };
-                self.add_task(&operation, task);
+                self.add_task(&operation, kind::PUSHING);
                 Ok(())
             }
-            (Some(BulkKind::Offer), Some(kind::AWAITING))
-                if Out::<P>::READS_PEERS
-                    && operation.detail.done == 0
-                    && is_worth_offering(operation.wanted()) =>
-            {
-                operation.set_offered(header.offset);
-                self.add_task(&operation, kind::READING);
-                Ok(())
-            }
-            (Some(BulkKind::Reading), Some(kind::OFFERED)) if Out::<P>::READS_PEERS => {
-                let task = self.judge_reading(&operation, header.offset);
-                self.add_task(&operation, task);
-                Ok(())
-            }
-            (Some(BulkKind::Confirmation), Some(kind::UNCONFIRMED))
-                if Out::<P>::READS_PEERS && operation.detail.done == 0 =>
-            {
-                self.host.counters.messages_read += 1;
-                self.finish_receive(operation)
-            }
-            (Some(BulkKind::Data), Some(kind::AWAITING | kind::UNCONFIRMED))
+            (Some(BulkKind::Data), Some(kind::AWAITING))
                 if header.offset == operation.detail.done
                     && payload.len() as u64 <= operation.wanted() - header.offset =>
             {
@@ -142,7 +111,7 @@ impl<P: Platform> Transaction<'_, P> {
                 }
                 Ok(())
             }
-            (Some(BulkKind::Abandoned), Some(kind::AWAITING | kind::UNCONFIRMED)) => {
+            (Some(BulkKind::Abandoned), Some(kind::AWAITING)) => {
                 operation.fail(Status::PeerLost);
                 self.finish(&operation)
             }
@@ -154,33 +123,32 @@ impl<P: Platform> Transaction<'_, P> {
 
     /// Moves the port's oldest task on by one record.
     pub fn run_task(&mut self, out: &mut impl Outbound) -> Result<(), Halt> {
-        let mut task = self.operation(self.port.tasks.first)?;
+        let clears = self.port.has_clearances::<P>();
+        let list = if clears { self.port.clearances } else { self.port.tasks };
+        let mut task = self.operation(list.first)?;
         let (peer, partner) = (task.head.who.peer(), task.detail.partner);
         let lane = (peer, Lane::Bulk);
         let gone = self.is_gone(peer)?;
         self.port.task_waits_for = Some(peer);
+        let is_reading = Out::<P>::READS_PEERS && task.head.kind == kind::READING;
+        if is_reading && !gone && !self.run_reading(&mut task, out) {
+            return Ok(());
+        }
         let mut next = if task.head.kind == kind::CLEARING { kind::AWAITING } else { kind::DONE };
         let missing = task.wanted().wrapping_sub(task.detail.done);
         if gone {
             task.fail(Status::PeerLost);
-        } else if Out::<P>::READS_PEERS
-            && matches!(task.head.kind, kind::OFFERING | kind::READING | kind::CONFIRMING)
-        {
-            let Some(waiting) = self.run_offer(&mut task, out)? else { return Ok(()) };
-            next = waiting;
         } else if task.head.kind == kind::CLEARING {
             let own = Handle { record: task.index.0, port: self.number.into() };
             let clearance = bulk(BulkKind::Clearance, partner, missing, size_of::<Handle>());
-            let clearance =
-                Bulk { reads: (Out::<P>::READS_PEERS && out.can_read(peer)).into(), ..clearance };
-            self.attempt(|_| emit_handle(out, lane, clearance, own))?;
+            self.attempt(|_| emit_record(out, lane, clearance, &own))?;
         } else if task.detail.status != 0 {
             self.attempt(|_| {
                 emit(out, lane, bulk(BulkKind::Abandoned, partner, 0, 0), 0, |_| Ok(()))
             })?;
         } else {
             let (done, total) = (task.detail.done, task.detail.length);
-            let bytes = (total - done).min(out.max_payload(peer) as u64) as usize;
+            let bytes = self.piece_bytes(peer, total - done, out)?;
             let queries = task.head.assurance();
             let data = Bulk { queries, ..bulk(BulkKind::Data, partner, done, bytes) };
             let status = self.send_piece(&task, total, lane, data, bytes, out)?;
@@ -202,7 +170,8 @@ impl<P: Platform> Transaction<'_, P> {
             }
         }
 
-        self.port.tasks = self.without(self.port.tasks, Place::default(), task.head.next);
+        let rest = self.without(list, Place::default(), task.head.next);
+        *if clears { &mut self.port.clearances } else { &mut self.port.tasks } = rest;
         self.effect(|it| it.host.memory.forget(it.stream));
         if gone || next == kind::DONE {
             self.finish(&task)

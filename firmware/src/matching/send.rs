@@ -10,7 +10,7 @@ use ferrule_abi::wire::{Lane, MAX_HEADER, padded};
 use ferrule_abi::{
     ContextId, Descriptor, Flags, INLINE_BYTES, Key, Peer, Presence, Segment, Status,
 };
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{Immutable, IntoBytes, transmute};
 
 use super::assurance::UNASKED;
 use super::receive::operation;
@@ -290,7 +290,7 @@ impl<P: Platform> Transaction<'_, P> {
         {
             announced = true;
         } else {
-            let bytes = (head.length - done).min(out.max_payload(peer) as u64) as usize;
+            let bytes = self.piece_bytes(peer, head.length - done, out)?;
             let kind = if done == 0 { MessageKind::Eager } else { MessageKind::More };
             let queries = if done + bytes as u64 == head.length { head.assurance() } else { 0 };
             let piece = Message { queries, ..header(kind, &head, immediate, bytes) };
@@ -313,8 +313,19 @@ impl<P: Platform> Transaction<'_, P> {
                 false => (MessageKind::Query, self.state.peers[ByPeer(peer)].pushed.into()),
             };
             // Nothing from here on waits for memory, so this is never run again.
-            let header = header(kind, &head, immediate, size_of::<Handle>());
-            if let Err(halt) = emit_handle(out, lane, header, handle) {
+            let lends = Out::<P>::READS_PEERS && announced;
+            let sent = match lends.then(|| self.lend(&head, out)).flatten() {
+                Some(loan) => {
+                    let payload = [transmute!(handle), loan.address.0, loan.ticket];
+                    let header = header(kind, &head, immediate, size_of_val(&payload));
+                    emit_record(out, lane, header, &payload)
+                }
+                None => {
+                    let header = header(kind, &head, immediate, size_of::<Handle>());
+                    emit_record(out, lane, header, &handle)
+                }
+            };
+            if let Err(halt) = sent {
                 if announced || head.assurance() != Assurance::Delivered as u8 {
                     return Err(halt);
                 }
@@ -337,6 +348,18 @@ impl<P: Platform> Transaction<'_, P> {
             return Ok(());
         }
         self.finish(&send)
+    }
+
+    /// How much of the `rest` of a payload goes in the next record.
+    #[inline(always)]
+    pub fn piece_bytes<O: Outbound>(
+        &mut self,
+        peer: Peer,
+        rest: u64,
+        out: &O,
+    ) -> Result<usize, Halt> {
+        let bytes = rest.min(out.max_payload(peer) as u64) as u32;
+        Ok(if O::IS_ADAPTIVE { self.once(|_| Ok(bytes))? } else { bytes } as usize)
     }
 
     /// Sends the next `bytes` of a send, of which `total` are to go.
@@ -370,14 +393,14 @@ impl<P: Platform> Transaction<'_, P> {
     }
 }
 
-pub fn emit_handle<H: IntoBytes + Immutable>(
+pub fn emit_record<H: IntoBytes + Immutable, T: IntoBytes + Immutable>(
     out: &mut impl Outbound,
     lane: (Peer, Lane),
     header: H,
-    handle: Handle,
+    payload: &T,
 ) -> Result<(), Halt> {
-    emit(out, lane, header, size_of::<Handle>(), |payload| {
-        payload.copy_from_slice(handle.as_bytes());
+    emit(out, lane, header, size_of::<T>(), |room| {
+        room.copy_from_slice(payload.as_bytes());
         Ok(())
     })
 }

@@ -70,6 +70,7 @@ impl<P: Platform> Nic<P> {
                 self.matching.detach_port(&mut self.host, &command.arguments())?;
                 self.host.queues.destroy(id, &mut self.host.memory).ok_or(Status::BadDescriptor)?;
                 self.rma.abandon(id);
+                self.links.outbound().recall_context(id);
             }
             CommandCode::OpenPort => {
                 self.matching.open_port(&mut self.host, &command.arguments())?
@@ -147,6 +148,7 @@ impl<P: Platform> Nic<P> {
             return Err(Status::BadDescriptor.into());
         }
         self.host.regions.set(&mut self.host.memory, key, Region { base, ..region });
+        self.links.outbound().recall_region(key);
         self.host.memory.synchronize(regions::whole(&region));
         Ok(())
     }
@@ -157,6 +159,7 @@ impl<P: Platform> Nic<P> {
             return Err(Halt::Room);
         }
         self.host.regions.set(&mut self.host.memory, key, Region::default());
+        self.links.outbound().recall_region(key);
         let span = regions::whole(&region);
         self.host.memory.synchronize(span);
         self.host.memory.synchronize(notify::counters(&region));

@@ -163,7 +163,7 @@ impl<P: Platform> Nic<P> {
                 matching.take_advice(host, peer, advice);
             }),
             Lane::Request => rma.serve_requests(host, peer, frame, out),
-            Lane::Bulk => matching.serve_bulk(host, peer, frame, out),
+            Lane::Bulk => matching.serve_bulk(host, peer, frame),
             Lane::Message => matching.serve_messages(host, peer, frame, out),
         };
         match served {

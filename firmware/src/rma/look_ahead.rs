@@ -95,7 +95,7 @@ impl<P: Platform> Rma<P> {
         links: &mut P::Links,
         cursor: &mut Cursor,
     ) -> Option<()> {
-        let (mut patience, longest) = (PATIENCE, links.outbound().max_payload(peer));
+        let (mut patience, longest) = (PATIENCE, links.outbound().payload_limit(peer));
         loop {
             let frame = match cursor.frames_ahead {
                 0 => links.receive(peer, Lane::Request)?.0,

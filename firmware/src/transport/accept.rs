@@ -1,7 +1,7 @@
 //! What an arriving datagram does. It is checked whole before it changes anything.
 
 use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, MAX_WINDOW};
-use ferrule_abi::wire::{LANES, MAX_HEADER};
+use ferrule_abi::wire::{LANES, MAX_HEADER, MAX_PAYLOAD};
 use ferrule_abi::{Counters, Peer, Presence};
 use zerocopy::FromBytes;
 
@@ -101,11 +101,15 @@ impl<S: Sram> Transport<S> {
         let path = &self.sender.paths[ByPeer(header.source)];
         let mut receipts: Receipts =
             core::array::from_fn(|lane| (header.gaps >> lane & 1 == 0).then_some(&[][..]));
+        let payload = match self.are_long_possible(header) {
+            true => MAX_PAYLOAD,
+            false => path.contact.payload as usize,
+        };
         while !chunks.is_empty() {
             let part = parse::next_part(&mut chunks)?;
             let lane = part.lane as usize;
             match part.kind {
-                ChunkKind::Frame if part.whole <= path.contact.payload as usize + MAX_HEADER => {}
+                ChunkKind::Frame if part.whole <= payload + MAX_HEADER => {}
                 ChunkKind::Padding => {}
                 ChunkKind::Receipt if part.sequence == header.expected[lane] => {
                     receipts[lane] = Some(part.body);
@@ -117,12 +121,19 @@ impl<S: Sram> Transport<S> {
             header.window[lane] <= MAX_WINDOW
                 && !path.lanes[lane].first_unsent(&self.sender.pool).precedes(header.expected[lane])
         };
-        let known = DatagramFlags::all().contains(header.flags);
-        (known && header.echo.precedes(path.serial) && (0..LANES).all(is_sound)).then_some(receipts)
+        (header.echo.precedes(path.serial) && (0..LANES).all(is_sound)).then_some(receipts)
+    }
+
+    #[inline(always)]
+    fn are_long_possible(&self, header: &Header) -> bool {
+        S::IS_AMPLE
+            && self.sender.settings.reassembles
+            && header.flags.contains(DatagramFlags::REASSEMBLES)
     }
 
     /// Takes what the datagram says of our own frames, unless a later one has said more.
     fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: Receipts) {
+        let are_long_possible = self.are_long_possible(header);
         let (peer, settings) = (header.source, &self.sender.settings);
         let path = &mut self.sender.paths[ByPeer(peer)];
         if !path.seen.precedes(header.serial) {
@@ -149,6 +160,10 @@ impl<S: Sram> Transport<S> {
             path.round_trip.measure(now.saturating_sub(sent_at + waited));
         }
         path.congestion.settle(settled.landed, settled.lost, settings.window);
+        if are_long_possible {
+            path.trust.is_possible = true;
+            path.trust.settle(settled.landed, settled.lost);
+        }
         if path.width.is_on_trial() {
             path.width.settle(header.echo, header.flags.contains(DatagramFlags::MEASURED));
         }
@@ -189,10 +204,11 @@ impl<S: Sram> Transport<S> {
             self.watch(now, peer);
             let path = &mut self.sender.paths[ByPeer(peer)];
             (path.used_at, path.is_acquainted) = (now, true);
-            // Every second datagram is acknowledged at once.
-            urgent |= path.acknowledge_at != NEVER;
-            if !urgent {
-                path.acknowledge_at = now + self.sender.settings.ack_delay;
+            // Otherwise every second datagram is acknowledged at once.
+            let is_patient = S::IS_AMPLE && header.flags.contains(DatagramFlags::PATIENT);
+            urgent |= !is_patient && path.acknowledge_at != NEVER;
+            if !urgent && path.acknowledge_at == NEVER {
+                path.acknowledge_at = now + self.sender.settings.ack_wait(is_patient);
                 self.next_timer = self.next_timer.min(path.acknowledge_at);
             }
             if self.closing.is_some() {

@@ -1,4 +1,4 @@
-//! How many frames may be on their way to one peer.
+//! How many packets may be on their way to one peer.
 //!
 //! The window doubles each round trip until the first loss, and then grows by one. A queue that
 //! overflows drops many frames at once, and a bad cable drops one here and there: so a round trip
@@ -8,6 +8,8 @@ use super::incoming::FIRST_WINDOW;
 use crate::stow::stow;
 
 const SMALLEST: u16 = 2;
+/// The buffers of more packets would not stay in a cache.
+const MOST_UNASKED: u16 = 256;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Congestion {
@@ -35,6 +37,13 @@ impl Congestion {
     pub fn admits(&mut self) -> bool {
         self.was_full |= self.in_flight >= self.window;
         self.in_flight < self.window
+    }
+
+    /// Whether it is time to ask for an acknowledgement, so that one comes before the window is full.
+    #[inline]
+    pub fn is_half_full(&mut self) -> bool {
+        self.was_full |= self.in_flight >= self.window / 2;
+        self.in_flight >= (self.window / 2).min(MOST_UNASKED)
     }
 
     /// Takes frames that are no longer on their way.

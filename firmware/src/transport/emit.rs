@@ -2,15 +2,18 @@
 
 use core::mem::take;
 
-use ferrule_abi::datagram::{self, Chunk, ChunkKind, DatagramFlags, Header, MIN_BYTES, SIGNATURE};
+use ferrule_abi::datagram::{
+    self, Chunk, ChunkKind, DatagramFlags, Header, LONG_SIGNATURE, MIN_BYTES, SIGNATURE,
+};
 use ferrule_abi::wire::{LANES, Lane, Response, Sequence};
 use ferrule_abi::{Counters, Peer, Presence};
 use zerocopy::IntoBytes;
 
+use super::fragments::Holes;
 use super::pool::Frame;
 use super::sender::Stage;
 use super::timers::HOPELESS_TRIES;
-use super::{Datagrams, NEVER, Nanoseconds, Transport, parse};
+use super::{Datagrams, NEVER, Nanoseconds, Transport, fragments, parse};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
 
@@ -41,6 +44,7 @@ impl<S: Sram> Transport<S> {
         counters: &mut Counters,
     ) -> bool {
         self.sender.round = self.sender.round.wrapping_add(1);
+        self.sender.gathered_bytes = 0;
         let has_lost = now >= self.next_timer && self.run_timers(now, counters);
         let first = self.sender.first_due;
         for (mut from, end) in [(first, Peer::MAX), (0, first)] {
@@ -79,12 +83,16 @@ impl<S: Sram> Transport<S> {
         }
         let mut turn = Turn::Over;
         while self.has_datagram(peer) {
+            let path = &self.sender.paths[ByPeer(peer)];
+            let is_long = S::IS_AMPLE && path.trust.holds() && !path.width.is_due();
+            let width = path.width.bytes();
+            let (reach, bytes) = if is_long { fragments::reach(width) } else { (width, bytes) };
             let Some(room) = network.room(peer, bytes) else {
                 turn = Turn::NetworkBusy;
                 break;
             };
-            let length = self.fill(now, peer, room, counters);
-            network.send(peer, length);
+            let length = self.fill(now, peer, (room, reach), counters);
+            network.send(peer, length, if is_long { width } else { length });
             counters.datagrams_sent += 1;
             self.sender.first_due = peer + 1;
         }
@@ -135,17 +143,18 @@ impl<S: Sram> Transport<S> {
                 && path.congestion.admits())
     }
 
-    /// Writes the next datagram for `peer`, and returns its length.
+    /// Writes the next datagram for `peer`, with new frames up to `reach`. Returns its packets' bytes.
     fn fill(
         &mut self,
         now: Nanoseconds,
         peer: Peer,
-        room: &mut [u8],
+        (room, reach): (&mut [u8], usize),
         counters: &mut Counters,
     ) -> usize {
         let mut header = self.header(now, peer);
-        let mut at = HEADER;
+        let (mut at, mut holes) = (HEADER, Holes::new());
         let path = &mut self.sender.paths[ByPeer(peer)];
+        let width = path.width.bytes();
         if path.width.is_due() && !path.is_bare {
             // It may well be lost, so it tells nothing, and one that asks what came of it follows.
             let length = path.width.start(header.serial) - HEADER - CHUNK;
@@ -157,15 +166,22 @@ impl<S: Sram> Transport<S> {
                 at = self.add_receipts(peer, room);
             }
             if !take(&mut self.sender.paths[ByPeer(peer)].is_bare) {
-                at = self.add_frames(now, peer, room, at, counters);
+                at = self.add_frames(now, peer, (room, reach, &mut holes), at, counters);
             }
             let path = &mut self.sender.paths[ByPeer(peer)];
             header.flags.set(DatagramFlags::PROMPT, take(&mut path.ask));
+            header.flags.set(DatagramFlags::PATIENT, S::IS_AMPLE && path.trust.holds());
             header.flags.set(DatagramFlags::CROWDED, take(&mut path.was_crowded));
             header.flags.set(DatagramFlags::MEASURED, take(&mut path.was_measured));
             (path.answer_now, path.acknowledge_at) = (false, NEVER);
         }
         self.sender.paths[ByPeer(peer)].serial = header.serial.next();
+        if S::IS_AMPLE && reach > width && at > width {
+            header.signature = LONG_SIGNATURE;
+            header.checksum = parse::checksum::<S>(header.as_bytes());
+            room[..HEADER].copy_from_slice(header.as_bytes());
+            return fragments::cut(room, (at, width), &holes, &self.sender.pool);
+        }
         room[..HEADER].copy_from_slice(header.as_bytes());
         header.checksum = parse::checksum::<S>(&room[..at]);
         room[..datagram::CHECKED_FROM]
@@ -190,24 +206,31 @@ impl<S: Sram> Transport<S> {
         &mut self,
         now: Nanoseconds,
         peer: Peer,
-        room: &mut [u8],
+        (room, reach, holes): (&mut [u8], usize, &mut Holes),
         mut at: usize,
         counters: &mut Counters,
     ) -> usize {
         let (path, pool) = (&mut self.sender.paths[ByPeer(peer)], &mut self.sender.pool);
-        let (first, serial, mut end) = (usize::from(path.turn), path.serial, path.width.bytes());
+        let (first, serial, mut end) = (usize::from(path.turn), path.serial, reach);
         for index in (first..LANES).chain(0..first) {
             let outgoing = &mut path.lanes[index];
             while let Some(slot) = outgoing.sendable(pool) {
                 let Frame { length, sequence, tries, grains_left, .. } = pool[slot];
-                let widest = if tries >= SUSPECT_TRIES { MIN_BYTES } else { path.width.bytes() };
+                let widest = match tries {
+                    SUSPECT_TRIES.. => MIN_BYTES,
+                    _ if S::IS_AMPLE && tries | grains_left != 0 => path.width.bytes(),
+                    _ => reach,
+                };
                 let is_whole = grains_left == 0 && HEADER + CHUNK + usize::from(length) <= widest;
                 let body = room.get_mut(at + CHUNK..end.min(widest)).unwrap_or_default();
                 if (is_whole && body.len() < length.into()) || !path.congestion.admits() {
                     break;
                 }
                 let (kind, length) = if is_whole {
-                    body[..length.into()].copy_from_slice(pool.frame(slot));
+                    let is_long = S::IS_AMPLE && usize::from(length) > path.width.bytes();
+                    if !is_long || holes.push(((at + CHUNK) as u16, slot)).is_err() {
+                        body[..length.into()].copy_from_slice(pool.frame(slot));
+                    }
                     (ChunkKind::Frame, length.into())
                 } else {
                     let Some(length) = outgoing.cut(pool, slot, (serial, now), body) else { break };
@@ -222,9 +245,16 @@ impl<S: Sram> Transport<S> {
                     continue;
                 }
                 let again = outgoing.mark_sent(pool, slot, serial, now);
-                path.congestion.in_flight += 1;
+                if S::IS_AMPLE {
+                    let packet = datagram::bytes_for(path.contact.payload as usize);
+                    pool[slot].further_packets = (usize::from(pool[slot].length) / packet) as u8;
+                }
+                path.congestion.in_flight += pool[slot].packets::<S>();
                 path.round_trip.start(serial, now);
-                path.ask |= again || outgoing.is_waiting();
+                path.ask |= match S::IS_AMPLE && path.trust.holds() {
+                    true => again || path.congestion.is_half_full() || outgoing.is_near_limit(),
+                    false => again || outgoing.is_waiting(),
+                };
                 counters.frames_resent += u64::from(again);
                 if tries >= SUSPECT_TRIES {
                     path.width.doubt();
@@ -257,6 +287,7 @@ impl<S: Sram> Transport<S> {
             },
             ..Header::default()
         };
+        header.flags.set(DatagramFlags::REASSEMBLES, S::IS_AMPLE && settings.reassembles);
         for (&lane, incoming) in Lane::ALL.iter().zip(&mut self.incoming[ByPeer(peer)]) {
             header.expected[lane as usize] = incoming.expected;
             header.window[lane as usize] = incoming.offer(lane, &self.arrived);

@@ -6,7 +6,7 @@ use ferrule_abi::datagram::MAX_WINDOW;
 use ferrule_abi::wire::{Lane, Sequence};
 
 use super::parse::Part;
-use super::pool::{List, Pool, Slot};
+use super::pool::{List, Pool, Slot, copy};
 use super::{after, distance};
 use crate::platform::Sram;
 use crate::stow::stow;
@@ -89,7 +89,7 @@ impl Incoming {
                 slot
             }
         };
-        pool.space(Some(slot), offset, body.len()).copy_from_slice(body);
+        copy::<S>(pool.space(Some(slot), offset, body.len()), body);
         pool[slot].missing &= absent;
         let is_alone = ahead == 0 && self.early.length == 1;
         while let Some(next) = self.next_in_line(pool).filter(|&next| pool[next].missing == 0) {

@@ -10,6 +10,7 @@
 mod accept;
 mod congestion;
 mod emit;
+mod fragments;
 mod incoming;
 mod outgoing;
 mod paging;
@@ -26,6 +27,7 @@ use ferrule_abi::message::Pressure;
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
+pub use self::fragments::Reassembly;
 use self::incoming::Incoming;
 use self::pool::Pool;
 pub use self::sender::Sender;
@@ -44,8 +46,9 @@ pub trait Datagrams {
     /// Exactly `bytes` of space for a datagram to `peer`, or `None` while the network is busy. The
     /// platform calls [`Transport::emit`] again once it no longer is.
     fn room(&mut self, peer: Peer, bytes: usize) -> Option<&mut [u8]>;
-    /// Sends the first `bytes` of the space that `room` just gave.
-    fn send(&mut self, peer: Peer, bytes: usize);
+    /// Sends the first `bytes` of the space that `room` just gave, as packets of `width` bytes. Only
+    /// a transport that [reassembles](Settings::reassembles) sends more than one at a time.
+    fn send(&mut self, peer: Peer, bytes: usize, width: usize);
 }
 
 /// A transport's identity, sizes and times.
@@ -59,7 +62,7 @@ pub struct Settings {
     pub contact: Contact,
     /// Buffers for frames, in each direction. At least four.
     pub buffers: u16,
-    /// The most frames that one lane may hold, and that may be on their way to one peer.
+    /// The most frames that one lane may hold, and packets that may be on their way to one peer.
     pub window: u16,
     /// How long an acknowledgement waits for a datagram to share. It is the timers' grain too.
     pub ack_delay: Nanoseconds,
@@ -71,6 +74,8 @@ pub struct Settings {
     pub vigil: Nanoseconds,
     /// Whether a live peer answers from the start, so that silence proves it dead before any frame.
     pub is_known_to_peers: bool,
+    /// Whether arrivals pass a [`Reassembly`]. Every peer must then be resident.
+    pub reassembles: bool,
 }
 
 /// The [`Links`] of a NIC on an unreliable network.
@@ -108,7 +113,9 @@ impl<S: Sram> Transport<S> {
     pub fn with_residents(sram: &mut S, mut settings: Settings, residents: u32) -> Self {
         settings.window = settings.window.clamp(1, MAX_WINDOW);
         settings.contact.payload = usable_payload(settings.contact.payload);
-        let frame_bytes = settings.contact.payload as usize + MAX_HEADER;
+        let is_long = S::IS_AMPLE && settings.reassembles;
+        let frame_bytes =
+            MAX_HEADER + if is_long { MAX_PAYLOAD } else { settings.contact.payload as usize };
         Self {
             sender: Sender::new(sram, settings, residents, frame_bytes),
             incoming: sram.table(residents as usize),
@@ -176,6 +183,18 @@ impl<S: Sram> Transport<S> {
     #[inline(always)]
     pub fn max_payload(&self, peer: Peer) -> usize {
         self.sender.max_payload(peer)
+    }
+
+    /// As [`Outbound::payload_limit`].
+    #[inline(always)]
+    pub fn payload_limit(&self, peer: Peer) -> usize {
+        self.sender.payload_limit(peer)
+    }
+
+    /// About how many bytes of records have come since the last `emit`.
+    #[inline(always)]
+    pub fn gathered_bytes(&self) -> usize {
+        self.sender.gathered_bytes
     }
 
     /// As [`Outbound::best_room`].

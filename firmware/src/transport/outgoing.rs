@@ -4,6 +4,7 @@ use ferrule_abi::datagram::{Piece, grain};
 use ferrule_abi::wire::{Lane, Sequence};
 use zerocopy::IntoBytes;
 
+use super::incoming::FIRST_WINDOW;
 use super::pool::{List, Pool, Slot, State};
 use super::{Nanoseconds, after, distance, scatter};
 use crate::platform::Sram;
@@ -43,8 +44,9 @@ pub struct Report<'a> {
 /// What the reports of one datagram have settled.
 #[derive(Default)]
 pub struct Settled {
-    /// Frames that have arrived, and those of them that counted as on their way.
+    /// Frames that have arrived.
     pub arrived: u16,
+    /// Packets that counted as on their way.
     pub landed: u16,
     pub lost: u16,
     /// When the datagram that is echoed was sent.
@@ -63,6 +65,12 @@ impl Outgoing {
 
     pub fn is_waiting(&self) -> bool {
         self.lost != 0 || self.unsent.is_some()
+    }
+
+    /// Whether the receiver's window is nearly used up.
+    #[inline]
+    pub fn is_near_limit(&self) -> bool {
+        distance(self.next, self.limit) < i32::from(FIRST_WINDOW / 2)
     }
 
     /// Whether the lane may take one more buffer.
@@ -156,9 +164,13 @@ impl Outgoing {
         self.is_moving(pool) && self.frames.head.is_some_and(|slot| pool[slot].tries >= tries)
     }
 
-    /// Marks the oldest frame for sending again, if it is on its way. Returns whether it was.
+    /// Marks the oldest frame for sending again, if it is on its way. Returns whether it was. A long
+    /// one waits for the peer's word, which also tells whether the path loses any.
     pub fn suspect_oldest<S: Sram>(&mut self, pool: &mut Pool<S>) -> bool {
-        let on_its_way = |&slot: &Slot| matches!(pool[slot].state, State::Sent | State::Resent);
+        let on_its_way = |&slot: &Slot| {
+            matches!(pool[slot].state, State::Sent | State::Resent)
+                && pool[slot].packets::<S>() == 1
+        };
         let Some(slot) = self.frames.head.filter(on_its_way) else { return false };
         pool[slot].state = State::Lost;
         self.lost += 1;
@@ -185,7 +197,7 @@ impl Outgoing {
                 settled.arrived += 1;
                 match frame.state {
                     State::Lost => self.lost -= 1,
-                    _ => settled.landed += 1,
+                    _ => settled.landed += frame.packets::<S>(),
                 }
                 if behind_echo == 0 {
                     settled.echoed_at = Some(frame.sent_at);
@@ -205,7 +217,7 @@ impl Outgoing {
             if is_lost && frame.state != State::Lost {
                 pool[slot].state = State::Lost;
                 self.lost += 1;
-                settled.lost += 1;
+                settled.lost += frame.packets::<S>();
             }
             if report.is_crowded {
                 pool[slot].tries = frame.tries.min(1);

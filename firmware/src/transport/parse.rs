@@ -1,8 +1,10 @@
 //! Takes a datagram apart. Any bytes are safe.
 
-use ferrule_abi::datagram::{CHECKED_FROM, Chunk, ChunkKind, Header, Piece, SIGNATURE, grain};
+use ferrule_abi::datagram::{
+    CHECKED_FROM, Chunk, ChunkKind, Header, LONG_SIGNATURE, Piece, SIGNATURE, grain,
+};
 use ferrule_abi::wire::{Lane, Sequence};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::platform::Sram;
 
@@ -35,11 +37,12 @@ pub fn checksum<S: Sram>(datagram: &[u8]) -> u32 {
 /// The header and the chunks of an intact datagram that has `key`.
 pub fn open<S: Sram>(datagram: &[u8], key: u64) -> Result<(Header, &[u8]), Rejection> {
     let (header, chunks) = Header::read_from_prefix(datagram).map_err(|_| Rejection::Malformed)?;
-    if header.signature != SIGNATURE {
+    let is_long = S::IS_AMPLE && header.signature == LONG_SIGNATURE;
+    if header.signature != SIGNATURE && !is_long {
         Err(Rejection::Malformed)
     } else if header.key != key {
         Err(Rejection::Unkeyed)
-    } else if header.checksum != checksum::<S>(datagram) {
+    } else if header.checksum != checksum::<S>(if is_long { header.as_bytes() } else { datagram }) {
         Err(Rejection::Corrupt)
     } else {
         Ok((header, chunks))

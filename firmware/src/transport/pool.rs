@@ -38,12 +38,34 @@ pub struct Frame {
     pub state: State,
     /// How often all of it has left.
     pub tries: u8,
+    /// The packets that it takes beyond one.
+    pub further_packets: u8,
     /// While it leaves in pieces: the next grain, and how many are still to go.
     pub next_grain: u8,
     pub grains_left: u8,
     /// The datagram that last carried it, and when.
     pub serial: Sequence,
     pub sent_at: Nanoseconds,
+}
+
+impl Frame {
+    /// What it counts for in the congestion window.
+    #[inline(always)]
+    pub fn packets<S: Sram>(&self) -> u16 {
+        if S::IS_AMPLE { 1 + u16::from(self.further_packets) } else { 1 }
+    }
+}
+
+/// Copies a frame. A host's C library would take an instruction for a long one that some CPUs run at
+/// a twentieth of its speed, at some alignments.
+#[inline(always)]
+pub fn copy<S: Sram>(to: &mut [u8], from: &[u8]) {
+    const STRIDE: usize = 2048;
+    if S::IS_AMPLE && from.len() > STRIDE {
+        to.chunks_mut(STRIDE).zip(from.chunks(STRIDE)).for_each(|(to, it)| to.copy_from_slice(it));
+    } else {
+        to.copy_from_slice(from);
+    }
 }
 
 /// Frames in the order of their numbers.

@@ -1,21 +1,25 @@
 //! What is kept about each peer, and the half of the transport that takes records.
 
 use ferrule_abi::datagram::{self, Contact};
-use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, Sequence};
+use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
 use super::congestion::Congestion;
+use super::fragments::{LONG_PAYLOAD, Trust};
 use super::incoming::FIRST_WINDOW;
 use super::outgoing::Outgoing;
 use super::pool::{Pool, Slot};
 use super::round_trip::RoundTrip;
 use super::standing::Loss;
 use super::width::Width;
-use super::{NEVER, Nanoseconds, Settings, before, usable_payload};
+use super::{NEVER, Nanoseconds, Settings, before, distance, usable_payload};
 use crate::peers::ByPeer;
 use crate::peers::PeerSet;
 use crate::platform::{Outbound, Sram};
 use crate::stow::{stow, stow_as};
+
+/// The long frames that may wait on a lane. More would only push each other out of the caches.
+const LONG_BACKLOG: i32 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -59,6 +63,7 @@ pub struct Path {
     pub congestion: Congestion,
     pub round_trip: RoundTrip,
     pub width: Width,
+    pub trust: Trust,
 
     /// Our next datagram, our latest that the peer has seen, and its latest that we have.
     pub serial: Sequence,
@@ -104,7 +109,7 @@ stow!(Path {
     used_at, probe_at, acknowledge_at, backoff, unanswered, answer_now, ask, converses, holding,
     responded_in, loss, width, stuck_since, is_acquainted, is_awaited, is_bare, was_crowded,
     was_measured
-} except peer);
+} except peer, trust);
 
 impl Path {
     /// Whether nothing of ours waits for an answer.
@@ -137,6 +142,7 @@ pub struct Sender<S: Sram> {
     pub(super) first_due: Peer,
     /// Counts the calls of `emit`.
     pub(super) round: u32,
+    pub(super) gathered_bytes: usize,
     room: Room,
 }
 
@@ -156,6 +162,7 @@ impl<S: Sram> Sender<S> {
             due: PeerSet::new(sram, settings.peers),
             first_due: 0,
             round: 0,
+            gathered_bytes: 0,
             room: Room::Nowhere,
         }
     }
@@ -201,17 +208,27 @@ impl<S: Sram> Sender<S> {
         self.due.insert(peer);
     }
 
+    /// Whether the lane may take one more buffer.
+    #[inline(always)]
+    fn may_grow(&self, peer: Peer, lane: Lane) -> bool {
+        let path = &self.paths[ByPeer(peer)];
+        let outgoing = &path.lanes[lane as usize];
+        let backlog = || distance(outgoing.first_unsent(&self.pool), outgoing.next);
+        outgoing.may_grow(lane, &self.pool)
+            && !(S::IS_AMPLE && path.trust.holds() && backlog() >= LONG_BACKLOG)
+    }
+
     #[inline(never)]
     fn fresh_room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
-        if bytes > self.max_payload(peer) + MAX_HEADER {
+        if bytes > self.payload_limit(peer) + MAX_HEADER {
             return None;
         }
+        let granted = self.may_grow(peer, lane);
         let path = &mut self.paths[ByPeer(peer)];
         if path.stage != Stage::Open {
             self.room = Room::Nowhere;
             return Some(self.pool.space(None, 0, bytes));
         }
-        let granted = path.lanes[lane as usize].may_grow(lane, &self.pool);
         // With nothing to acknowledge, two ends that lack buffers would prompt each other for ever.
         path.ask |= !granted
             && (path.congestion.in_flight != 0
@@ -228,14 +245,27 @@ impl<S: Sram> Sender<S> {
         self.pool.append(&mut outgoing.frames, slot);
         outgoing.next = outgoing.next.next();
         outgoing.unsent.get_or_insert(slot);
+        if S::IS_AMPLE {
+            self.gathered_bytes += bytes;
+        }
         self.due.insert(peer);
     }
 }
 
 impl<S: Sram> Outbound for Sender<S> {
+    const IS_ADAPTIVE: bool = S::IS_AMPLE;
+
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
-        self.paths[ByPeer(peer)].contact.payload.max(32) as usize
+        let Path { trust, contact, .. } = &self.paths[ByPeer(peer)];
+        let least = if S::IS_AMPLE && trust.holds() { LONG_PAYLOAD } else { 32 };
+        least.max(contact.payload as usize)
+    }
+
+    #[inline(always)]
+    fn payload_limit(&self, peer: Peer) -> usize {
+        let is_long = S::IS_AMPLE && self.paths[ByPeer(peer)].trust.is_possible;
+        if is_long { MAX_PAYLOAD } else { self.max_payload(peer) }
     }
 
     /// Full frames have one size, and only datagrams of one size can leave in one batch.
@@ -244,17 +274,16 @@ impl<S: Sram> Outbound for Sender<S> {
         let outgoing = &self.paths[ByPeer(peer)].lanes[lane as usize];
         let whole = self.max_payload(peer) + MAX_HEADER;
         let open = outgoing.unsent.and(outgoing.frames.tail);
-        let left = open.map(|open| whole - usize::from(self.pool[open].length));
+        let left = open.map(|open| whole.saturating_sub(self.pool[open].length.into()));
         left.filter(|&left| left >= 32).unwrap_or(whole)
     }
 
     #[inline(always)]
     fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
-        let path = &self.paths[ByPeer(peer)];
-        let outgoing = &path.lanes[lane as usize];
+        let outgoing = &self.paths[ByPeer(peer)].lanes[lane as usize];
         if let Some(open) = outgoing.unsent.and(outgoing.frames.tail) {
             let used = usize::from(self.pool[open].length);
-            if used + bytes <= path.contact.payload as usize + MAX_HEADER {
+            if used + bytes <= self.max_payload(peer) + MAX_HEADER {
                 self.room = Room::Within(open);
                 return Some(self.pool.space(Some(open), used, bytes));
             }
@@ -289,6 +318,6 @@ impl<S: Sram> Outbound for Sender<S> {
     /// Other stalled lanes may have all the buffers, at either end.
     fn is_stalled(&self, peer: Peer) -> bool {
         let outgoing = &self.paths[ByPeer(peer)].lanes[Lane::Message as usize];
-        !outgoing.may_grow(Lane::Message, &self.pool) && !outgoing.is_moving(&self.pool)
+        !self.may_grow(peer, Lane::Message) && !outgoing.is_moving(&self.pool)
     }
 }

@@ -32,12 +32,20 @@ const HOPELESS_TIME: Nanoseconds = 30_000_000_000;
 const ROUND_PEERS: u32 = 32;
 /// Its probes are repeated after this fraction of the pace, since no work waits for them.
 const ROUND_PROBES_PER_PACE: u64 = 16;
+/// A path that loses nothing has its acknowledgements wait for this many of the usual delays.
+const PATIENT_DELAYS: u64 = 20;
 /// How often a goodbye is repeated.
 const GOODBYES: u8 = 6;
 
 impl Settings {
     fn pace(&self) -> Nanoseconds {
         self.timeout.min(SLOWEST_PACE)
+    }
+
+    /// How long an acknowledgement may wait for a datagram to share.
+    #[inline(always)]
+    pub(super) fn ack_wait(&self, is_patient: bool) -> Nanoseconds {
+        if is_patient { PATIENT_DELAYS * self.ack_delay } else { self.ack_delay }
     }
 
     fn check_interval(&self) -> Nanoseconds {
@@ -61,7 +69,7 @@ impl Path {
         }
     }
 
-    fn next_probe(&self, now: Nanoseconds, settings: &Settings) -> Nanoseconds {
+    fn next_probe<S: Sram>(&self, now: Nanoseconds, settings: &Settings) -> Nanoseconds {
         if self.is_idle() {
             return self.answered_at.saturating_add(settings.check_interval());
         }
@@ -69,7 +77,8 @@ impl Path {
             return now + settings.pace() / ROUND_PROBES_PER_PACE;
         }
         let longest = settings.pace().max(now.saturating_sub(self.answered_at)) / PROBES_PER_PACE;
-        let patience = self.round_trip.patience(settings.ack_delay) << self.backoff.min(24);
+        let ack_wait = settings.ack_wait(S::IS_AMPLE && self.trust.holds());
+        let patience = self.round_trip.patience(ack_wait) << self.backoff.min(24);
         let wait = patience.min(longest);
         // Senders that a crowded receiver dropped together would otherwise all come back together.
         let chance = if self.backoff < 2 { 0 } else { scatter(self.serial) };
@@ -148,7 +157,7 @@ impl<S: Sram> Transport<S> {
 
     pub(super) fn hasten_probe_timer(&mut self, now: Nanoseconds, peer: Peer) {
         let path = &mut self.sender.paths[ByPeer(peer)];
-        path.probe_at = path.probe_at.min(path.next_probe(now, &self.sender.settings));
+        path.probe_at = path.probe_at.min(path.next_probe::<S>(now, &self.sender.settings));
         self.next_timer = self.next_timer.min(path.probe_at);
     }
 
@@ -226,7 +235,7 @@ impl<S: Sram> Transport<S> {
         path.is_bare |= path.backoff >= BARE_PROBES;
         path.backoff = path.backoff.saturating_add(1);
         path.unanswered = path.unanswered.saturating_add(1);
-        path.probe_at = path.next_probe(now, &settings);
+        path.probe_at = path.next_probe::<S>(now, &settings);
         counters.probes += 1;
         let next = path.probe_at;
         self.answer(peer);

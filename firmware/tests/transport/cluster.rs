@@ -7,7 +7,7 @@ use ferrule_abi::datagram::Contact;
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER};
 use ferrule_abi::{Counters, Peer, Presence};
 use ferrule_firmware::platform::{Links, Outbound, Sram};
-use ferrule_firmware::transport::{Datagrams, Nanoseconds, Settings, Transport};
+use ferrule_firmware::transport::{Datagrams, Nanoseconds, Reassembly, Settings, Transport};
 
 pub const MILLISECOND: Nanoseconds = 1_000_000;
 pub const TIMEOUT: Nanoseconds = 10_000 * MILLISECOND;
@@ -18,6 +18,8 @@ pub struct Heap;
 
 impl Sram for Heap {
     type Table<T: 'static> = Box<[T]>;
+
+    const IS_AMPLE: bool = true;
 
     fn table<T: Default + 'static>(&mut self, length: usize) -> Box<[T]> {
         std::iter::repeat_with(T::default).take(length).collect()
@@ -36,8 +38,8 @@ impl Datagrams for Outbox {
         Some(&mut self.room)
     }
 
-    fn send(&mut self, peer: Peer, bytes: usize) {
-        self.sent.push((peer, self.room[..bytes].to_vec()));
+    fn send(&mut self, peer: Peer, bytes: usize, width: usize) {
+        self.sent.extend(self.room[..bytes].chunks(width).map(|packet| (peer, packet.to_vec())));
     }
 }
 
@@ -59,6 +61,7 @@ pub struct Stream {
 
 pub struct Node {
     pub transport: Transport<Heap>,
+    reassembly: Reassembly<Heap>,
     pub settings: Settings,
     pub counters: Counters,
     /// To each peer, and from it.
@@ -102,17 +105,20 @@ pub fn settings(rank: Peer, peers: u32) -> Settings {
         timeout: TIMEOUT,
         vigil: Nanoseconds::MAX,
         is_known_to_peers: true,
+        reassembles: false,
     }
 }
 
-fn word(sender: Peer, lane: Lane, number: u64, index: usize) -> [u8; 8] {
-    (number << 24 | (index as u64) << 12 | u64::from(sender) << 4 | lane as u64).to_le_bytes()
+fn word((sender, lane): (Peer, Lane), number: u64, index: usize, words: usize) -> [u8; 8] {
+    let place = (words as u64) << 48 | number << 24 | (index as u64) << 12;
+    (place | u64::from(sender) << 4 | lane as u64).to_le_bytes()
 }
 
 impl Node {
     pub fn new(settings: Settings) -> Self {
         Self {
             transport: Transport::new(&mut Heap, settings),
+            reassembly: Reassembly::new(&mut Heap, settings.contact.key, 2),
             settings,
             counters: Counters::default(),
             streams: vec![Default::default(); settings.peers as usize],
@@ -126,18 +132,16 @@ impl Node {
         let rank = self.settings.rank;
         for (peer, streams) in (0..).zip(&mut self.streams) {
             for (&lane, stream) in Lane::ALL.iter().zip(streams) {
-                let most = (self.transport.outbound().max_payload(peer) + MAX_HEADER) / 8;
-                let words = |number: u64| match lane {
-                    Lane::Response if bare_responses => 1,
-                    _ if full_frames => most,
-                    _ => 1 + (number * number / 3) as usize % most,
-                };
                 while !stream.stalled
                     && let Some((mut frame, _)) = self.transport.receive(peer, lane)
                 {
                     while !frame.is_empty() {
-                        for index in 0..words(stream.received) {
-                            assert_eq!(frame[..8], word(peer, lane, stream.received, index));
+                        let words = usize::from(u16::from_le_bytes([frame[6], frame[7]]));
+                        for index in 0..words.max(1) {
+                            assert_eq!(
+                                frame[..8],
+                                word((peer, lane), stream.received, index, words)
+                            );
                             frame = &frame[8..];
                         }
                         stream.received += 1;
@@ -145,11 +149,22 @@ impl Node {
                     self.transport.release(peer, lane);
                 }
                 let out = self.transport.outbound();
+                let most = (out.max_payload(peer) + MAX_HEADER) / 8;
+                let words = |number: u64| match lane {
+                    Lane::Response if bare_responses => 1,
+                    _ if full_frames => most,
+                    _ => 1 + (number * number / 3) as usize % most,
+                };
                 while stream.sent < stream.wanted
                     && let Some(room) = out.room(peer, lane, 8 * words(stream.sent))
                 {
                     for (index, bytes) in room.chunks_mut(8).enumerate() {
-                        bytes.copy_from_slice(&word(rank, lane, stream.sent, index));
+                        bytes.copy_from_slice(&word(
+                            (rank, lane),
+                            stream.sent,
+                            index,
+                            words(stream.sent),
+                        ));
                     }
                     out.commit(peer, lane, 8 * words(stream.sent));
                     stream.sent += 1;
@@ -216,8 +231,10 @@ impl Cluster {
             {
                 let (to, datagram) = entry.remove();
                 let node = &mut self.nodes[to as usize];
-                if node.running {
-                    node.transport.accept(self.now, &datagram, &mut node.counters);
+                if node.running
+                    && let Some(datagram) = node.reassembly.take(&datagram, &mut node.counters)
+                {
+                    node.transport.accept(self.now, datagram, &mut node.counters);
                 }
             }
             (0..self.nodes.len()).for_each(|rank| self.step(rank));

@@ -6,7 +6,7 @@ use ferrule_firmware::platform::{Links, Outbound};
 
 use crate::cluster::{Cluster, MILLISECOND, Node, Outbox};
 
-fn golden(name: &str) -> Vec<u8> {
+pub fn golden(name: &str) -> Vec<u8> {
     let mut lines = include_str!("golden.txt").lines();
     hex::decode(lines.find_map(|line| line.strip_prefix(name)).unwrap().trim()).unwrap()
 }
@@ -63,14 +63,13 @@ fn a_bad_datagram_is_counted_and_gets_no_reply() {
     type Counter = fn(&Counters) -> u64;
     let malformed: Counter = |counters| counters.datagrams_malformed;
     let stale: Counter = |counters| counters.datagrams_stale;
-    let cases: [(&str, usize, u8, Counter); 14] = [
+    let cases: [(&str, usize, u8, Counter); 13] = [
         ("version", 3, 1, malformed),
         ("key", 8, 0, |counters| counters.datagrams_unkeyed),
         ("source", 16, 9, malformed),
         ("source incarnation", 20, 9, stale),
         ("target incarnation", 24, 9, stale),
         ("echo of nothing", 32, 8, malformed),
-        ("flags", 36, 0x80, malformed),
         ("acknowledgement of nothing", 40, 9, malformed),
         ("window", 57, 0xff, malformed),
         ("chunk kind", 64, 9, malformed),

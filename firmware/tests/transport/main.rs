@@ -2,6 +2,7 @@
 
 mod cluster;
 mod format;
+mod fragments;
 mod paths;
 mod peers;
 
@@ -16,6 +17,7 @@ fn simulate(seed: u64) -> Cluster {
         settings.buffers = 4 << random.u32(..8);
         settings.window = 1 << random.u32(..9);
         settings.contact.payload = 32 << random.u32(..7);
+        settings.reassembles = seed % 2 == 1 && random.u8(..4) != 0;
         settings.contact.incarnation = 0_u32.wrapping_sub(random.u32(..200));
     });
     let mut chance = |most: f64| if random.bool() { 0.0 } else { most * random.f64() };

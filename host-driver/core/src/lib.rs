@@ -24,8 +24,8 @@ use ferrule_device::{Error, Rank, Result, process};
 pub use self::device::{Device, Domain};
 pub use self::eager::{Eager, EagerStats, Pin, Plan, Timing, Waits};
 pub use self::endpoint::{
-    Endpoint, Hosted, Loss, Port, Record, SLOT_BYTES, Senders, Shape, Staging, Table, Visitor, entry_bytes,
-    outwait, report_loss, token,
+    Endpoint, Hosted, Loss, Port, Record, SLOT_BYTES, Senders, Shape, Staging, Table, Visitor,
+    entry_bytes, outwait, report_loss, token,
 };
 pub use self::memory::{
     Backend, Buffer, Dma, Region, Space, WindowKey, allocation_error, check_size, random_word,

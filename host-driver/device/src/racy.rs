@@ -13,6 +13,10 @@ use spin::mutex::SpinMutex;
 /// Bytes in the widest element.
 const WIDEST: usize = 16;
 
+/// On x86 the C library copies more with an instruction that some CPUs run at a twentieth of its
+/// speed, at some alignments.
+const LONG: usize = 2048;
+
 /// One register of that width, whose volatile access is one instruction.
 #[cfg(target_arch = "x86_64")]
 type Vector = std::arch::x86_64::__m128i;
@@ -53,6 +57,61 @@ unsafe fn copy_bytes(to: *mut u8, from: *const u8, length: usize) {
     fence(Acquire);
 }
 
+/// The same between ranges that do not overlap.
+#[inline(always)]
+unsafe fn copy_payload(to: *mut u8, from: *const u8, length: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if length <= LONG {
+            copy_bytes(to, from, length)
+        } else {
+            copy_long::<false>(to, from, length)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_long<const PAST_CACHES: bool>(to: *mut u8, from: *const u8, length: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    if length >= 128 && is_x86_feature_detected!("avx") {
+        macro_rules! copy_lines {
+            ($store:literal, $fence:literal, $skip:expr, $bytes:expr) => {
+                std::arch::asm!(
+                    "2:",
+                    "vmovups ymm0, [rsi]",
+                    "vmovups ymm1, [rsi + 32]",
+                    concat!($store, " [rdi], ymm0"),
+                    concat!($store, " [rdi + 32], ymm1"),
+                    "add rsi, 64",
+                    "add rdi, 64",
+                    "sub rdx, 64",
+                    "jnz 2b",
+                    "vzeroupper",
+                    $fence,
+                    in("rsi") from.add($skip),
+                    in("rdi") to.add($skip),
+                    in("rdx") $bytes,
+                    clobber_abi("C"),
+                    options(nostack),
+                )
+            };
+        }
+        let head = to.addr().wrapping_neg() % 64;
+        let end = head + (length - head) / 64 * 64;
+        // SAFETY: the three parts make up the caller's ranges, and the middle one is aligned lines.
+        unsafe {
+            copy_bytes(to, from, head);
+            match PAST_CACHES {
+                true => copy_lines!("vmovntps", "sfence", head, end - head),
+                false => copy_lines!("vmovaps", "", head, end - head),
+            }
+            return copy_bytes(to.add(end), from.add(end), length - end);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { copy_bytes(to, from, length) }
+}
+
 /// The compiler cannot see what a foreign function behind an unknown pointer does, so it assumes
 /// nothing that a race could break; and the C library's copy is the fastest that the CPU has.
 #[cfg(not(miri))]
@@ -87,9 +146,18 @@ pub unsafe fn read(from: *mut u8, into: &mut [u8]) {
                 *bytes = word(from).load(Acquire).to_le_bytes();
             }
             _ if is_element(from, length) => read_element(from, into),
-            _ => copy_bytes(into.as_mut_ptr(), from, length),
+            _ => copy_payload(into.as_mut_ptr(), from, length),
         }
     }
+}
+
+/// Like [`read`], but `into` goes to memory and stays in no cache, where the CPU can do that.
+///
+/// # Safety
+/// As for `read`.
+pub unsafe fn read_past_caches(from: *mut u8, into: &mut [u8]) {
+    // SAFETY: the caller's promise.
+    unsafe { copy_long::<true>(into.as_mut_ptr(), from, into.len()) }
 }
 
 #[inline(never)]
@@ -128,7 +196,7 @@ pub unsafe fn write(to: *mut u8, bytes: &[u8]) {
                 word(to).store(u64::from_le_bytes(bytes), Release);
             }
             _ if is_element(to, bytes.len()) => write_element(to, bytes),
-            _ => copy_bytes(to, bytes.as_ptr(), bytes.len()),
+            _ => copy_payload(to, bytes.as_ptr(), bytes.len()),
         }
     }
 }

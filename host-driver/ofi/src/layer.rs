@@ -58,7 +58,7 @@ pub fn lend_turn() {
 }
 
 extern "C" fn pause(was_busy: bool) {
-    if was_busy { crate::wait::note_activity() } else { crate::wait::note_empty_poll() }
+    if was_busy { crate::wait::note_activity() } else { crate::wait::note_empty_wait() }
 }
 
 extern "C" fn take_claim() -> usize {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use ferrule::process::Kept;
+use ferrule::process::{Kept, cores};
 use ferrule_ofi_abi::*;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 
@@ -160,15 +160,24 @@ pub fn note_empty_poll() {
     let polls = IDLE_POLLS.load(Relaxed).wrapping_add(1);
     IDLE_POLLS.store(polls, Relaxed);
     if polls.is_multiple_of(POLLS_IF_SHARED)
-        && (IS_SHARED.load(Relaxed) || polls.is_multiple_of(POLLS_PER_CLOCK))
+        && (IS_SHARED.load(Relaxed) || polls.is_multiple_of(POLLS_PER_CLOCK) || cores::is_crowded())
     {
         consider_yielding(polls);
     }
 }
 
+/// The same for a wait of our own, in which no MPI yields.
+#[inline(always)]
+pub fn note_empty_wait() {
+    if cores::is_crowded() { std::thread::yield_now() } else { note_empty_poll() }
+}
+
 #[cold]
 fn consider_yielding(polls: u32) {
     thread_local!(static IDLE_SINCE: Cell<Instant> = Cell::new(Instant::now()));
+    if cores::is_crowded() {
+        return std::thread::yield_now();
+    }
     let now = Instant::now();
     if polls == POLLS_PER_CLOCK {
         IDLE_SINCE.set(now);

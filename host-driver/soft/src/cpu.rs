@@ -15,6 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::area::Area;
 use super::segment::Apart;
+use super::stores::{LONG_BYTES, Stores};
 
 /// Contexts of a software NIC.
 pub const CONTEXTS: usize = 256;
@@ -41,11 +42,12 @@ pub struct Cpu {
     registers: Arc<Registers>,
     /// The memory that the firmware has taken for itself.
     areas: Vec<Area>,
+    stores: Box<Stores>,
 }
 
 impl Cpu {
     pub fn new(registers: Arc<Registers>) -> Self {
-        Self { registers, areas: Vec::new() }
+        Self { registers, areas: Vec::new(), stores: Stores::new().into() }
     }
 
     #[inline(always)]
@@ -118,7 +120,12 @@ impl Coherent for Cpu {
     #[inline(always)]
     fn read(&mut self, from: HostAddress, into: &mut [u8]) {
         // SAFETY: the range is inside a registered region.
-        unsafe { racy::read(pointer(from), into) }
+        unsafe {
+            match into.len() {
+                LONG_BYTES.. => self.stores.read(pointer(from), into),
+                _ => racy::read(pointer(from), into),
+            }
+        }
     }
 
     #[inline(always)]

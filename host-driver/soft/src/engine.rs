@@ -56,7 +56,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(own: Arc<Neighbour>, watch: Arc<Watch>, rounds_before_yield: u32) -> Self {
+    pub fn new(own: Arc<Neighbour>, watch: Arc<Watch>, is_crowded: bool) -> Self {
         Self {
             nic: SpinMutex::new(Firmware::Off),
             calls: AtomicU32::new(0),
@@ -67,7 +67,7 @@ impl Engine {
             chores_due_ms: AtomicU64::new(0),
             stopping: AtomicBool::new(false),
             sleepers: AtomicU32::new(0),
-            rounds_before_yield,
+            rounds_before_yield: if is_crowded { 1 } else { 512 },
             own,
             watch,
             origin: Origin::here(),

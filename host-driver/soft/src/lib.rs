@@ -5,7 +5,6 @@
 mod area;
 mod berths;
 mod busy;
-mod cores;
 mod cpu;
 mod engine;
 mod firmware;
@@ -14,15 +13,16 @@ mod golden;
 mod host;
 mod links;
 mod live;
+mod loans;
 mod neighbour;
 mod obstacle;
 mod open;
 mod process;
-mod reader;
 pub mod ring;
 mod segment;
 mod sender;
 pub mod sleep;
+mod stores;
 mod udp;
 mod unconnected;
 mod visitors;
@@ -245,7 +245,7 @@ impl Backend for SoftNic {
     }
 
     fn was_served(&self) -> bool {
-        self.engine.has_advanced.swap(false, Relaxed)
+        self.engine.has_advanced.load(Relaxed) && self.engine.has_advanced.swap(false, Relaxed)
     }
 
     fn spin_time(&self) -> Duration {

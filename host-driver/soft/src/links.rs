@@ -38,7 +38,7 @@ pub struct ShmLinks {
     /// For each ring, where it was at the last cull.
     culled_at: Vec<u64>,
     busy: Busy,
-    sender: Sender,
+    pub sender: Sender,
     news_seen: u32,
     /// Whether some peer may be gone that the firmware has not heard of.
     may_have_departures: bool,
@@ -186,6 +186,7 @@ impl Links for ShmLinks {
     #[inline(always)]
     fn next_sender(&mut self, place: &mut u32) -> Option<(Peer, Lanes)> {
         if *place == 0 {
+            self.sender.own.beat();
             let news = self.sender.own.segment.header().news.load(Acquire);
             if news != self.news_seen {
                 self.read_news(news);

@@ -30,8 +30,6 @@ pub struct Neighbour {
     pub process: Process,
     /// Open for reading too, so that writing to it never raises `SIGPIPE`. A stand-in has none.
     pub pipe: Option<Kept>,
-    /// Whether the kernel has refused us its process's memory.
-    pub(super) unreadable: AtomicBool,
     /// Of this NIC: whether a revocation has given up waiting for a visitor.
     pub(super) has_lost_a_visitor: AtomicBool,
 }
@@ -63,7 +61,6 @@ impl Link {
     /// To a NIC that never runs.
     pub fn stand_in() -> io::Result<Self> {
         let nic = Neighbour::new(Segment::private(1)?, Process::own(), None);
-        nic.unreadable.store(true, Relaxed);
         let (inbound, outbound) = (nic.segment.rings(0)?, nic.segment.rings(0)?);
         Ok(Self { nic: nic.into(), place: 0, inbound, outbound })
     }
@@ -75,10 +72,11 @@ fn pipe_link(inode: u64) -> String {
 
 impl Neighbour {
     fn new(segment: Segment, process: Process, pipe: Option<Kept>) -> Self {
-        Self { segment, process, pipe, unreadable: false.into(), has_lost_a_visitor: false.into() }
+        Self { segment, process, pipe, has_lost_a_visitor: false.into() }
     }
 
     pub fn create(rank: Peer, ranks: u32) -> io::Result<Self> {
+        super::loans::admit_siblings();
         let segment = Segment::create(rank, ranks, ferrule_device::random_word()?)?;
         let (reader, _writer) = above_streams(io::pipe)?;
         let (process, inode) = (Process::own(), rustix::fs::fstat(&reader)?.st_ino);

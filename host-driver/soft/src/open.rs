@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use ferrule_abi::Peer;
 use ferrule_abi::datagram::Contact;
+use ferrule_device::process::cores;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::berths::{Berths, PATIENCE, Ticket};
@@ -107,7 +108,7 @@ impl OpenNic {
         let link = Link::new(&own, 0, Arc::clone(&own), 0)?;
         let nic = SoftNic {
             berths: Mutex::new(Some(Berths::new(link.clone(), Arc::clone(&watch))?)),
-            engine: Arc::new(Engine::new(Arc::clone(&own), watch, 512)),
+            engine: Arc::new(Engine::new(Arc::clone(&own), watch, cores::is_crowded())),
             registers: Arc::default(),
             progress: Progress::Standby,
             rank: 0,

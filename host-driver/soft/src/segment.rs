@@ -19,6 +19,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
 use rustix::process::{Resource, getrlimit};
 
 use super::MAX_RANKS;
+use super::cpu::CONTEXTS;
 use super::obstacle::Obstacle;
 use super::ring::{self, Words};
 
@@ -67,6 +68,11 @@ pub struct Header {
     pub pipe_inode: AtomicU64,
     /// A bit for each ring: [whether the NIC polls it](super::busy), or soon will.
     pub polled: Apart<[AtomicU64; Self::RING_WORDS]>,
+    /// For [loans](super::loans): its polls, whether it can read each sender's memory, and its
+    /// contexts' recalls.
+    pub pulse: Apart<AtomicU32>,
+    pub can_read: [AtomicU8; MAX_RANKS as usize],
+    pub context_recalls: [AtomicU32; CONTEXTS],
     /// A recent copy, for `ferrule stats`. It is last, so that a new counter moves nothing.
     pub counters: [AtomicU64; COUNTER_WORDS],
 }
@@ -75,13 +81,15 @@ impl Header {
     pub const RING_WORDS: usize = MAX_RANKS as usize * LANES / 64;
 }
 
-/// A shared window. The other fields hold while `key` does.
+/// A slot of the region table. A shared window's fields hold while `key` does.
 #[repr(C)]
 pub struct Listing {
     pub key: AtomicU64,
     pub file_offset: AtomicU64,
     pub length: AtomicU64,
-    pub access: AtomicU64,
+    pub access: AtomicU32,
+    /// Counts the [recalls](super::loans) of any region in the slot.
+    pub recalls: AtomicU32,
 }
 
 /// The most engines for visits. Each has a word like `visiting`, and those end at the directory.
@@ -363,15 +371,18 @@ mod tests {
                 offset_of!(Header, places), offset_of!(Header, closed),
                 offset_of!(Header, berths), offset_of!(Header, verdicts),
                 offset_of!(Header, pipe_inode), offset_of!(Header, polled),
+                offset_of!(Header, pulse), offset_of!(Header, can_read),
+                offset_of!(Header, context_recalls),
                 offset_of!(Header, counters),
             ],
-            [32, 36, 128, 256, 512, 516, 520, 528, 2576, 2832, 2944, 3072]
+            [32, 36, 128, 256, 512, 516, 520, 528, 2576, 2832, 2944, 3072, 3200, 3456, 4480]
         );
         let segment = Segment::create(1, 2, 0).unwrap();
-        let Listing { key, file_offset, length, access } = segment.listing(1);
-        (1..).zip([key, file_offset, length, access]).for_each(|(n, it)| it.store(n, Ordering::Relaxed));
+        let Listing { key, file_offset, length, access, recalls } = segment.listing(1);
+        (1..).zip([key, file_offset, length]).for_each(|(n, it)| it.store(n, Ordering::Relaxed));
+        (4..).zip([access, recalls]).for_each(|(n, it)| it.store(n, Ordering::Relaxed));
         let word = |offset| u64::from_le_bytes(file_bytes(&segment, offset));
-        assert_eq!([0x1_0020, 0x1_0028, 0x1_0030, 0x1_0038].map(word), [1, 2, 3, 4]);
+        assert_eq!([0x1_0020, 0x1_0028, 0x1_0030, 0x1_0038].map(word), [1, 2, 3, 5 << 32 | 4]);
         segment.header().visitors.store(2, Ordering::Relaxed);
         segment.visiting().last().unwrap().store(7, Ordering::Relaxed);
         assert_eq!([40, 0xc080].map(word), [2, 7]);

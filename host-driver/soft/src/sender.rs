@@ -1,22 +1,28 @@
 //! The sending half of the links over shared memory.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use ferrule_abi::wire::{LANES, Lane, MAX_PAYLOAD};
-use ferrule_abi::{HostAddress, Key, Peer, Presence, Region};
+use ferrule_abi::wire::{LANES, Lane, Loan, MAX_PAYLOAD};
+use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
+use ferrule_device::process::cores;
 use ferrule_device::racy;
-use ferrule_firmware::platform::Outbound;
+use ferrule_firmware::platform::{Lent, Outbound, Span};
 
 use super::busy;
+use super::cpu::CONTEXTS;
 use super::neighbour::{Link, Neighbour};
 use super::ring::Producer;
 use super::segment::RingMemory;
+use super::stores::LONG_BYTES;
 use super::visits::Visits;
 
 /// The most bytes of a frame that are prefetched. Stores to lines that the other core has would
 /// soon fill the store queue.
 const WRITE_AHEAD: usize = 4 << 10;
+
+/// A shorter put is quicker through a ring.
+const LEAST_LENT_PUT: u64 = 64 << 10;
 
 /// Ends the list of used rings, and marks one that is not on it.
 const END: u32 = u32::MAX;
@@ -74,6 +80,11 @@ impl Sender {
             super::put(&mut self.sending, index, ring);
         }
         self.visits.set(peer, Arc::clone(&link.nic));
+        self.note_readable(peer, link.nic.is_readable());
+    }
+
+    fn note_readable(&self, peer: Peer, is_readable: bool) {
+        self.own.segment.header().can_read[peer as usize].store(is_readable.into(), Relaxed);
     }
 
     #[inline(always)]
@@ -89,8 +100,10 @@ impl Sender {
         ring.producer.open(&ring.memory, bytes);
         let Some(room) = ring.producer.room(bytes) else { return self.room_if_gone(index, bytes) };
         // This frame is probably as long as the last.
-        let expected = room.start..room.start + ring.last_bytes;
-        ring.memory.visit_later_lines(expected, WRITE_AHEAD, racy::prefetch);
+        if bytes < LONG_BYTES {
+            let expected = room.start..room.start + ring.last_bytes;
+            ring.memory.visit_later_lines(expected, WRITE_AHEAD, racy::prefetch);
+        }
         if ring.next_used == UNUSED {
             ring.next_used = std::mem::replace(&mut self.used, index as u32);
         }
@@ -129,6 +142,12 @@ impl Sender {
         while let Some(ring) = self.sending.get_mut(self.used as usize) {
             self.used = ring.alert();
         }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        (0..CONTEXTS).for_each(|context| self.own.recall_context(context as ContextId));
     }
 }
 
@@ -179,14 +198,35 @@ impl Outbound for Sender {
         self.visits.region(peer, key)
     }
 
-    #[inline]
-    fn can_read(&mut self, peer: Peer) -> bool {
-        self.neighbour(peer).is_readable()
+    #[inline(always)]
+    fn lends(&self, peer: Peer, what: Lent, bytes: u64) -> bool {
+        (what == Lent::Message || bytes >= LEAST_LENT_PUT) && {
+            let Sending { receiver, number, .. } = &self.sending[ring_index(peer, Lane::Response)];
+            receiver.segment.header().can_read[*number as usize / LANES].load(Relaxed) != 0
+        }
     }
 
-    fn read_peer(&mut self, peer: Peer, to: HostAddress, from: HostAddress, length: usize) -> bool {
-        // SAFETY: the firmware has checked `to` against a registered region that may be written.
-        unsafe { self.neighbour(peer).read(to, from, length) }
+    /// Through a ring, two idle cores each do one copy, and both at once.
+    fn is_worth_reading(&self, peer: Peer, is_sending: bool) -> bool {
+        is_sending || cores::is_crowded() || !self.neighbour(peer).is_polling()
+    }
+
+    fn lend(&mut self, context: ContextId, key: Key, address: HostAddress) -> Loan {
+        self.own.lend(context, key, address)
+    }
+
+    fn recall_region(&mut self, key: Key) {
+        self.own.recall_region(key);
+    }
+
+    fn recall_context(&mut self, context: ContextId) {
+        self.own.recall_context(context);
+    }
+
+    fn read_loan(&mut self, peer: Peer, loan: Loan, to: Span) -> bool {
+        // SAFETY: the firmware has checked that `to` is its own, or in a region that may be written.
+        let read = unsafe { self.neighbour(peer).read_loan(loan, to.start, to.length as usize) };
+        read.inspect_err(|_| self.note_readable(peer, false)).unwrap_or(false)
     }
 
     fn export(&mut self, region: &Region, share: u64) {

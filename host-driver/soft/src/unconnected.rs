@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use ferrule_abi::Peer;
 use ferrule_abi::datagram::Contact;
+use ferrule_device::process::cores;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::engine::Engine;
@@ -16,7 +17,7 @@ use super::obstacle::Obstacle;
 use super::udp::{Endpoint, Listener, Offer, UdpOptions};
 use super::watch::Watch;
 use super::windows::Windows;
-use super::{MAX_JOB_RANKS, MAX_RANKS, Progress, SoftNic, cores};
+use super::{MAX_JOB_RANKS, MAX_RANKS, Progress, SoftNic};
 
 /// Where a software NIC is, with the secrets that open it. It travels as its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -147,10 +148,9 @@ impl Unconnected {
         let on_this_host = near.iter().chain(far.iter().filter(|&&peer| ips(peer) == ips(rank)));
         let processes = on_this_host.map(|&peer| addresses[peer as usize].on_host.process);
         let is_crowded = processes.clone().count() > cores::allowed_to(processes);
-        let rounds_before_yield = if is_crowded { 1 } else { 512 };
         Ok(SoftNic {
             windows: Windows::new(Arc::clone(&own)),
-            engine: Arc::new(Engine::new(own, watch, rounds_before_yield)),
+            engine: Arc::new(Engine::new(own, watch, is_crowded)),
             registers: Arc::default(),
             visitors: Default::default(),
             progress,

@@ -167,9 +167,9 @@ impl Owner {
     fn map(&mut self, key: Key) {
         let segment = &self.nic.segment;
         let listing = segment.listing(key.slot());
-        let [file_offset, length, access] =
-            [&listing.file_offset, &listing.length, &listing.access]
-                .map(|field| field.load(Acquire));
+        let [file_offset, length] =
+            [&listing.file_offset, &listing.length].map(|it| it.load(Acquire));
+        let access = listing.access.load(Acquire);
         let map = |offset, length| {
             let again = segment.file().is_none().then(|| self.nic.open_again());
             let again = again.transpose()?;

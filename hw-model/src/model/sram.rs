@@ -11,6 +11,8 @@ pub struct Counted {
 impl Sram for Counted {
     type Table<T: 'static> = Box<[T]>;
 
+    const IS_AMPLE: bool = true;
+
     fn table<T: Default + 'static>(&mut self, length: usize) -> Box<[T]> {
         self.bytes += length * size_of::<T>();
         Heap.table(length)

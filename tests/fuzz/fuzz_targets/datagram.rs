@@ -14,19 +14,21 @@ struct Heap;
 impl Sram for Heap {
     type Table<T: 'static> = Box<[T]>;
 
+    const IS_AMPLE: bool = true;
+
     fn table<T: Default + 'static>(&mut self, length: usize) -> Box<[T]> {
         std::iter::repeat_with(T::default).take(length).collect()
     }
 }
 
-struct Void([u8; 1024]);
+struct Void([u8; 1 << 16]);
 
 impl Datagrams for Void {
     fn room(&mut self, _peer: Peer, bytes: usize) -> Option<&mut [u8]> {
         Some(&mut self.0[..bytes])
     }
 
-    fn send(&mut self, _peer: Peer, _bytes: usize) {}
+    fn send(&mut self, _peer: Peer, _bytes: usize, _width: usize) {}
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -43,10 +45,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         timeout: 1_000_000,
         vigil: 2_000_000,
         is_known_to_peers: true,
+        reassembles: true,
     };
     let mut transport = Transport::new(&mut Heap, settings);
     transport.introduce(0, contact);
-    let (mut counters, mut network, mut now) = (Counters::default(), Void([0; 1024]), 0);
+    let (mut counters, mut network, mut now) = (Counters::default(), Void([0; 1 << 16]), 0);
     let mut rest = input;
     while let [action, length, after @ ..] = rest {
         let lane = Lane::ALL[usize::from(action >> 3) % Lane::ALL.len()];

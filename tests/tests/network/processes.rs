@@ -6,7 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use ferrule::{AtomicOp, Error, Job, Result, Status, WindowOptions};
+use ferrule::{
+    AtomicOp, Error, Job, Match, Queue, QueueOptions, Result, Status, To, WindowOptions,
+};
+use ferrule_tests::{assert_same, pattern};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, waitid};
 
 /// The case, the rank and the number of ranks.
@@ -73,17 +76,21 @@ fn rank() -> Result<()> {
         line.write_all(&[&own.len().to_ne_bytes(), own].concat())?;
         line.read_exact(all)
     })?;
-    let mut queue = job.domain().queue()?;
+    let mut queue = job.domain().queue_with(QueueOptions::new().port(0))?;
     let window = job.domain().window_with(8, WindowOptions::new().notifications(1, &queue))?;
     let word = if job.ranks() == 2 { job.exchange(&window)?[1] } else { window.remote() }.at(0);
     line.write_all(&0_usize.to_ne_bytes()).unwrap();
-    let mut await_cue = || line.read_exact(&mut [0]).unwrap();
-    await_cue();
+    line.read_exact(&mut [0]).unwrap();
 
     let start = Instant::now();
     match (case, job.rank()) {
         ("stopped", 0) => assert_eq!(queue.fetch(word, AtomicOp::Sum, 1_u64)?, 0),
         ("stopped", _) => kill_process(getpid(), Signal::STOP).unwrap(),
+        ("payload", rank) => {
+            let status = trade_payloads(&mut queue, rank, &mut line).status();
+            assert!(matches!(status, Some(Status::PeerLost | Status::Unreachable)), "{status:?}");
+            return Ok(());
+        }
         ("killed", _) => {
             let status = queue.fetch(word, AtomicOp::Sum, 1_u64).unwrap_err().status();
             assert!(matches!(status, Some(Status::PeerLost | Status::Unreachable)), "{status:?}");
@@ -97,6 +104,35 @@ fn rank() -> Result<()> {
         }
     }
     job.barrier()
+}
+
+/// Hands long messages to and fro until one fails, and says on `line` when some have passed.
+fn trade_payloads(queue: &mut Queue, rank: u32, line: &mut UnixStream) -> Error {
+    let (messages, mut room) = ([0, 1, 2].map(|seed| pattern(seed, 4 << 20)), vec![0; 4 << 20]);
+    let mut turn = |turn: usize| {
+        if turn == messages.len() {
+            line.write_all(&[1]).unwrap();
+        }
+        let message = &messages[turn % messages.len()];
+        if turn % 2 == rank as usize {
+            return queue.send(To::rank(1 - rank), message);
+        }
+        queue.receive(Match::rank(1 - rank), &mut room)?;
+        assert_same(&room, message, "a long message");
+        Ok(())
+    };
+    (0..).find_map(|number| turn(number).err()).unwrap()
+}
+
+#[test]
+fn a_rank_that_is_killed_under_long_payloads_fails_them_and_spoils_none() {
+    for victim in [0, 1] {
+        let mut ranks = Ranks::start("payload", 2);
+        ranks.0.iter_mut().for_each(|(_, line)| line.write_all(&[1]).unwrap());
+        ranks.0[1 - victim].1.read_exact(&mut [0]).unwrap();
+        ranks.0[victim].0.kill().unwrap();
+        ranks.finish(1 - victim);
+    }
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! tshark, with our dissector, must read the model's capture as the operations that were posted,
-//! and the golden datagrams with pieces and padding.
+//! and the golden datagrams with pieces, padding and a fragment.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -24,7 +24,9 @@ const EXPECTED: [(&str, &str); 11] = [
 ];
 
 /// The same over those golden datagrams.
-const GOLDEN: [(&str, &str); 5] = [
+const GOLDEN: [(&str, &str); 7] = [
+    ("ferrule.fragment.length", "104"),
+    ("ferrule.fragment.index", "1"),
     ("ferrule.chunk.kind", "3,3,4"),
     ("ferrule.piece.frame_bytes", "32,32"),
     ("ferrule.piece.offset", "8,0"),
@@ -61,7 +63,7 @@ pub fn check(built: &Path) -> Result<()> {
 fn capture_golden(folder: &Path) -> Result<PathBuf> {
     let mut dump = String::new();
     for line in include_str!("../../../firmware/tests/transport/golden.txt").lines() {
-        if let Some(("pieces" | "padding", hex)) = line.split_once(' ') {
+        if let Some(("pieces" | "padding" | "last-fragment", hex)) = line.split_once(' ') {
             let bytes: Vec<_> = (0..hex.len()).step_by(2).map(|at| &hex[at..at + 2]).collect();
             dump += &format!("000000 {}\n", bytes.join(" "));
         }

@@ -55,6 +55,7 @@ pub fn run_inside(setup: &Setup) -> Result<()> {
     shell(&format!("ip route add default via {}", address(4)))?;
     let outcomes = [
         ("confined ranks", check_confined_ranks(setup)),
+        ("Yama", check_ptracer(setup)),
         ("a foreign /proc", check_foreign_proc(setup)),
         ("loopback", check_loopback(setup, &hosts)),
     ];
@@ -146,6 +147,18 @@ impl Setup {
         }
         launcher
     }
+}
+
+/// A rank lets its parent's descendants read it, and nobody else. The call shows with or without Yama.
+fn check_ptracer(setup: &Setup) -> Result<()> {
+    let traced = "strace -f --seccomp-bpf -e prctl";
+    for job in [Job::Ferrule, Job::Mpich] {
+        let (has_passed, said) = outcome(&mut setup.wrapped(job, &[traced, ""]))?;
+        let is_named =
+            said.contains("PR_SET_PTRACER, ") && !said.contains("PR_SET_PTRACER, PR_SET");
+        ensure!(has_passed && is_named, "it said:\n{said}");
+    }
+    Ok(())
 }
 
 /// Ranks that cannot share memory use UDP and say why, unless UDP is forbidden.

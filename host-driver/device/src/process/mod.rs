@@ -1,6 +1,7 @@
 //! How Ferrule lives in a process that is someone else's: the program's standard streams and
 //! signals stay its own, a child that it forks can do no harm, and its exit loses nothing.
 
+pub mod cores;
 mod descriptors;
 mod exit;
 mod fork;

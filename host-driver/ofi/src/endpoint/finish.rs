@@ -12,6 +12,10 @@ use crate::completions::{Entry, Outlet};
 use crate::domain::Resources;
 use crate::error::Errno;
 use crate::limits;
+use crate::wait;
+
+/// The most further runs of the NIC in one read.
+const MOST_RUNS: u32 = 64;
 
 /// A post leaves fewer completions than this in the NIC's ring.
 const UNREAPED: u32 = limits::DEPTH as u32 / 4;
@@ -56,6 +60,14 @@ impl Endpoint {
         self.pace.note_poll();
         if !self.pace.takes_rest() {
             self.run();
+            // An MPI gives its core away after an empty read, so the NIC must have done what it can.
+            for _ in 0..MOST_RUNS {
+                if self.nic.has_completions(1) || !self.nic.backend().was_served() {
+                    break;
+                }
+                wait::note_activity();
+                self.nic.ring();
+            }
         }
         if self.nic.has_completions(1) {
             self.reap_into(resources, queue, outlet);

@@ -1,9 +1,9 @@
 //! Links that take shared memory to the NICs on this host, and the transport to all others.
 
-use ferrule_abi::wire::Lane;
-use ferrule_abi::{HostAddress, Key, Peer, Presence, Region};
+use ferrule_abi::wire::{Lane, Loan};
+use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
 use ferrule_device::Heap;
-use ferrule_firmware::platform::{Lanes, Links, Outbound};
+use ferrule_firmware::platform::{Lanes, Lent, Links, Outbound, Span};
 use ferrule_firmware::transport::Transport;
 
 use crate::links::ShmLinks;
@@ -103,12 +103,21 @@ impl Links for MixedLinks {
 
 impl Outbound for Ways {
     const READS_PEERS: bool = true;
+    const IS_ADAPTIVE: bool = true;
 
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
         match self.place(peer) {
             Some(_) => ferrule_abi::wire::MAX_PAYLOAD,
             None => self.far.max_payload(peer),
+        }
+    }
+
+    #[inline(always)]
+    fn payload_limit(&self, peer: Peer) -> usize {
+        match self.place(peer) {
+            Some(_) => ferrule_abi::wire::MAX_PAYLOAD,
+            None => self.far.payload_limit(peer),
         }
     }
 
@@ -160,14 +169,29 @@ impl Outbound for Ways {
         self.near.outbound().shared_region(place, key)
     }
 
-    #[inline]
-    fn can_read(&mut self, peer: Peer) -> bool {
-        self.place(peer).is_some_and(|place| self.near.outbound().can_read(place))
+    #[inline(always)]
+    fn lends(&self, peer: Peer, what: Lent, bytes: u64) -> bool {
+        self.place(peer).is_some_and(|place| self.near.sender.lends(place, what, bytes))
     }
 
-    fn read_peer(&mut self, peer: Peer, to: HostAddress, from: HostAddress, length: usize) -> bool {
-        self.place(peer)
-            .is_some_and(|place| self.near.outbound().read_peer(place, to, from, length))
+    fn lend(&mut self, context: ContextId, key: Key, address: HostAddress) -> Loan {
+        self.near.sender.lend(context, key, address)
+    }
+
+    fn recall_region(&mut self, key: Key) {
+        self.near.sender.recall_region(key);
+    }
+
+    fn recall_context(&mut self, context: ContextId) {
+        self.near.sender.recall_context(context);
+    }
+
+    fn read_loan(&mut self, peer: Peer, loan: Loan, to: Span) -> bool {
+        self.place(peer).is_some_and(|place| self.near.sender.read_loan(place, loan, to))
+    }
+
+    fn is_worth_reading(&self, peer: Peer, is_sending: bool) -> bool {
+        self.place(peer).is_some_and(|place| self.near.sender.is_worth_reading(place, is_sending))
     }
 
     fn export(&mut self, region: &Region, share: u64) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use ferrule_abi::datagram::{self, MAX_WINDOW};
 use ferrule_abi::{Boot, ContextId, Counters, Peer, Presence};
 use ferrule_device::Heap;
-use ferrule_firmware::transport::{Nanoseconds, Settings, Transport};
+use ferrule_firmware::transport::{Nanoseconds, Reassembly, Settings, Transport};
 use ferrule_firmware::{Capacities, Direct, Nic, Platform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -32,8 +32,12 @@ const PAUSE: Nanoseconds = 3000;
 const GATHER: Nanoseconds = 50_000;
 /// About what the firmware may produce or consume between two uses of the socket.
 const BATCH_BYTES: usize = 128 << 10;
-/// The transport's buffers, in each direction.
+/// Records that are worth a system call, however many more follow.
+const FULL_BYTES: usize = 56 << 10;
+/// The packets that the transport has buffers for, in each direction.
 const BUFFER_BYTES: usize = 4 << 20;
+/// Long datagrams whose fragments may be mingled.
+const LONG_DATAGRAMS: usize = 32;
 /// Steps between two looks at a socket on which no peer has been met.
 const LONELY_STEPS: u32 = 4096;
 /// The peers that a NIC of no job has spare buffers for.
@@ -51,6 +55,7 @@ impl Platform for OnUdp {
 pub struct Networked {
     nic: Nic<OnUdp>,
     socket: Socket,
+    reassembly: Reassembly<Heap>,
     /// Its peers, if it is of no job.
     strangers: Option<Strangers>,
     reports: Reports,
@@ -81,7 +86,8 @@ impl Networked {
         let datagram_bytes = datagram::bytes_for(endpoint.contact.payload as usize);
         // A peer's kernel probably buffers what ours does, and charges up to double for a datagram.
         let window = (socket.kernel_bytes().min(BUFFER_BYTES) / 2 / datagram_bytes).max(4);
-        let buffers = BUFFER_BYTES / datagram_bytes + 8 * busy_peers.min(256) as usize;
+        let buffers = (BUFFER_BYTES / datagram_bytes).min(MAX_WINDOW.into())
+            + 8 * busy_peers.min(256) as usize;
         let settings = Settings {
             rank,
             peers,
@@ -94,6 +100,7 @@ impl Networked {
             // The NIC cannot see which peer its host waits for, so it may be any that it knows.
             vigil: Nanoseconds::MAX,
             is_known_to_peers: true,
+            reassembles: true,
         };
         let mut far = Transport::new(&mut Heap, settings);
         for (peer, endpoint) in (0..).zip(endpoints) {
@@ -109,6 +116,7 @@ impl Networked {
         Self {
             nic: Nic::new(memory, links, &mut Heap, capacities, boot),
             socket,
+            reassembly: Reassembly::new(&mut Heap, endpoint.contact.key, LONG_DATAGRAMS),
             reports: Reports::new(strangers.is_none().then_some(rank), options.patience()),
             strangers,
             epoch: Instant::now(),
@@ -176,7 +184,7 @@ impl Networked {
         }
         self.busy_steps = self.busy_steps.saturating_add(busy.into());
         self.stepped_at = now;
-        if self.busy_steps > BURST_STEPS && now - self.exchanged_at < GATHER {
+        if self.busy_steps > BURST_STEPS && now - self.exchanged_at < GATHER && !self.is_full() {
             return true;
         }
 
@@ -208,9 +216,17 @@ impl Networked {
         self.step()
     }
 
+    #[inline(always)]
+    fn is_full(&mut self) -> bool {
+        self.nic.links().transport().gathered_bytes() >= FULL_BYTES
+    }
+
     /// Polls up to `passes` times, and leaves none for later if the host must run first.
     fn work_off(&mut self, passes: &mut usize) {
         for _ in 0..*passes {
+            if self.is_full() {
+                break;
+            }
             let advanced = self.nic.poll();
             if self.nic.wants_host() {
                 *passes = 0;
@@ -239,19 +255,21 @@ impl Networked {
     fn receive_from_ranks(&mut self) -> bool {
         let (links, counters) = self.nic.links_and_counters();
         let (epoch, mut now) = (self.epoch, None);
-        self.socket.receive(|datagram| {
+        self.socket.receive(|packet| {
+            let Some(datagram) = self.reassembly.take(packet, counters) else { return };
             let now = *now.get_or_insert_with(|| epoch.elapsed().as_nanos() as Nanoseconds);
             links.transport().accept(now, datagram, counters);
         })
     }
 
     fn receive_from_strangers(&mut self) -> bool {
-        let Self { nic, socket, strangers: Some(strangers), epoch, .. } = self else {
+        let Self { nic, socket, strangers: Some(strangers), reassembly, epoch, .. } = self else {
             return false;
         };
         let (links, counters) = nic.links_and_counters();
         let (mut now, mut met, mut heard) = (None, Vec::new(), None);
-        let arrived = socket.receive(|datagram| {
+        let arrived = socket.receive(|packet| {
+            let Some(datagram) = reassembly.take(packet, counters) else { return };
             let now = *now.get_or_insert_with(|| epoch.elapsed().as_nanos() as Nanoseconds);
             match strangers.identify(datagram) {
                 Arrival::Greeting(endpoint) => {

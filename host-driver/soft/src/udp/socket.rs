@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 
 use ferrule_abi::Peer;
-use ferrule_abi::datagram::Header;
+use ferrule_abi::datagram::{Header, LONGEST_BYTES, MOST_FRAGMENTS};
 use ferrule_device::process::Kept;
 use ferrule_firmware::transport::Datagrams;
 use libc::{c_int, cmsghdr, iovec, mmsghdr};
@@ -27,13 +27,13 @@ use super::routes::{Hail, Routes};
 use super::strangers::Greeting;
 use super::{Endpoint, UdpOptions};
 
-/// The most bytes and datagrams that the kernel segments in one go.
-const RUN_BYTES: usize = 65_000;
-const RUN_DATAGRAMS: usize = 64;
+/// Room for a long datagram behind short ones.
+const STAGED_BYTES: usize = 2 * LONGEST_BYTES;
 /// Runs for one call that sends, and for one that receives.
 const SEND_BATCH: usize = 32;
 const RECEIVE_BATCH: usize = 4;
 const RECEIVE_BYTES: usize = 1 << 16;
+const PAGE: usize = 4096;
 /// What the kernel is asked to buffer each way. It grants no more than `net.core.rmem_max`.
 const KERNEL_BYTES: usize = 4 << 20;
 /// Refusals that are kept at once. A dead peer causes more.
@@ -70,6 +70,8 @@ pub struct Socket {
     received: Box<[u8]>,
     /// Whether the last look found nothing.
     was_empty: bool,
+    /// Whether the last run that it found filled much of its buffer.
+    was_long: bool,
     /// Ports that were closed, with the start of what went there. They wait for the looks that are
     /// left, or an empty one, since the last datagrams from there may still be queued.
     refusals: Vec<(SocketAddr, Vec<u8>)>,
@@ -94,10 +96,11 @@ impl Socket {
             peers: Vec::new(),
             routes,
             greetings: Vec::new(),
-            staged: vec![0; RUN_BYTES].into(),
+            staged: vec![0; STAGED_BYTES].into(),
             runs: Vec::with_capacity(SEND_BATCH),
-            received: vec![0; RECEIVE_BATCH * RECEIVE_BYTES].into(),
+            received: vec![0; PAGE + RECEIVE_BATCH * RECEIVE_BYTES].into(),
             was_empty: true,
+            was_long: false,
             refusals: Vec::new(),
             looks_left: 0,
         })
@@ -196,7 +199,8 @@ impl Socket {
             None => take(datagram),
         };
         // A batch ends with a look that fails, which a lone datagram should not wait for.
-        let count = match self.was_empty {
+        // Long runs are best worked off one by one, while they are in a cache.
+        let count = match self.was_empty || self.was_long {
             true => self.receive_runs::<1>(take),
             false => self.receive_runs::<RECEIVE_BATCH>(take),
         };
@@ -219,7 +223,9 @@ impl Socket {
             [iovec; N],
             [Control<c_int>; N],
         ) = unsafe { zeroed() };
-        let (buffers, _) = self.received.as_chunks_mut::<RECEIVE_BYTES>();
+        // Some CPUs copy very slowly to just past the source's place in a page, which is often its start.
+        let skip = (PAGE / 2).wrapping_sub(self.received.as_ptr().addr()) % PAGE;
+        let (buffers, _) = self.received[skip..].as_chunks_mut::<RECEIVE_BYTES>();
         for (index, buffer) in buffers[..N].iter_mut().enumerate() {
             describe(&mut messages[index], &mut parts[index], buffer, Some(&mut controls[index]));
         }
@@ -237,6 +243,7 @@ impl Socket {
         for (index, buffer) in buffers[..count].iter().enumerate() {
             let Control { header, value } = controls[index];
             let run = &buffer[..messages[index].msg_len as usize];
+            self.was_long = run.len() > RECEIVE_BYTES / 4;
             if (header.cmsg_level, header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO) && value > 0
             {
                 run.chunks(value as usize).for_each(&mut take);
@@ -251,10 +258,11 @@ impl Socket {
     pub fn flush(&mut self) {
         let mut done = 0;
         while done < self.runs.len() {
-            let mut sent = self.send_runs(done);
+            let batch = done..self.runs.len().min(done + SEND_BATCH);
+            let mut sent = self.send_runs(batch.clone());
             // News of an earlier datagram fails the next one, or ends its batch with no word.
-            if !sent.as_ref().is_ok_and(|sent| done + sent == self.runs.len()) {
-                sent = sent.or_else(|_| self.send_runs(done));
+            if !sent.as_ref().is_ok_and(|sent| *sent == batch.len()) {
+                sent = sent.or_else(|_| self.send_runs(batch));
                 self.take_bounces();
             }
             let is_unsupported = |error: &io::Error| {
@@ -269,11 +277,11 @@ impl Socket {
         self.runs.clear();
     }
 
-    /// Sends the runs from `first` on, and says how many the kernel took.
-    fn send_runs(&mut self, first: usize) -> io::Result<usize> {
-        let (fd, runs) = (self.socket.as_raw_fd(), &self.runs[first..]);
+    /// Says how many of the runs the kernel took.
+    fn send_runs(&mut self, batch: Range<usize>) -> io::Result<usize> {
+        let (fd, runs) = (self.socket.as_raw_fd(), &self.runs[batch]);
         if let [Run { peer, bytes, segment }] = runs
-            && bytes.len() == *segment
+            && bytes.len() <= *segment
         {
             // The plainest call is the quickest.
             let (datagram, to) = (&self.staged[bytes.clone()], &self.peers[*peer as usize]);
@@ -308,11 +316,31 @@ impl Socket {
 
     #[inline]
     fn stage(&mut self, bytes: usize) -> Option<&mut [u8]> {
-        if self.staged_bytes() + bytes > RUN_BYTES || self.runs.len() == SEND_BATCH {
+        if self.staged_bytes() > LONGEST_BYTES || self.runs.len() >= SEND_BATCH {
             self.flush();
         }
         let start = self.staged_bytes();
         self.staged.get_mut(start..start + bytes)
+    }
+
+    /// Adds the packet that is staged to the last run, or starts one.
+    #[inline]
+    fn queue(&mut self, peer: Peer, bytes: usize) {
+        let start = self.staged_bytes();
+        match self.runs.last_mut() {
+            Some(run)
+                if self.segments
+                    && run.peer == peer
+                    // A bare header asks what came of a long datagram, so must not share its fate.
+                    && (size_of::<Header>() + 1..=run.segment).contains(&bytes)
+                    && run.bytes.len().is_multiple_of(run.segment)
+                    && run.bytes.len() < MOST_FRAGMENTS * run.segment
+                    && run.bytes.len() + bytes <= LONGEST_BYTES =>
+            {
+                run.bytes.end += bytes;
+            }
+            _ => self.runs.push(Run { peer, bytes: start..start + bytes, segment: bytes }),
+        }
     }
 
     fn staged_bytes(&self) -> usize {
@@ -347,29 +375,24 @@ impl Datagrams for Socket {
     fn room(&mut self, peer: Peer, bytes: usize) -> Option<&mut [u8]> {
         if let Some(&Some(greeting)) = self.greetings.get(peer as usize) {
             self.stage(size_of::<Greeting>())?.copy_from_slice(greeting.as_bytes());
-            self.send(peer, size_of::<Greeting>());
+            self.send(peer, size_of::<Greeting>(), size_of::<Greeting>());
         }
         self.stage(bytes)
     }
 
     #[inline]
-    fn send(&mut self, peer: Peer, bytes: usize) {
+    fn send(&mut self, peer: Peer, bytes: usize, width: usize) {
         if self.routes.is_searching(peer) {
-            return self.hold(peer, bytes);
+            return self.hold(peer, bytes, width);
         }
-        let start = self.staged_bytes();
-        match self.runs.last_mut() {
-            Some(run)
-                if self.segments
-                    && run.peer == peer
-                    // A bare header asks what came of a long datagram, so must not share its fate.
-                    && (size_of::<Header>() + 1..=run.segment).contains(&bytes)
-                    && run.bytes.len().is_multiple_of(run.segment)
-                    && run.bytes.len() < RUN_DATAGRAMS * run.segment =>
-            {
-                run.bytes.end += bytes;
-            }
-            _ => self.runs.push(Run { peer, bytes: start..start + bytes, segment: bytes }),
+        if bytes <= width {
+            return self.queue(peer, bytes);
         }
+        let (start, each) = (self.staged_bytes(), if self.segments { bytes } else { width });
+        let run =
+            |at| Run { peer, bytes: start + at..start + bytes.min(at + each), segment: width };
+        self.runs.extend((0..bytes).step_by(each).map(run));
+        // Its receiver can start on it while the next is made.
+        self.flush();
     }
 }

@@ -165,6 +165,9 @@ sections! {
         resident_peers, transport_resident_peers: u32 = 0, 0..=Config::MAX_RANKS;
         /// Sequence numbers start this far below 2^32, or anywhere if it is zero.
         wrap_after, transport_wrap_after: u32 = 0, 0..=1 << 30;
+        /// The long datagrams that a NIC reassembles at once. With zero, as on a card, or with
+        /// `resident_peers`, it neither takes nor sends any.
+        long_datagrams, transport_long_datagrams: u32 = 0, 0..=256;
     }
     /// What an unreliable network does to datagrams.
     faults: FaultConfig {

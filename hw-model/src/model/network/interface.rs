@@ -79,9 +79,10 @@ impl Interface {
 
     pub fn settings(&self, config: &Config) -> Settings {
         let (timeout, ack_delay) = (config.timeout() / 1000, config.transport.ack_delay_ns);
+        let peers = self.directory.len() as u32;
         Settings {
             rank: self.rank,
-            peers: self.directory.len() as u32,
+            peers,
             contact: self.contact,
             buffers: config.transport.buffers as u16,
             window: config.transport.window_frames as u16,
@@ -90,6 +91,7 @@ impl Interface {
             timeout,
             vigil: 2 * timeout,
             is_known_to_peers: true,
+            reassembles: config.transport.long_datagrams != 0 && config.residents(peers) == peers,
         }
     }
 
@@ -160,17 +162,17 @@ impl Datagrams for Interface {
         Some(&mut self.room)
     }
 
-    fn send(&mut self, peer: Peer, bytes: usize) {
-        let datagram = Box::new(Datagram { sender: self.rank, bytes: self.room[..bytes].to_vec() });
+    fn send(&mut self, peer: Peer, bytes: usize, width: usize) {
         let now = self.clock.now();
-        let (time, event) = if peer == self.rank {
-            (now + self.loopback, Event::Arrival(datagram))
-        } else {
-            (
-                self.outward.0.carry(now, bytes + self.overhead) + self.latency,
-                Event::Route(datagram),
-            )
-        };
-        self.outbox.push(Appointment { time, rank: peer, event });
+        for packet in self.room[..bytes].chunks(width) {
+            let datagram = Box::new(Datagram { sender: self.rank, bytes: packet.to_vec() });
+            let (time, event) = if peer == self.rank {
+                (now + self.loopback, Event::Arrival(datagram))
+            } else {
+                let sent = self.outward.0.carry(now, packet.len() + self.overhead);
+                (sent + self.latency, Event::Route(datagram))
+            };
+            self.outbox.push(Appointment { time, rank: peer, event });
+        }
     }
 }

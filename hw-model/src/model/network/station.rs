@@ -3,7 +3,7 @@
 use std::io;
 
 use ferrule_abi::{Boot, Presence};
-use ferrule_firmware::transport::{Nanoseconds, Transport};
+use ferrule_firmware::transport::{Nanoseconds, Reassembly, Transport};
 use ferrule_firmware::{Cached, Memory, Nic, Pager};
 
 use super::Interface;
@@ -17,6 +17,7 @@ type Platform = Modelled<Transport<Counted>>;
 
 pub struct Station {
     pub nic: Nic<Platform>,
+    reassembly: Option<Reassembly<Counted>>,
     paging: Option<(Pager<Platform, Pcie>, PeerMemory)>,
     /// Whether only the transport still runs, to get its last frames and its goodbye out.
     pub is_lingering: bool,
@@ -52,7 +53,10 @@ impl Station {
         let capacities = config.capacities(rank, peers);
         let nic = Nic::with_residents(memory, transport, sram, capacities, boot, residents);
         let paging = peer_memory.map(|memory| (Pager::new(sram, &nic, memory.paging), memory));
-        Ok(Self { nic, paging, is_lingering: false })
+        let datagrams = config.transport.long_datagrams as usize;
+        let reassembly =
+            settings.reassembles.then(|| Reassembly::new(sram, settings.contact.key, datagrams));
+        Ok(Self { nic, reassembly, paging, is_lingering: false })
     }
 
     /// Its bus, unless it has no more use for it.
@@ -68,13 +72,15 @@ impl Station {
     }
 
     pub fn pass(&mut self, interface: &mut Interface) -> Pass {
-        let Self { nic, paging, .. } = self;
+        let Self { nic, reassembly, paging, .. } = self;
         paging.iter_mut().for_each(|(pager, _)| pager.fetch(nic));
         interface.deliver(|now, datagram| {
             let is_admitted = paging.as_mut().is_none_or(|(pager, _)| pager.admits(nic, datagram));
             if is_admitted {
                 let (transport, counters) = nic.links_and_counters();
-                transport.accept(now, datagram, counters);
+                let whole =
+                    reassembly.as_mut().map_or(Some(datagram), |it| it.take(datagram, counters));
+                whole.inspect(|whole| transport.accept(now, whole, counters));
             }
             is_admitted
         });

@@ -1,4 +1,4 @@
-//! Long messages, whose receiver may read the sender's memory itself. Whatever becomes of that
+//! Long messages and puts, whose receiver may read the sender's memory itself. Whatever becomes of that
 //! memory meanwhile, a receive that succeeds holds the message.
 
 use ferrule::soft::{self, Progress};
@@ -134,6 +134,36 @@ fn a_revoked_sink_is_left_alone_and_its_sender_finishes() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_put_whose_source_goes_before_it_is_read_fails_and_writes_nothing() -> Result<()> {
+    let [from, to] = pair()?;
+    let heap = || WindowOptions::new().heap(true);
+    let (source, sink) = (from.window_with(LONG, heap())?, to.window_with(LONG, heap())?);
+    let mut queue = open(&from, 0)?;
+    source.write(0, &pattern(1, LONG))?;
+    queue.post(Work::put(sink.remote().at(0), source.slice(0..LONG)))?;
+    source.revoke()?;
+    source.write(0, &pattern(2, LONG))?;
+    assert_eq!(finish(&mut queue, to.device()).status(), Status::LocalKey);
+    assert_same(&contents(&sink), &vec![0; LONG], "the window");
+    Ok(())
+}
+
+/// Puts more than one read takes, whole and then one byte too far. Returns the requests for the first.
+fn count_requests() -> Result<u64> {
+    let [from, to] = pair()?;
+    let sink = to.window_with(SEVERAL_READS, WindowOptions::new().heap(true))?;
+    let (mut queue, mut requests) = (open(&from, 0)?, None);
+    for (offset, status) in [(0, Status::Success), (1, Status::RemoteBounds)] {
+        let data = from.register(pattern(1 + offset, SEVERAL_READS))?;
+        queue.post(Work::put(sink.remote().at(offset), data))?;
+        assert_eq!(finish(&mut queue, to.device()).status(), status);
+        assert_same(&contents(&sink), &pattern(1, SEVERAL_READS), "the window");
+        requests.get_or_insert(from.device().counters()?.requests_sent);
+    }
+    Ok(requests.unwrap())
+}
+
 /// Sends whole and truncated messages. Returns how many the receiver read itself.
 fn count_reads() -> Result<u64> {
     let [from, to] = pair()?;
@@ -154,17 +184,17 @@ fn count_reads() -> Result<u64> {
 
 #[test]
 fn neighbours_read_long_messages_themselves() -> Result<()> {
-    assert_eq!(count_reads()?, 3);
+    assert_eq!((count_reads()?, count_requests()?), (3, 3));
     Ok(())
 }
 
 #[test]
 fn long_messages_arrive_where_the_kernel_refuses_the_read() -> Result<()> {
-    let confined = std::thread::spawn(|| {
+    let confined = std::thread::spawn(|| -> Result<_> {
         forbid_reading_processes();
-        count_reads()
+        Ok((count_reads()?, count_requests()?))
     });
-    assert_eq!(confined.join().unwrap()?, 0);
+    assert_eq!(confined.join().unwrap()?, (0, 129));
     Ok(())
 }
 

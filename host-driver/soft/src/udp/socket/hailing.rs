@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use ferrule_abi::Peer;
-use ferrule_firmware::transport::Datagrams;
 use rustix::net::addr::SocketAddrArg;
 use zerocopy::IntoBytes;
 
@@ -19,9 +18,9 @@ impl Socket {
     /// Keeps back the datagram that is staged, and hails its peer. So the transport's
     /// retransmissions repeat hails too.
     #[cold]
-    pub(super) fn hold(&mut self, peer: Peer, bytes: usize) {
+    pub(super) fn hold(&mut self, peer: Peer, bytes: usize, width: usize) {
         let start = self.staged_bytes();
-        self.routes.hold(peer, &self.staged[start..start + bytes]);
+        self.staged[start..start + bytes].chunks(width).for_each(|it| self.routes.hold(peer, it));
         self.hail(peer);
     }
 
@@ -59,7 +58,7 @@ impl Socket {
     fn release(&mut self, peer: Peer, datagram: &[u8]) {
         if let Some(room) = self.stage(datagram.len()) {
             room.copy_from_slice(datagram);
-            self.send(peer, datagram.len());
+            self.queue(peer, datagram.len());
         }
     }
 

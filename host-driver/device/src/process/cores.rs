@@ -1,6 +1,9 @@
 //! How many CPUs the ranks of one host have between them.
 
-use rustix::process::Pid;
+use std::env;
+use std::sync::LazyLock;
+
+use rustix::process::{Pid, getpid, getppid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// The CPUs that any of `processes` may run on. One rank's own would not do, since a launcher gives
@@ -9,6 +12,19 @@ pub fn allowed_to(processes: impl Iterator<Item = i32>) -> usize {
     let visible = |process: i32| sched_getaffinity(Some(Pid::from_raw(process.max(0))?)).ok();
     let sets: Vec<_> = processes.filter_map(visible).collect();
     (0..CpuSet::MAX_CPU).filter(|&cpu| sets.iter().any(|set| set.is_set(cpu))).count()
+}
+
+/// Whether an MPI's launcher has put more ranks on this host than it has CPUs for them.
+#[inline]
+pub fn is_crowded() -> bool {
+    static IS_CROWDED: LazyLock<bool> = LazyLock::new(|| {
+        let count = |name| env::var(name).ok()?.parse::<usize>().ok();
+        let ranks = count("OMPI_COMM_WORLD_LOCAL_SIZE").or_else(|| count("MPI_LOCALNRANKS"));
+        // A launcher may have bound this rank, but not itself.
+        let processes = [Some(getpid()), getppid()].map(Pid::as_raw);
+        ranks.is_some_and(|ranks| ranks > allowed_to(processes.into_iter()))
+    });
+    *IS_CROWDED
 }
 
 #[cfg(test)]

@@ -1,0 +1,110 @@
+//! Lends private memory to neighbours, and reads theirs through the kernel, which checks every address.
+//!
+//! Nothing holds lent memory still. Its owner counts each recall of a region or a context before its
+//! host gets the memory back, and a ticket has those counts. So what was read is good if they are
+//! the same afterwards, and a reader that dies or is stopped holds nobody up.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use ferrule_abi::wire::Loan;
+use ferrule_abi::{ContextId, HostAddress, Key};
+use rustix::process::{PTracer, getppid, set_ptracer};
+
+use super::cpu::CONTEXTS;
+use super::neighbour::Neighbour;
+
+/// Longer than a poll that moves a frame.
+const POLL_TIME: Duration = Duration::from_micros(3);
+
+/// A launcher gives each rank one of these.
+const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "PMI_FD"];
+
+/// Lets a rank's siblings read its memory under Yama, which otherwise allows only ancestors to.
+pub fn admit_siblings() {
+    if RANK_VARIABLES.iter().any(|name| env::var_os(name).is_some())
+        && let Some(launcher) = getppid().filter(|parent| !parent.is_init())
+    {
+        // It fails where there is no Yama.
+        let _ = set_ptracer(PTracer::ProcessID(launcher));
+    }
+}
+
+impl Neighbour {
+    fn ticket(&self, context: u8, slot: u16) -> u64 {
+        let recalls = &self.segment.header().context_recalls[usize::from(context)];
+        let recalls =
+            recalls.load(SeqCst).wrapping_add(self.segment.listing(slot).recalls.load(SeqCst));
+        u64::from(recalls) << 32 | u64::from(context) << 16 | u64::from(slot)
+    }
+
+    pub fn lend(&self, context: ContextId, key: Key, address: HostAddress) -> Loan {
+        const { assert!(CONTEXTS == 1 << u8::BITS) };
+        Loan { address, ticket: self.ticket(context as u8, key.slot()) }
+    }
+
+    pub fn recall_region(&self, key: Key) {
+        self.segment.listing(key.slot()).recalls.fetch_add(1, SeqCst);
+    }
+
+    pub fn recall_context(&self, context: ContextId) {
+        self.segment.header().context_recalls[usize::from(context) % CONTEXTS].fetch_add(1, SeqCst);
+    }
+
+    /// Copies from the start of one of its loans. Returns whether all of that was there, and lent.
+    ///
+    /// # Safety
+    /// `length` bytes at `to` may be written.
+    pub unsafe fn read_loan(&self, loan: Loan, to: HostAddress, length: usize) -> io::Result<bool> {
+        let stands = || self.ticket((loan.ticket >> 16) as u8, loan.ticket as u16) == loan.ticket;
+        // SAFETY: the caller's promise.
+        Ok(stands() && unsafe { self.read(to, loan.address, length) }? && stands())
+    }
+
+    /// Shows that this NIC polls.
+    #[inline(always)]
+    pub fn beat(&self) {
+        let pulse = &self.segment.header().pulse.0;
+        pulse.store(pulse.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Whether it is polling right now, and so would push a payload at once.
+    pub fn is_polling(&self) -> bool {
+        let pulse = &self.segment.header().pulse.0;
+        let (first, start) = (pulse.load(Relaxed), Instant::now());
+        while pulse.load(Relaxed) == first {
+            if start.elapsed() > POLL_TIME {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Whether the kernel lets us read its process's memory. It checks that before any address.
+    pub fn is_readable(&self) -> bool {
+        // SAFETY: nothing is at address zero, so nothing is written.
+        !self.process.has_ended() && unsafe { self.read(HostAddress(0), HostAddress(0), 1) }.is_ok()
+    }
+
+    /// Copies `from` in its process to `to` in ours, and returns whether all of it was there. An
+    /// error, such as a ptrace or seccomp rule, concerns more than this buffer.
+    ///
+    /// # Safety
+    /// `length` bytes at `to` may be written.
+    unsafe fn read(&self, to: HostAddress, from: HostAddress, length: usize) -> io::Result<bool> {
+        let [local, remote] = [to, from].map(|address| libc::iovec {
+            iov_base: std::ptr::with_exposed_provenance_mut(address.0 as usize),
+            iov_len: length,
+        });
+        // SAFETY: the kernel writes only to `local`, which the caller vouches for.
+        let read = unsafe { libc::process_vm_readv(self.process.number, &local, 1, &remote, 1, 0) };
+        fence(SeqCst);
+        match io::Error::last_os_error() {
+            error if read < 0 && error.raw_os_error() != Some(libc::EFAULT) => Err(error),
+            // One that has ended may have passed its number on.
+            _ => Ok(read as usize == length && !self.process.has_ended()),
+        }
+    }
+}
