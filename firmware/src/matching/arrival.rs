@@ -172,9 +172,15 @@ impl<P: Platform> Matching<P> {
 
     #[inline(always)]
     pub(super) fn advise(&mut self, peer: Peer, advice: Advice, out: &mut Out<P>) {
+        if self.state.peers[ByPeer(peer)].advised != advice {
+            self.change_advice(peer, advice, out);
+        }
+    }
+
+    #[inline(never)]
+    fn change_advice(&mut self, peer: Peer, advice: Advice, out: &mut Out<P>) {
         let advised = &mut self.state.peers[ByPeer(peer)].advised;
-        if *advised != advice
-            && *advised != Advice::Closing
+        if *advised != Advice::Closing
             && let Some(room) = out.room(peer, Lane::Response, size_of::<Response>())
         {
             let response = Response {

@@ -117,6 +117,22 @@ impl Path {
         self.stage == Stage::Open && !self.has_frames() && self.unanswered == 0
     }
 
+    /// Whether the lane may take one more buffer.
+    #[inline(always)]
+    fn may_grow<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
+        let outgoing = &self.lanes[lane as usize];
+        let backlog = || distance(outgoing.first_unsent(pool), outgoing.next);
+        outgoing.may_grow(lane, pool)
+            && !(S::IS_AMPLE && self.trust.holds() && backlog() >= LONG_BACKLOG)
+    }
+
+    /// The longest payload of a new record.
+    #[inline(always)]
+    fn payload<S: Sram>(&self) -> usize {
+        let least = if S::IS_AMPLE && self.trust.holds() { LONG_PAYLOAD } else { 0 };
+        least.max(self.contact.payload as usize)
+    }
+
     pub fn has_frames(&self) -> bool {
         self.lanes.iter().any(|lane| lane.frames.head.is_some())
     }
@@ -208,27 +224,17 @@ impl<S: Sram> Sender<S> {
         self.due.insert(peer);
     }
 
-    /// Whether the lane may take one more buffer.
-    #[inline(always)]
-    fn may_grow(&self, peer: Peer, lane: Lane) -> bool {
-        let path = &self.paths[ByPeer(peer)];
-        let outgoing = &path.lanes[lane as usize];
-        let backlog = || distance(outgoing.first_unsent(&self.pool), outgoing.next);
-        outgoing.may_grow(lane, &self.pool)
-            && !(S::IS_AMPLE && path.trust.holds() && backlog() >= LONG_BACKLOG)
-    }
-
     #[inline(never)]
     fn fresh_room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
         if bytes > self.payload_limit(peer) + MAX_HEADER {
             return None;
         }
-        let granted = self.may_grow(peer, lane);
         let path = &mut self.paths[ByPeer(peer)];
         if path.stage != Stage::Open {
             self.room = Room::Nowhere;
             return Some(self.pool.space(None, 0, bytes));
         }
+        let granted = path.may_grow(lane, &self.pool);
         // With nothing to acknowledge, two ends that lack buffers would prompt each other for ever.
         path.ask |= !granted
             && (path.congestion.in_flight != 0
@@ -257,9 +263,7 @@ impl<S: Sram> Outbound for Sender<S> {
 
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
-        let Path { trust, contact, .. } = &self.paths[ByPeer(peer)];
-        let least = if S::IS_AMPLE && trust.holds() { LONG_PAYLOAD } else { 32 };
-        least.max(contact.payload as usize)
+        self.paths[ByPeer(peer)].payload::<S>().max(32)
     }
 
     #[inline(always)]
@@ -280,10 +284,11 @@ impl<S: Sram> Outbound for Sender<S> {
 
     #[inline(always)]
     fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
-        let outgoing = &self.paths[ByPeer(peer)].lanes[lane as usize];
+        let path = &self.paths[ByPeer(peer)];
+        let outgoing = &path.lanes[lane as usize];
         if let Some(open) = outgoing.unsent.and(outgoing.frames.tail) {
             let used = usize::from(self.pool[open].length);
-            if used + bytes <= self.max_payload(peer) + MAX_HEADER {
+            if used + bytes <= path.payload::<S>() + MAX_HEADER {
                 self.room = Room::Within(open);
                 return Some(self.pool.space(Some(open), used, bytes));
             }
@@ -317,7 +322,8 @@ impl<S: Sram> Outbound for Sender<S> {
 
     /// Other stalled lanes may have all the buffers, at either end.
     fn is_stalled(&self, peer: Peer) -> bool {
-        let outgoing = &self.paths[ByPeer(peer)].lanes[Lane::Message as usize];
-        !self.may_grow(peer, Lane::Message) && !outgoing.is_moving(&self.pool)
+        let path = &self.paths[ByPeer(peer)];
+        !path.may_grow(Lane::Message, &self.pool)
+            && !path.lanes[Lane::Message as usize].is_moving(&self.pool)
     }
 }

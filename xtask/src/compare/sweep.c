@@ -136,7 +136,8 @@ static void check_every_word(const struct operation *operation) {
     MPI_Barrier(WORLD);
 }
 
-/* The slowest rank's time for a step, in the first round that takes `seconds`. */
+/* The slowest rank's time for a step, in the first round that takes `seconds`. The two steps
+ * before that warm its buffers and connections up. */
 static double measure(const struct operation *operation, double seconds) {
     check_every_word(operation);
     for (long steps = 2;;) {
@@ -145,8 +146,8 @@ static double measure(const struct operation *operation, double seconds) {
         time += MPI_Wtime();
         MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, WORLD);
         check_every_word(operation);
-        if (time >= seconds) return time / steps;
-        steps = time < seconds / 10 ? 4 * steps : (long)(1.25 * steps * seconds / time) + 1;
+        if (time >= seconds && steps > 2) return time / steps;
+        steps = time < seconds / 10 ? 4 * steps : (long)(1.25 * steps * seconds / time) + 3;
     }
 }
 

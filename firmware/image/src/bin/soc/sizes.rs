@@ -5,7 +5,7 @@ use ferrule_firmware::card::Sizes;
 use ferrule_firmware::{CacheShape, CachedCapacities, Replacement};
 
 /// The SRAM for all clients' tables.
-pub const TABLE_BYTES: usize = 93 << 10;
+pub const TABLE_BYTES: usize = (93 << 10) + 384;
 
 /// The most ranks on a card, and in a job that has the card to itself.
 pub const CLIENTS: u8 = 2;
