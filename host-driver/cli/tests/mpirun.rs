@@ -100,14 +100,15 @@ fn open_mpi_exports_the_variables_to_every_program() {
     let exports = "<-x><FERRULE_NOTIFY_LIBRARY><-x><FERRULE_ONE_HOST><-x><FERRULE_STATS>\
         <-x><FI_PROVIDER><-x><FI_PROVIDER_PATH><-x><LD_PRELOAD>";
     assert_eq!(arguments, format!("<-n><1>{exports}<one><:>{exports}<-n><2><two>"));
-    assert_has(&variables, &["OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi", "OMPI_MCA_btl=self,ofi"]);
+    assert_has(&variables, &["OMPI_MCA_pml=cm", "OMPI_MCA_mtl=ofi", "OMPI_MCA_btl=self"]);
 }
 
 #[test]
 fn each_open_mpi_gets_its_workarounds() {
     for (version, is_4) in [("orterun (OpenRTE) 4.1.4", true), ("mpirun (Open MPI) 5.0.4", false)] {
-        let (_, variables) = launch(&mut Installation::new(version).mpirun("app"));
-        assert_has(&variables, &["OMPI_MCA_osc_rdma_acc_use_amo=0"]);
+        let mpi = Installation::new(version);
+        let (_, variables) = launch(mpi.mpirun("app").env("FERRULE_WINDOWS", "mpi"));
+        assert_has(&variables, &["OMPI_MCA_osc_rdma_acc_use_amo=0", "OMPI_MCA_btl=self,ofi"]);
         assert_eq!(variables.contains(&"OMPI_MCA_osc_rdma_priority=90".into()), is_4);
     }
 }

@@ -76,21 +76,25 @@ contains
   subroutine allocated_window
     use, intrinsic :: iso_c_binding
     integer(MPI_ADDRESS_KIND), parameter :: bytes = 8, first = 0
-    integer(MPI_ADDRESS_KIND) :: flavor
+    integer(MPI_ADDRESS_KIND) :: flavor, address, extent
     double precision, pointer, volatile :: total
-    double precision :: half(1) = 0.5d0
+    double precision :: half = 0.5d0
+    double precision, volatile :: old
     logical :: is_found
     HANDLE(MPI_Win) :: window
     type(c_ptr) :: base
     call MPI_Win_allocate(bytes, 8, MPI_INFO_NULL, MPI_COMM_WORLD, base, window, error)
     call MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, flavor, is_found, error)
     if (.not. is_found .or. flavor /= MPI_WIN_FLAVOR_ALLOCATE) error stop 'flavor'
+    call MPI_Win_get_attr(window, MPI_WIN_BASE, address, is_found, error)
+    call MPI_Win_get_attr(window, MPI_WIN_SIZE, extent, is_found, error)
+    if (address /= transfer(base, address) .or. extent /= bytes) error stop 'base or size'
     call c_f_pointer(base, total)
     total = 2
     call MPI_Win_fence(0, window, error)
-    call MPI_Accumulate(half, 1, MPI_DOUBLE_PRECISION, other, first, 1, MPI_DOUBLE_PRECISION, MPI_SUM, window, error)
+    call MPI_Fetch_and_op(half, old, MPI_DOUBLE_PRECISION, other, first, MPI_SUM, window, error)
     call MPI_Win_fence(0, window, error)
-    if (total /= 2.5d0) error stop 'sum'
+    if (total /= 2.5d0 .or. old /= 2) error stop 'sum'
     call MPI_Win_free(window, error)
   end subroutine
 end program

@@ -8,12 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub type Variables = &'static [(&'static str, &'static str)];
 
-/// Defaults that steer around Open MPI 4's own faults.
+/// Defaults that steer around the faults of Open MPI 4's own windows.
 const OPEN_MPI_4: Variables = &[
     // Below `sm`, which then has the allocated windows of one host. They skip the provider either
     // way, and before 4.1.5 a compare-and-swap on them crashes in `rdma`.
     ("OMPI_MCA_osc_rdma_priority", "90"),
 ];
+
+/// Defaults for Open MPI 4 if the layer serves its windows. Only its own would use the `ofi` BTL,
+/// which takes a NIC and sleeps for a second as it closes.
+const WITHOUT_BTL: Variables = &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "^ucx,rdma")];
 
 /// Intel MPI has MPICH's ABI, and reads these.
 const INTEL: Variables = &[
@@ -43,21 +47,33 @@ fn ask(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
+/// Asking for the component loads all of them, which takes a quarter of a second. So its file comes first.
+fn has_ofi_mtl(ompi_info: &Path) -> Result<bool> {
+    let mut paths = Command::new(ompi_info);
+    paths.args(["--parsable", "--path", "pkglibdir"]);
+    let paths = ask(paths.env("OMPI_MCA_mca_base_component_disable_dlopen", "1"))?;
+    let folder = paths.trim().strip_prefix("path:pkglibdir:");
+    Ok(folder.is_some_and(|it| Path::new(it).join("mca_mtl_ofi.so").is_file())
+        || ask(Command::new(ompi_info).args(["--parsable", "--param", "mtl", "ofi"]))?
+            .contains("mca:mtl:ofi:"))
+}
+
 impl Family {
     /// The launcher's MPI, and its workarounds. Fails unless that MPI can use libfabric.
-    pub fn of_launcher(launcher: &Path) -> Result<(Self, Variables)> {
+    pub fn of_launcher(launcher: &Path, serves_windows: bool) -> Result<(Self, Variables)> {
         let version = ask(Command::new(launcher).arg("--version"))?;
         let name = launcher.display();
         if version.contains("(Open MPI)") || version.contains("(OpenRTE)") {
             let info = launcher.canonicalize()?.with_file_name("ompi_info");
-            let components = ask(Command::new(info).args(["--parsable", "--param", "mtl", "ofi"]))
+            let has_mtl = has_ofi_mtl(&info)
                 .context("install the whole of Open MPI, with ompi_info beside its launcher")?;
             ensure!(
-                components.contains("mca:mtl:ofi:"),
+                has_mtl,
                 "the Open MPI of {name} cannot use libfabric, since it has no `ofi` MTL; \
                  use one that was configured --with-ofi"
             );
-            return Ok((Self::OpenMpi, if version.contains(") 4.") { OPEN_MPI_4 } else { &[] }));
+            let workarounds = if serves_windows { WITHOUT_BTL } else { OPEN_MPI_4 };
+            return Ok((Self::OpenMpi, if version.contains(") 4.") { workarounds } else { &[] }));
         }
         if version.contains("Intel(R) MPI") {
             return Ok((Self::Mpich, INTEL));

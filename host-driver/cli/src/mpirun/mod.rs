@@ -42,7 +42,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "cannot find `{name}`; install Open MPI or MPICH, or name its launcher with --mpirun"
         )
     })?;
-    let (family, workarounds) = Family::of_launcher(&launcher)?;
+    let is_left_to_mpi = |choice: String| choice.trim().eq_ignore_ascii_case("mpi");
+    let card = device::card(options.ranks)?;
+    let serves_windows = card.is_none() && !env::var("FERRULE_WINDOWS").is_ok_and(is_left_to_mpi);
+    let (family, workarounds) = Family::of_launcher(&launcher, serves_windows)?;
     if let Some(program) = libraries::program(options.arguments[0].as_ref())
         && let Some(own) = Family::of_program(&program)
     {
@@ -63,7 +66,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     if options.arguments.windows(2).any(sets_preloads) {
         variables.remove(OsStr::new("LD_PRELOAD"));
     }
-    if let Some(card) = device::card(options.ranks)? {
+    if let Some(card) = card {
         device::start_broker(card, options.ranks)?;
         let unset = device::ON_CARDS.iter().filter(|(name, _)| env::var_os(name).is_none());
         variables.extend(unset.map(|&(name, value)| (name.into(), value.into())));

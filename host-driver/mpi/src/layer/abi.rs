@@ -79,6 +79,8 @@ pub mod open_mpi {
     pub const COMM_TYPE_SHARED: c_int = 0;
     pub const UNWEIGHTED: usize = 2;
     pub const ERR_OTHER: Code = 16;
+    pub const WIN_BASE: c_int = 7;
+    pub const WIN_SIZE: c_int = 8;
     pub const MAX_OBJECT_NAME: usize = 64;
 
     #[repr(C)]

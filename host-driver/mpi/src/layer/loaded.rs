@@ -120,6 +120,11 @@ pub fn of_mpi(name: &CStr) -> usize {
     in_mpi(name).unwrap_or_else(|| missing(name))
 }
 
+/// The MPI's own function of a name that this library has too.
+pub fn own(name: &CStr) -> usize {
+    mpi().and_then(|mpi| mpi.find(name)).unwrap_or_else(|| missing(name))
+}
+
 /// The function `name` as a pointer of type `F`.
 ///
 /// # Safety

@@ -141,7 +141,8 @@ fn check_intel(mpich: &Subject) -> Result<()> {
         job.arg(intel.programs.join("checks")).args(groups.split_whitespace());
         layer::expect(&mut job, "passed\n")?.check_link(link == "udp")
     };
-    let all = format!("{MESSAGES} {ONE_SIDED} {SERVED}");
+    // Its own packing, which is the oracle of `layouts`, misplaces the rows of one distributed array.
+    let all = format!("{MESSAGES} {ONE_SIDED} {}", SERVED.replace("layouts", ""));
     LINKS.into_iter().try_for_each(|link| run(link, "nic", &all))?;
     run("shm", "mpi", "transfers")
 }

@@ -70,6 +70,7 @@ struct Part {
     policy: Policy,
     memory: Option<Hosted>,
     control: Hosted,
+    shell_base: usize,
 }
 
 impl Wish {
@@ -108,7 +109,9 @@ impl Wish {
                 (vec![own.clone(); ranks as usize], size_of::<Offer>() as c_int);
             let (from, into) = (own.as_bytes().as_ptr(), offers.as_mut_bytes().as_mut_ptr());
             pmpi::Allgather(from, bytes, dialect.byte, into, bytes, dialect.byte, self.comm)?;
-            let Some(Part { nic, policy, memory, control }) = prepared else { return Ok(false) };
+            let Some(Part { nic, policy, memory, control, shell_base }) = prepared else {
+                return Ok(false);
+            };
             if offers.iter().any(|it| it.control == Key::NONE) {
                 return pmpi::Win_free(self.shell).map(|()| false);
             }
@@ -139,6 +142,7 @@ impl Wish {
             drop(queue);
             let window = Window {
                 shell: dialect.read(self.shell, 0),
+                shell_base,
                 dialect,
                 nic,
                 owner: nic.new_owner(),
@@ -185,19 +189,18 @@ impl Wish {
             let memory =
                 (self.size != 0).then(|| host(lent, self.size as usize, policy)).transpose()?;
             let (_turn, base) = (MAKING_SHELL.lock().unwrap(), self.address(&memory));
+            let (info, unit, mut shell_base) = (self.info, self.unit as c_int, 0_usize);
             match self.flavor {
-                Flavor::Dynamic => pmpi::Win_create_dynamic(self.info, alone, self.shell),
-                _ => pmpi::Win_create(
-                    base,
-                    self.size,
-                    self.unit as c_int,
-                    self.info,
-                    alone,
-                    self.shell,
-                ),
+                // Any other kind needs a BTL there. Its byte gives it a base that no other has.
+                _ if dialect.is_open_mpi => {
+                    let base = (&raw mut shell_base).cast();
+                    pmpi::Win_allocate_shared(1, unit, info, alone, base, self.shell)
+                }
+                Flavor::Dynamic => pmpi::Win_create_dynamic(info, alone, self.shell),
+                _ => pmpi::Win_create(base, self.size, unit, info, alone, self.shell),
             }
             .map_err(refusal)?;
-            Ok(Some(Part { nic, policy, memory, control }))
+            Ok(Some(Part { nic, policy, memory, control, shell_base }))
         }
     }
 

@@ -292,16 +292,16 @@ impl Window {
 
     /// Waits until no operation on `targets` uses the program's memory.
     fn take_back<'a>(&self, targets: impl Iterator<Item = &'a Target>) -> Result {
-        let mut queue = self.nic.lock();
-        for peer in targets.map(|it| it.peer) {
+        for peer in targets.map(|it| it.peer).filter(|it| !it.is_settled()) {
+            let mut queue = self.nic.lock();
             let end = queue.borrowing(peer);
             if !queue.has_reached(peer, end) {
                 queue.end_burst(peer);
-                self.nic.wait(queue, |queue| queue.has_reached(peer, end).then_some(()));
-                queue = self.nic.lock();
             }
+            self.nic
+                .wait(queue, |it| it.has_reached(peer, end).then(|| it.take_failure(self.owner)))?;
         }
-        Ok(queue.take_failure(self.owner)?)
+        Ok(())
     }
 
     #[inline]

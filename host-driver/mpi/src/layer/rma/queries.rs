@@ -8,10 +8,14 @@ use super::creation::{POLICIES, POLICY_KEY};
 use super::error::Result;
 use super::table;
 use super::window::{Flavor, Window};
-use crate::layer::abi::{Buffer, Code, Handle, SUCCESS};
+use crate::layer::abi::{Buffer, Code, Handle, SUCCESS, open_mpi};
 use crate::layer::{loaded, pmpi};
 
 impl Window {
+    pub fn base(&self) -> usize {
+        self.targets[self.rank].memory.address
+    }
+
     fn attribute(&self, key: c_int) -> Option<*const c_int> {
         let flavor = (key == self.dialect.flavor_key).then_some((&raw const self.flavor).cast());
         flavor.or((key == self.dialect.model_key).then_some(&raw const self.model))
@@ -19,15 +23,24 @@ impl Window {
 
     /// Open MPI's Fortran reads attributes past the profiling interface, from where C's point to.
     pub unsafe fn correct_shell(&self) -> pmpi::Result {
-        let keys = [self.dialect.flavor_key, self.dialect.model_key];
-        for key in keys.into_iter().filter(|_| self.dialect.is_open_mpi) {
-            let (mut kept, mut is_found) = (0, 0);
-            // SAFETY: the shell is a window, and each of these attributes points to its own `int`.
+        if self.dialect.is_open_mpi {
+            // SAFETY: the attributes have these types.
             unsafe {
-                pmpi::Win_get_attr(self.shell, key, &raw mut kept, &raw mut is_found)?;
-                if let Some(value) = self.attribute(key).filter(|_| is_found != 0) {
-                    with_exposed_provenance_mut::<c_int>(kept).write(*value);
-                }
+                self.overwrite(self.dialect.flavor_key, self.flavor as c_int)?;
+                self.overwrite(self.dialect.model_key, self.model)?;
+                self.overwrite(open_mpi::WIN_SIZE, self.targets[self.rank].memory.length)?;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn overwrite<T>(&self, key: c_int, value: T) -> pmpi::Result {
+        let (mut kept, mut is_found) = (0, 0);
+        // SAFETY: the shell is a window, and the caller's attribute points to its own `T`.
+        unsafe {
+            pmpi::Win_get_attr(self.shell, key, &raw mut kept, &raw mut is_found)?;
+            if is_found != 0 {
+                with_exposed_provenance_mut::<T>(kept).write(value);
             }
         }
         Ok(())
@@ -35,9 +48,10 @@ impl Window {
 
     /// Replaces the `value` that the shell has given.
     pub unsafe fn correct_attribute(&self, key: c_int, value: *mut usize) {
-        if let Some(own) = self.attribute(key) {
+        let base = (self.dialect.is_open_mpi && key == open_mpi::WIN_BASE).then(|| self.base());
+        if let Some(own) = base.or(self.attribute(key).map(|it| it.expose_provenance())) {
             // SAFETY: the MPI has just written it.
-            unsafe { value.write_unaligned(own.expose_provenance()) };
+            unsafe { value.write_unaligned(own) };
         }
     }
 
@@ -67,7 +81,8 @@ impl Window {
             Flavor,
             "a dynamic window shares no memory; use another"
         );
-        let target = self.target(rank)?.unwrap_or(&self.targets[self.rank]);
+        let first = || self.targets.iter().find(|it| it.memory.length != 0);
+        let target = self.target(rank)?.or_else(first).unwrap_or(&self.targets[0]);
         let own = Some(target.memory).filter(|_| target.rank == self.rank);
         // SAFETY: the call's contract.
         unsafe {
@@ -81,7 +96,7 @@ impl Window {
 
 /// MPICH's Fortran reads attributes through this, with keys that are one more than C's.
 #[unsafe(export_name = "MPII_Win_get_attr")]
-unsafe extern "C" fn get_for_fortran(
+unsafe extern "C" fn get_for_mpich(
     shell: Handle,
     key: c_int,
     value: *mut c_int,
@@ -89,10 +104,7 @@ unsafe extern "C" fn get_for_fortran(
     kind: c_int,
 ) -> Code {
     type Get = unsafe extern "C" fn(Handle, c_int, *mut c_int, *mut c_int, c_int) -> Code;
-    const NAME: &std::ffi::CStr = c"MPII_Win_get_attr";
-    static GET: LazyLock<usize> = LazyLock::new(|| {
-        loaded::mpi().and_then(|it| it.find(NAME)).unwrap_or_else(|| loaded::missing(NAME))
-    });
+    static GET: LazyLock<usize> = LazyLock::new(|| loaded::own(c"MPII_Win_get_attr"));
     // SAFETY: MPICH gives it this type, and has written a number at least as wide.
     unsafe {
         let code = std::mem::transmute::<usize, Get>(*GET)(shell, key, value, found, kind);
@@ -100,6 +112,26 @@ unsafe extern "C" fn get_for_fortran(
             && code == SUCCESS
         {
             value.write(*own);
+        }
+        code
+    }
+}
+
+/// Open MPI's Fortran reads them through this. Of a window's, only the base has no place to correct.
+#[unsafe(export_name = "ompi_attr_get_aint")]
+unsafe extern "C" fn get_for_open_mpi(
+    attributes: Buffer,
+    key: c_int,
+    value: *mut usize,
+    found: *mut c_int,
+) -> Code {
+    type Get = unsafe extern "C" fn(Buffer, c_int, *mut usize, *mut c_int) -> Code;
+    static GET: LazyLock<usize> = LazyLock::new(|| loaded::own(c"ompi_attr_get_aint"));
+    // SAFETY: Open MPI gives it this type, and has written both.
+    unsafe {
+        let code = std::mem::transmute::<usize, Get>(*GET)(attributes, key, value, found);
+        if code == SUCCESS && key == open_mpi::WIN_BASE && *found != 0 {
+            *value = table::true_base(*value).unwrap_or(*value);
         }
         code
     }

@@ -37,6 +37,11 @@ fn search(shell: Handle) -> *mut Window {
     ALL.lock().unwrap().get(&shell).map_or(null_mut(), |it| (&raw const **it).cast_mut())
 }
 
+/// The base of the window whose shell has this one.
+pub fn true_base(shell_base: usize) -> Option<usize> {
+    ALL.lock().unwrap().values().find(|it| it.shell_base == shell_base).map(|it| it.base())
+}
+
 pub fn insert(window: Window) {
     let (mut all, shell) = (ALL.lock().unwrap(), window.shell);
     MASK.store(window.dialect.mask, Relaxed);

@@ -43,6 +43,8 @@ pub struct Target {
 
 pub struct Window {
     pub shell: Handle,
+    /// On Open MPI, where the shell has memory of its own.
+    pub shell_base: usize,
     pub dialect: &'static Dialect,
     pub nic: &'static Nic,
     pub owner: Owner,
