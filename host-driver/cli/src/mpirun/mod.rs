@@ -42,9 +42,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "cannot find `{name}`; install Open MPI or MPICH, or name its launcher with --mpirun"
         )
     })?;
+    // Open MPI 5 would prefer ours to the user's list. Without it, the provider loads the layer.
+    let sets_preloads = |pair: &[OsString]| {
+        pair[0] == "-x" && pair[1].as_encoded_bytes().starts_with(b"LD_PRELOAD=")
+    };
+    let has_own_preloads = options.arguments.windows(2).any(sets_preloads);
     let is_left_to_mpi = |choice: String| choice.trim().eq_ignore_ascii_case("mpi");
     let card = device::card(options.ranks)?;
-    let serves_windows = card.is_none() && !env::var("FERRULE_WINDOWS").is_ok_and(is_left_to_mpi);
+    let serves_windows = card.is_none()
+        && !has_own_preloads
+        && !env::var("FERRULE_WINDOWS").is_ok_and(is_left_to_mpi);
     let (family, workarounds) = Family::of_launcher(&launcher, serves_windows)?;
     if let Some(program) = libraries::program(options.arguments[0].as_ref())
         && let Some(own) = Family::of_program(&program)
@@ -59,11 +66,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
     let mut variables = rank_variables(options.link)?;
     variables.extend(hosts::variable(&options.arguments));
-    // Open MPI 5 would prefer ours to the user's list. Without it, the provider loads the layer.
-    let sets_preloads = |pair: &[OsString]| {
-        pair[0] == "-x" && pair[1].as_encoded_bytes().starts_with(b"LD_PRELOAD=")
-    };
-    if options.arguments.windows(2).any(sets_preloads) {
+    if has_own_preloads {
         variables.remove(OsStr::new("LD_PRELOAD"));
     }
     if let Some(card) = card {

@@ -36,9 +36,14 @@ struct Provider {
 
 static PROVIDER: OnceLock<Provider> = OnceLock::new();
 
+/// Otherwise libraries that are loaded later go past the layer.
+fn is_preloaded() -> bool {
+    loaded::global(c"ferrule_layer_attach_v2").is_some()
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
-    if PROVIDER.set(*provider).is_ok() && loaded::global(c"ferrule_layer_attach_v2").is_none() {
+    if PROVIDER.set(*provider).is_ok() && !is_preloaded() {
         rebind::take_over(entries::ALL);
     }
 }

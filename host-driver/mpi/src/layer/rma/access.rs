@@ -88,13 +88,11 @@ impl Window {
             }
             while is_dynamic && at != end {
                 if at < region.address || end > region.address + region.length {
-                    let (found, rank) = (self.attachment(target, at, end)?, target.rank);
-                    require!(
-                        found.is_some(),
-                        Range,
-                        "rank {rank} has nothing attached at {at:#x}; attach it"
-                    );
-                    region = found.unwrap_or_default();
+                    let rank = target.rank;
+                    let Some(found) = self.attachment(target, at, end)? else {
+                        refuse!(Range, "rank {rank} has nothing attached at {at:#x}; attach it")
+                    };
+                    region = found;
                 }
                 let length = end.min(region.address + region.length) - at;
                 pieces.push(Piece::of(region, at - region.address, length));
@@ -166,13 +164,10 @@ impl Window {
             if bytes == 0 || only_reads && results.is_none() {
                 return Ok(());
             }
-            let element = shape.layout.element.filter(|it| bytes.is_multiple_of(it.size));
-            require!(
-                element.is_some(),
-                Type,
-                "an accumulate needs elements of one datatype; use such"
-            );
-            let Some(element) = element else { return Ok(()) };
+            let Some(element) = shape.layout.element.filter(|it| bytes.is_multiple_of(it.size))
+            else {
+                refuse!(Type, "an accumulate needs elements of one datatype; use such")
+            };
             let is_defined = element.family.accepts(operation);
             require!(is_defined, Op, "the operation is not defined on the datatype; use another");
             let number = element.number.filter(|&it| pieces.iter().all(|piece| piece.suits(it)));

@@ -76,16 +76,12 @@ impl Window {
     pub fn detach(&self, address: usize) -> Result {
         self.check_dynamic()?;
         let mut attachments = self.attachments.lock().unwrap();
-        let found = attachments.0.iter().find(|(_, it)| it.0 == address).map(|(slot, _)| slot);
-        require!(
-            found.is_some(),
-            Base,
-            "nothing is attached at {address:#x}; give an attached base"
-        );
-        for slot in found.into_iter() {
-            self.write_slot(slot, [0; 4]);
-            attachments.0.remove(slot);
-        }
+        let Some((slot, _)) = attachments.0.iter().find(|(_, it)| it.0 == address) else {
+            refuse!(Base, "nothing is attached at {address:#x}; give an attached base")
+        };
+        self.write_slot(slot, [0; 4]);
+        attachments.0.remove(slot);
+
         drop(attachments);
         let has_read =
             |it: &&Target| self.word(self.listed(List::Readers, it.rank)).swap(0, SeqCst) != 0;

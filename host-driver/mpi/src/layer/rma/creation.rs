@@ -17,7 +17,7 @@ use super::window::{Target, Window};
 use super::{control, progress, table};
 use crate::layer::abi::open_mpi::THREAD_MULTIPLE;
 use crate::layer::abi::{Buffer, Code, Handle};
-use crate::layer::pmpi;
+use crate::layer::{is_preloaded, pmpi};
 use crate::nic::Nic;
 use crate::nic::driver::{self, Hosted, Name, say};
 
@@ -33,7 +33,7 @@ static IS_WANTED: LazyLock<bool> = LazyLock::new(|| {
     if !["", "nic", "mpi"].contains(&&*choice) {
         say(format_args!("FERRULE_WINDOWS is {choice:?}, which is ignored; set it to nic or mpi"));
     }
-    choice != "mpi" && !driver::is_on_card()
+    choice != "mpi" && !driver::is_on_card() && is_preloaded()
 });
 
 /// Shells are made collectively, on one communicator.

@@ -100,6 +100,8 @@ impl Family {
 #[inline]
 pub fn operation(dialect: &Dialect, op: Handle) -> Result<Option<AtomicOp>> {
     let index = dialect.operations.iter().position(|&it| it == dialect.clean(op));
-    require!(index.is_some(), Op, "an accumulate needs a predefined operation; use one");
-    Ok(index.and_then(|index| OPERATIONS[index]))
+    let Some(index) = index else {
+        refuse!(Op, "an accumulate needs a predefined operation; use one")
+    };
+    Ok(OPERATIONS[index])
 }

@@ -213,8 +213,8 @@ impl Window {
     }
 
     pub fn test(&self, flag: Option<&mut c_int>) -> Result {
-        require!(flag.is_some(), Argument, "the flag is null; give room for one");
-        flag.into_iter().try_for_each(|flag| self.end_exposure(false).map(|it| *flag = it.into()))
+        let Some(flag) = flag else { refuse!(Argument, "the flag is null; give room for one") };
+        self.end_exposure(false).map(|is_over| *flag = is_over.into())
     }
 
     fn take_lock(&self, target: &Target, permit: u8, assertion: c_int) -> Result {

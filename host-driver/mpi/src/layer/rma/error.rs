@@ -77,11 +77,18 @@ impl From<Code> for Box<Error> {
     }
 }
 
+/// Returns an error of a class, with its cause.
+macro_rules! refuse {
+    ($class:ident, $($cause:tt)*) => {{
+        use $crate::layer::rma::error::{Class, Error};
+        return Err(Error::new(Class::$class, format_args!($($cause)*)));
+    }};
+}
+
 macro_rules! require {
-    ($holds:expr, $class:ident, $($cause:tt)*) => {
+    ($holds:expr, $($refusal:tt)*) => {
         if !$holds {
-            use $crate::layer::rma::error::{Class, Error};
-            return Err(Error::new(Class::$class, format_args!($($cause)*)));
+            refuse!($($refusal)*)
         }
     };
 }

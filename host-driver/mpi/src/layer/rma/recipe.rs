@@ -87,13 +87,9 @@ impl Recipe {
                 )?;
                 counts = [ints, addresses, 0, parts].map(i64::from);
             }
-            let known = COMBINERS.get((code - dialect.first_combiner) as usize);
-            require!(
-                known.is_some(),
-                Type,
-                "the layer knows no combiner {code}; set FERRULE_WINDOWS=mpi"
-            );
-            let combiner = known.copied().unwrap_or(Combiner::Same);
+            let Some(&combiner) = COMBINERS.get((code - dialect.first_combiner) as usize) else {
+                refuse!(Type, "the layer knows no combiner {code}; set FERRULE_WINDOWS=mpi")
+            };
             if let Combiner::Predefined(_) = combiner {
                 return Ok(Self { combiner, numbers: Vec::new(), parts: Vec::new() });
             }
