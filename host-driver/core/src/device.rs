@@ -51,8 +51,7 @@ struct Open {
 pub struct Domain {
     /// Its device.
     pub device: Device,
-    /// Its number on the NIC.
-    pub id: u32,
+    pub(crate) id: u32,
 }
 
 impl Device {

@@ -24,8 +24,7 @@ pub struct Hub {
     pub depths: [usize; 2],
     /// A model's time passes only in its callers' calls, so it gets no standby thread.
     pub is_modelled: bool,
-    /// Not while a trace is recorded, which only endpoints do.
-    may_visit: bool,
+    visitor: Option<ferrule_core::Visitor>,
     pub is_closing: AtomicBool,
     pub domain: Domain,
     pub device: ferrule_core::Device,
@@ -48,12 +47,14 @@ impl Hub {
             options,
             depths: <[u32; 2]>::from(options.queue.0.depths()?).map(|depth| depth as usize),
             is_modelled: info.modelled,
-            may_visit: info.coherent && !ferrule_core::record::is_on() && !options.is_restless,
+            visitor: None,
             is_closing: AtomicBool::new(false),
             domain: domain.clone(),
             device: domain.core.device.clone(),
         };
-        hub.open().map(|()| hub)
+        hub.open()?;
+        let visitor = lock(hub.endpoint(0)).queue.core.visitor().filter(|_| !options.is_restless);
+        Ok(Self { visitor, ..hub })
     }
 
     /// Opens the next endpoint. The caller has `balance` to itself.
@@ -106,9 +107,9 @@ impl Hub {
 
     /// Does `work` on the calling thread's own engine, if it can be and would overtake nothing.
     #[inline(always)]
-    pub fn visit(&self, work: &Work<'_>) -> Option<[u64; 2]> {
+    pub fn visit(&self, work: &Work<'_>) -> Option<(u64, u64)> {
         let Line::Route(route) = Line::of(&work.descriptor) else { return None };
-        if self.may_visit && self.order.is_clear(route) { self.domain.visit(work) } else { None }
+        work.visit(self.visitor.as_ref().filter(|_| self.order.is_clear(route))?, &self.device)
     }
 
     /// Locks the endpoint that `line` is on, and tells its gauge if another thread had it.

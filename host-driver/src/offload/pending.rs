@@ -62,8 +62,7 @@ impl Hub {
     pub fn call<T>(&self, work: Work<'_>, finish: Finish<T>) -> Pending<'_, T> {
         match self.visit(&work) {
             Some(value) => self.pending(Err(self.conclude(finish, work.visited(value))), finish),
-            // A copy, so that a visit's work can stay in registers.
-            None => self.awaiting(self.begin(Work { ..work }, None).map_err(Error::from), finish),
+            None => self.awaiting(self.begin(work, None).map_err(Error::from), finish),
         }
     }
 

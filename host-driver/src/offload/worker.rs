@@ -276,9 +276,10 @@ impl Worker {
     #[inline(always)]
     pub fn take(&mut self, key: usize) -> Completion {
         self.leave(key);
-        self.records[key].has_caller = false;
-        let stage = self.records[key].is_over().then(|| self.records.remove(key).stage);
-        if let Some(Stage::Over(done)) = stage { done } else { Completion::blank() }
+        let record = &mut self.records[key];
+        record.has_caller = false;
+        let Stage::Over(done) = &mut record.stage else { return Completion::blank() };
+        (replace(done, Completion::blank()), self.records.remove(key)).0
     }
 
     /// For a caller that stops waiting. Work may have been left for it to ring.

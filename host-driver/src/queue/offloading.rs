@@ -3,36 +3,35 @@
 //! A worker signals all that it posts and makes no blocking call, so no entry is ever set aside.
 
 use ferrule_abi::Flags;
+use ferrule_core::{Device, Visitor};
 
 use super::reap::is_signalled;
 use super::{Completion, Local, Queue, Work};
-use crate::Domain;
 use crate::memory::Holder;
 
-impl Domain {
-    /// As `Backend::visit`.
+impl Work<'_> {
+    /// Applies it to a shared window at once, if it can be, and returns its completion's value.
     #[inline(always)]
-    pub(crate) fn visit(&self, work: &Work<'_>) -> Option<[u64; 2]> {
-        let bytes = match &work.local {
-            Local::Inline if work.descriptor.flags.contains(Flags::INLINE) => &[],
+    pub(crate) fn visit(&self, visitor: &Visitor, device: &Device) -> Option<(u64, u64)> {
+        let bytes = match &self.local {
+            Local::Inline if self.descriptor.flags.contains(Flags::INLINE) => &[],
             Local::Borrowed(bytes) => *bytes,
             // A window might be revoked meanwhile.
-            Local::Registered(Holder::Buffer(it)) if it.0.region().device.is(&self.core.device) => {
-                &[]
-            }
+            Local::Registered(Holder::Buffer(it)) if it.0.region().device.is(device) => &[],
             _ => return None,
         };
-        self.core.device.backend().visit(&{ work.descriptor }, self.core.id, bytes)
+        // SAFETY: the only memory that it names is a buffer which it owns.
+        let value = unsafe { visitor.visit(&self.descriptor, bytes) };
+        // Word by word: a wider load would wait for the stores to drain.
+        value.as_ref().map(|value| (value[0], value[1]))
     }
-}
 
-impl Work<'_> {
     /// Its completion, after a visit that gave `value`.
     #[inline(always)]
-    pub(crate) fn visited(self, value: [u64; 2]) -> Completion {
+    pub(crate) fn visited(self, value: (u64, u64)) -> Completion {
         let ferrule_abi::Descriptor { id, peer: rank, length, .. } = self.descriptor;
         let memory = self.local.into_buffer();
-        Completion { id, rank, length, value: value.into(), memory, ..Completion::blank() }
+        Completion { id, rank, length, value, memory, ..Completion::blank() }
     }
 }
 

@@ -13,8 +13,7 @@ use std::marker::PhantomData;
 use ferrule_abi::Key;
 use ferrule_trace::{Event, Kind};
 
-pub use self::process::is_on;
-use self::process::now_ns;
+use self::process::{is_on, now_ns};
 pub(crate) use self::tracer::Tracer;
 pub use self::tracer::launched_rank;
 use crate::Rank;

@@ -32,7 +32,7 @@ pub(super) struct Trace {
 }
 
 /// Whether this process records.
-pub fn is_on() -> bool {
+pub(crate) fn is_on() -> bool {
     static START: PerProcess<OnceLock<()>> = PerProcess::new();
     START.get().get_or_init(|| {
         let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|name| !name.is_empty()) else {
