@@ -99,8 +99,10 @@ fn rows(only: &[String]) -> Result<Vec<Row>> {
             .with_context(|| format!("`{name}` is none of {}", all.join(", ")))?;
         let mut sizes = [listed, between].concat();
         if let Some(bytes) = bytes {
-            let bytes =
-                bytes.parse().ok().filter(|it: &u32| (8..=1 << 26).contains(it) && it % 8 == 0);
+            let bytes = bytes
+                .parse()
+                .ok()
+                .filter(|it: &u32| (8..=1 << 26).contains(it) && it.is_multiple_of(8));
             sizes = vec![
                 bytes.with_context(|| format!("`{choice}` needs a multiple of 8, to 64 MiB"))?,
             ];
