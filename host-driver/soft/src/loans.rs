@@ -4,6 +4,7 @@
 //! host gets the memory back, and a ticket has those counts. So what was read is good if they are
 //! the same afterwards, and a reader that dies or is stopped holds nobody up.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use std::{env, io};
 
 use ferrule_abi::wire::Loan;
 use ferrule_abi::{ContextId, HostAddress, Key};
+use ferrule_device::racy;
 use rustix::process::{PTracer, getppid, set_ptracer};
 
 use super::cpu::CONTEXTS;
@@ -18,6 +20,12 @@ use super::neighbour::Neighbour;
 
 /// Longer than a poll that moves a frame.
 const POLL_TIME: Duration = Duration::from_micros(3);
+
+/// On some CPUs the kernel copies at a tenth of its speed to a place in a page that is so little past
+/// the source's, as that of `malloc`'s next buffer is.
+const SLOW_SKEWS: Range<u64> = 1..32;
+const PAGE: usize = 4096;
+const DETOUR_BYTES: usize = 96 << 10;
 
 /// A launcher gives each rank one of these.
 const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "PMI_FD"];
@@ -59,8 +67,41 @@ impl Neighbour {
     /// `length` bytes at `to` may be written.
     pub unsafe fn read_loan(&self, loan: Loan, to: HostAddress, length: usize) -> io::Result<bool> {
         let stands = || self.ticket((loan.ticket >> 16) as u8, loan.ticket as u16) == loan.ticket;
+        let is_slow = SLOW_SKEWS.contains(&(to.0.wrapping_sub(loan.address.0) % PAGE as u64));
+        let read = if is_slow { Self::read_by_detour } else { Self::read };
         // SAFETY: the caller's promise.
-        Ok(stands() && unsafe { self.read(to, loan.address, length) }? && stands())
+        Ok(stands() && unsafe { read(self, to, loan.address, length) }? && stands())
+    }
+
+    /// As [`read`](Self::read), through a buffer that starts half a page from the source's place.
+    unsafe fn read_by_detour(
+        &self,
+        to: HostAddress,
+        from: HostAddress,
+        length: usize,
+    ) -> io::Result<bool> {
+        let mut buffer = Vec::<u8>::with_capacity(PAGE + DETOUR_BYTES);
+        let skip =
+            (from.0 as usize).wrapping_add(PAGE / 2).wrapping_sub(buffer.as_ptr().addr()) % PAGE;
+        let detour = buffer.as_mut_ptr().wrapping_add(skip);
+        for done in (0..length).step_by(DETOUR_BYTES) {
+            let (bytes, source) =
+                (DETOUR_BYTES.min(length - done), from.0.wrapping_add(done as u64));
+            // SAFETY: the buffer has room for `bytes`, which a read that succeeds has filled. The
+            // caller vouches for `to`.
+            unsafe {
+                if !self.read(
+                    HostAddress(detour.expose_provenance() as u64),
+                    HostAddress(source),
+                    bytes,
+                )? {
+                    return Ok(false);
+                }
+                let to = std::ptr::with_exposed_provenance_mut(to.0 as usize + done);
+                racy::write(to, std::slice::from_raw_parts(detour, bytes));
+            }
+        }
+        Ok(true)
     }
 
     /// Shows that this NIC polls.

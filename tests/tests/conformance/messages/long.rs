@@ -149,6 +149,22 @@ fn a_put_whose_source_goes_before_it_is_read_fails_and_writes_nothing() -> Resul
     Ok(())
 }
 
+#[test]
+fn a_put_is_read_whole_at_any_distance_from_its_source() -> Result<()> {
+    let [from, to] = pair()?;
+    let heap = || WindowOptions::new().heap(true);
+    let (source, sink) = (from.window_with(LONG, heap())?, to.window_with(LONG + 4096, heap())?);
+    let (mut queue, mut expected) = (open(&from, 0)?, vec![0; LONG + 4096]);
+    source.write(0, &pattern(1, LONG))?;
+    for offset in (0..4096).step_by(24) {
+        queue.post(Work::put(sink.remote().at(offset as u64), source.slice(0..LONG)).signal(0))?;
+        finish(&mut queue, to.device()).result()?;
+        expected[offset..][..LONG].copy_from_slice(&pattern(1, LONG));
+        assert_same(&contents(&sink), &expected, "the window");
+    }
+    Ok(())
+}
+
 /// Puts more than one read takes, whole and then one byte too far. Returns the requests for the first.
 fn count_requests() -> Result<u64> {
     let [from, to] = pair()?;
