@@ -61,6 +61,9 @@ enum Task {
     /// The part of `system-test reach` that runs in its namespaces.
     #[command(hide = true)]
     InsideReach(system::reach::Setup),
+    /// The part of `system-test shmem` that runs in namespaces.
+    #[command(hide = true)]
+    InsideShmem(system::shmem::Setup),
     /// Build the card's firmware and boot ROM, and check them against its memory and its core.
     Image(image::Options),
     /// Count the instructions that the card's firmware takes for each operation.
@@ -110,6 +113,7 @@ fn main() -> ExitCode {
         Task::Provider { dev } => provider::build(dev).map(|it| println!("{}", it.display())),
         Task::InsideMpi(setup) => system::mpi::run_inside(&setup),
         Task::InsideReach(setup) => system::reach::run_inside(&setup),
+        Task::InsideShmem(setup) => system::shmem::run_inside(&setup),
         Task::Image(options) => image::build(&options).map(drop),
         Task::Instructions => system::count_instructions(),
         Task::HotPaths => hot_paths::run(),

@@ -1,20 +1,23 @@
-//! `cargo xtask provider`: the libfabric provider and the MPI layer, in a folder for
+//! `cargo xtask provider`: the libfabric provider, the MPI layer and OpenSHMEM, in a folder for
 //! `FI_PROVIDER_PATH`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::tools;
 
 /// Cargo's name for each, and ours.
-pub const LIBRARIES: [(&str, &str); 2] =
-    [("libferrule_fi.so", "libferrule-fi.so"), ("libferrule_mpi.so", "libferrule_mpi.so")];
+pub const LIBRARIES: [(&str, &str); 3] = [
+    ("libferrule_fi.so", "libferrule-fi.so"),
+    ("libferrule_mpi.so", "libferrule_mpi.so"),
+    ("libferrule_shmem.so", "libferrule_shmem.so"),
+];
 
 /// Builds them, for speed unless `dev` is set, and returns their folder.
 pub fn build(dev: bool) -> Result<PathBuf> {
-    let output = tools::build("-p ferrule-ofi -p ferrule-mpi", dev)?;
+    let output = tools::build("-p ferrule-ofi -p ferrule-mpi -p ferrule-shmem", dev)?;
     let profile = output.file_name().unwrap_or_default();
     // libfabric loads every `*fi.so` of the folder, and Cargo cannot put a hyphen in the name.
     let folder = output.with_file_name("provider").join(profile);
@@ -25,5 +28,14 @@ pub fn build(dev: bool) -> Result<PathBuf> {
         fs::copy(output.join(built), &copy)?;
         copy.persist(folder.join(name))?;
     }
-    Ok(folder)
+    add_openshmem(&folder).map(|()| folder)
+}
+
+/// Puts the headers, the wrappers and the pkg-config file beside the libraries in `folder`, where
+/// they hide no other installation's.
+pub fn add_openshmem(folder: &Path) -> Result<()> {
+    let (from, to) = (tools::checkout()?.join("host-driver/shmem"), folder.join("openshmem"));
+    fs::create_dir_all(&to)?;
+    let parts = ["bin", "include", "pkgconfig"].map(|part| from.join(part));
+    tools::read(tools::command("cp --recursive --remove-destination").args(parts).arg(to)).map(drop)
 }

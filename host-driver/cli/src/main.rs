@@ -7,6 +7,7 @@ mod installed;
 mod launch;
 mod log;
 mod mpirun;
+mod oshcc;
 mod profile;
 mod stats;
 mod study;
@@ -27,6 +28,11 @@ enum Command {
     Run(launch::Job),
     /// Run an unmodified MPI program on Ferrule.
     Mpirun(mpirun::Options),
+    /// Compile an OpenSHMEM program in C, for `ferrule run`.
+    Oshcc(oshcc::Options),
+    /// Compile an OpenSHMEM program in C++.
+    #[command(name = "oshc++")]
+    Oshcxx(oshcc::Options),
     /// Show the counters of running or finished NICs.
     Stats(stats::Options),
     /// Measure a device, and verify what it did.
@@ -60,6 +66,8 @@ fn main() -> ExitCode {
         Command::Info(options) => info::run(&options),
         Command::Run(job) => launch::run(&job),
         Command::Mpirun(options) => mpirun::run(&options),
+        Command::Oshcc(options) => oshcc::run(&options, "oshcc"),
+        Command::Oshcxx(options) => oshcc::run(&options, "oshc++"),
         Command::Stats(options) => stats::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Bind(options) => card::bind(&options),

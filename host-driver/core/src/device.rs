@@ -139,6 +139,11 @@ impl Device {
         Presence::decode((rank < self.identity().peers).then(word)? as u8)
     }
 
+    /// The last peer that has died, if one has.
+    pub fn last_crashed(&self) -> Option<Rank> {
+        Some(self.health()).filter(|it| it.crashes != 0).map(|it| it.last_crashed)
+    }
+
     #[inline]
     pub(crate) fn health(&self) -> Health {
         transmute!(self.0.health.word(0))

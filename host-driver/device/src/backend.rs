@@ -4,9 +4,10 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrule_abi::{Boot, ContextId, Descriptor, DoorbellPage, HostAddress, Identity};
+use ferrule_abi::{Boot, ContextId, Descriptor, DoorbellPage, HostAddress, Identity, Key, Peer};
 
 use crate::pages::Pages;
 
@@ -113,6 +114,11 @@ pub trait Backend: Send + Sync {
     /// It waits for no queue's earlier work. Unless `bytes` is empty, it is a put's data. Other
     /// local memory is of `domain`, and stays registered through the call.
     fn visit(&self, _descriptor: &Descriptor, _domain: u32, _bytes: &[u8]) -> Option<[u64; 2]> {
+        None
+    }
+
+    /// Where a peer's shared window is in this process, and the mapping that keeps it there.
+    fn view(&self, _peer: Peer, _key: Key) -> Option<(usize, Arc<Pages>)> {
         None
     }
 

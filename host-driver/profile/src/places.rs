@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// Parts of the paths of sources that are not the program's own.
-const LIBRARY_SOURCES: [&str; 9] = [
+const LIBRARY_SOURCES: [&str; 10] = [
     "/usr/include/",
     "/lib/gcc/",
     "/include/c++/",
@@ -20,6 +20,7 @@ const LIBRARY_SOURCES: [&str; 9] = [
     "host-driver/src/",
     "host-driver/core/",
     "host-driver/mpi/",
+    "host-driver/shmem/",
 ];
 /// How the names of such functions start, for code that has no debug information.
 const LIBRARY_FUNCTIONS: [&str; 5] = ["ferrule::", "ferrule_core::", "core::", "alloc::", "std::"];

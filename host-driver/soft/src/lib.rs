@@ -39,7 +39,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{
-    Boot, ContextId, Descriptor, DoorbellPage, Features, HostAddress, Identity, Peer, Presence,
+    Boot, ContextId, Descriptor, DoorbellPage, Features, HostAddress, Identity, Key, Peer, Presence,
 };
 use ferrule_device::process::{INHERITED, Kept, spawn, with_patience};
 use ferrule_device::{Backend, Deadlock, Heap, Pages};
@@ -223,6 +223,12 @@ impl Backend for SoftNic {
 
     fn visit(&self, descriptor: &Descriptor, domain: u32, bytes: &[u8]) -> Option<[u64; 2]> {
         self.visit_window(descriptor, (domain, bytes))
+    }
+
+    fn view(&self, peer: Peer, key: Key) -> Option<(usize, Arc<Pages>)> {
+        let place = self.check_own().ok().and(self.neighbour_ranks.binary_search(&peer).ok())?;
+        let pass = self.engine.nic.lock().near()?.visits().pass(place, key)?;
+        Some((pass.region.base.0 as usize, pass.pages))
     }
 
     fn is_free(&self) -> bool {

@@ -34,7 +34,7 @@ pub struct Pass {
     pub owner: Arc<Neighbour>,
     pub place: usize,
     pub owner_fences: bool,
-    _pages: Arc<Pages>,
+    pub pages: Arc<Pages>,
 }
 
 /// Begins a visit, by making a `visiting` word the odd `epoch`.
@@ -121,8 +121,8 @@ impl Visits {
         let region = self.region(place as Peer, key).copied();
         self.leave();
         let (region, Owner { nic, mapped, .. }) = (region?, &self.owners[place]);
-        let (owner, _pages) = (Arc::clone(nic), mapped[usize::from(key.slot())].pages.clone()?);
-        Some(Pass { region, owner, place, owner_fences: self.owner_fences, _pages })
+        let (owner, pages) = (Arc::clone(nic), mapped[usize::from(key.slot())].pages.clone()?);
+        Some(Pass { region, owner, place, owner_fences: self.owner_fences, pages })
     }
 
     pub fn list(&self, region: &Region, file_offset: u64) {

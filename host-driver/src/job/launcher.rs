@@ -23,6 +23,12 @@ pub(super) fn failure(cause: io::Error) -> Error {
     Error::system("meet the other ranks", cause, "a rank or the launcher has ended; see its output")
 }
 
+/// Whether an MPI in this process shares the launcher.
+pub(super) fn has_mpi() -> bool {
+    // SAFETY: the symbol is only looked for.
+    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"PMPI_Init".as_ptr()) }.is_null()
+}
+
 pub(super) fn other_version(rank: Rank) -> Error {
     Error::Invalid(format!("rank {rank} runs another version of Ferrule; build all with one"))
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use super::launcher::{Store, failure};
+use super::launcher::{Store, failure, has_mpi};
 use crate::process::Kept;
 use crate::{Error, Rank, Result};
 
@@ -74,6 +74,7 @@ impl Store for Pmi {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.ask("finalize", "cmd").map(drop)
+        // The launcher would close the socket that an MPI here needs too.
+        if has_mpi() { Ok(()) } else { self.ask("finalize", "cmd").map(drop) }
     }
 }

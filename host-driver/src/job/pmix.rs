@@ -9,10 +9,12 @@ use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 
 use libc::free;
+use std::sync::OnceLock;
+
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW, Symbol};
 
-use super::launcher::{Store, failure};
-use crate::process::{above_streams, without_signals};
+use super::launcher::{Store, failure, has_mpi};
+use crate::process::{above_streams, is_forked, without_signals};
 use crate::{Error, Rank, Result};
 
 const BOOL: u16 = 1;
@@ -160,7 +162,21 @@ impl Store for Pmix {
     }
 
     fn finish(&mut self) -> Result<()> {
-        // SAFETY: the standard's signature.
-        check("PMIx_Finalize", unsafe { self.function::<Finalize>("PMIx_Finalize")?(null(), 0) })
+        static AT_EXIT: OnceLock<Finalize> = OnceLock::new();
+        extern "C" fn at_exit() {
+            if let Some(finalize) = AT_EXIT.get().filter(|_| !is_forked()) {
+                // SAFETY: the standard's signature.
+                unsafe { finalize(null(), 0) };
+            }
+        }
+        // SAFETY: the standard's signature, and the handler has its type.
+        unsafe {
+            let finalize = *self.function::<Finalize>("PMIx_Finalize")?;
+            // An MPI cannot start once the library's last user has finished.
+            if has_mpi() && AT_EXIT.set(finalize).is_ok() && libc::atexit(at_exit) == 0 {
+                return Ok(());
+            }
+            check("PMIx_Finalize", finalize(null(), 0))
+        }
     }
 }

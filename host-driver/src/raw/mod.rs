@@ -58,6 +58,11 @@ pub struct Endpoint<T> {
     nic: Nic,
 }
 
+/// The core's side of a job's device.
+pub fn core_of(device: &crate::Device) -> Device {
+    device.0.clone()
+}
+
 fn is_chosen(device: &str) -> bool {
     std::env::var("FERRULE_DEVICE").unwrap_or_default().trim().eq_ignore_ascii_case(device)
 }

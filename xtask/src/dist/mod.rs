@@ -13,7 +13,7 @@ use crate::mpi::STENCIL;
 use crate::tools::{self, Workspace, command};
 
 /// The host's side of a release.
-pub const PACKAGES: &str = "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi";
+pub const PACKAGES: &str = "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi -p ferrule-shmem";
 
 /// Folders of the archive, and the files or folders of the checkout whose files they get.
 const SOURCES: [(&str, &[&str]); 6] = [
@@ -58,6 +58,7 @@ pub fn build(&Options { dev }: &Options) -> Result<PathBuf> {
     for (library, name) in crate::provider::LIBRARIES {
         tree.strip(&format!("lib/ferrule/{name}"), &built.join(library))?;
     }
+    crate::provider::add_openshmem(&tree.top.join("lib/ferrule"))?;
     for (shell, path) in COMPLETIONS {
         let mut ferrule = std::process::Command::new(built.join("ferrule"));
         tree.write(path, tools::read(ferrule.args(["completions", shell]))?.as_bytes())?;

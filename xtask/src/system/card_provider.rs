@@ -33,6 +33,8 @@ job() {
 }
 OMPI_MCA_plm_rsh_agent=sh job /usr/bin/orterun open-mpi-stencil
 LD_LIBRARY_PATH=$MPICH_LIBRARIES job mpiexec mpich-stencil
+FERRULE_STATS=shmem LD_LIBRARY_PATH=/bin ferrule run -n 2 shmem-tests | grep 'passed on 2 PEs'
+[ "$(grep -l '"atomics_served": [1-9]' shmem/* | wc -l)" = 2 ]
 "#;
 
 /// Puts what the task needs on the guest's disk, and returns it.
@@ -44,6 +46,7 @@ pub fn prepare(guest: &Guest) -> Result<String> {
         disk.add_program(&libraries.join(name), name)?;
     }
     disk.add_program(&super::provider::compile_tests(scratch.path())?, "provider-tests")?;
+    disk.add_program(&super::shmem::compile_tests(&libraries, scratch.path())?, "shmem-tests")?;
     for (mpi, name) in [
         (Installation::open_mpi(), "open-mpi-stencil"),
         (Installation::mpich(&mpich), "mpich-stencil"),

@@ -10,6 +10,7 @@ mod network;
 mod provider;
 pub mod reach;
 mod rtl;
+pub mod shmem;
 mod slurm;
 mod vfio;
 
@@ -33,6 +34,8 @@ pub enum Suite {
     Provider,
     /// Open MPI and MPICH on the provider, with our tests and HPC Challenge.
     Mpi,
+    /// OpenSHMEM on both links, across hosts, and beside MPI.
+    Shmem,
     /// The driver in a Linux guest, through vfio-pci and an IOMMU, against the modelled card.
     Vfio,
     /// The profiler on C, C++ and OpenMP programs, and its page in a browser.
@@ -49,6 +52,7 @@ pub fn run(chosen: &[Suite], figures: bool) -> Result<()> {
         Suite::Reach => reach::run(),
         Suite::Provider => provider::run(),
         Suite::Mpi => mpi::run(),
+        Suite::Shmem => shmem::run(),
         Suite::Vfio => vfio::run(),
         Suite::Profile => crate::profiler::check(),
     })

@@ -23,7 +23,7 @@ pub fn program(name: &Path) -> Option<PathBuf> {
 }
 
 /// Looks where the user says, then in the checkout that built this command, then in an installation.
-fn find(library: &str) -> Result<PathBuf> {
+pub fn find(library: &str) -> Result<PathBuf> {
     let near = installed::near(installed::LIBRARIES);
     installed::find(library, folders_in("FI_PROVIDER_PATH").into_iter().chain(near)).with_context(|| {
         format!(

@@ -4,7 +4,7 @@
 mod device;
 mod family;
 mod hosts;
-mod libraries;
+pub mod libraries;
 
 use std::collections::BTreeMap;
 use std::env;

@@ -1,0 +1,2 @@
+/* Ferrule has no extensions to OpenSHMEM. */
+#include "shmem.h"

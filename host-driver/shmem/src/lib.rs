@@ -1,0 +1,48 @@
+//! OpenSHMEM 1.6 for C and C++, as a front of the driver's core. `include/shmem.h` is its interface.
+//!
+//! | File | Has |
+//! |---|---|
+//! | `exports` | the calls, in all their types |
+//! | `world`, `watcher`, `environment` | the job's start and end |
+//! | `segments`, `globals`, `heap` | symmetric memory |
+//! | `access`, `context`, `channel`, `batch` | puts, gets and atomics, from a call to its descriptor |
+//! | `waits`, `locks` | waiting for a word |
+//! | `teams`, `collectives`, `reductions`, `arithmetic` | what PEs do together, by tagged messages |
+//!
+//! Pointers are the program's, and are valid as the specification asks. A mistake that can be seen
+//! ends the job.
+
+mod access;
+mod arithmetic;
+mod batch;
+mod channel;
+mod collectives;
+mod context;
+mod environment;
+mod exports;
+mod globals;
+mod heap;
+mod locks;
+mod reductions;
+mod segments;
+mod teams;
+mod waits;
+mod watcher;
+mod world;
+
+use std::fmt::Display;
+
+/// The name of the call that the program has made. It fits one register.
+type Call = &'static &'static str;
+
+/// A PE's number in the world team.
+type Pe = u32;
+
+/// Ends the job, with a line that names the call, this PE and the cause.
+#[cold]
+#[inline(never)]
+fn die(call: Call, cause: impl Display) -> ! {
+    let who = world::try_get().map_or(String::new(), |world| format!(" on PE {}", world.me));
+    ferrule::process::say(format_args!("{call}{who}: {cause}"));
+    watcher::end_job(1)
+}

@@ -1,0 +1,139 @@
+//! The job, from the first `shmem_init` until the process ends.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ferrule::{Job, Result};
+use ferrule_core::{Device, Space};
+
+use crate::channel::Channels;
+use crate::context::Context;
+use crate::heap::Heap;
+use crate::segments::Segments;
+use crate::teams::{Members, Team};
+use crate::{Call, Pe, die, environment, globals, watcher};
+
+pub struct World {
+    pub me: Pe,
+    pub pes: u32,
+    pub device: Device,
+    pub segments: Segments,
+    /// For each PE: whether its shared windows are mapped here.
+    pub is_near: Box<[bool]>,
+    pub channels: Channels,
+    pub context: Context,
+    pub everyone: Team,
+    pub neighbours: Team,
+    /// The address of the word that ends the job.
+    pub notice: usize,
+    pub thread_level: AtomicI32,
+    heap: Mutex<Heap>,
+    _job: Mutex<Job>,
+}
+
+static WORLD: OnceLock<World> = OnceLock::new();
+/// Calls of `shmem_init` that have had no `shmem_finalize`.
+static USERS: AtomicU32 = AtomicU32::new(0);
+
+pub fn try_get() -> Option<&'static World> {
+    WORLD.get()
+}
+
+#[inline(always)]
+pub fn get(call: Call) -> &'static World {
+    WORLD.get().unwrap_or_else(|| die(call, "call shmem_init first"))
+}
+
+pub fn is_initialized() -> bool {
+    USERS.load(Relaxed) != 0
+}
+
+impl World {
+    fn join(heap_bytes: Option<usize>) -> Result<Self> {
+        // Before Ferrule's own threads start.
+        let is_alone = globals::has_one_thread();
+        let mut job = Job::join()?;
+        let (me, pes, device) = (job.rank(), job.ranks(), ferrule::raw::core_of(job.device()));
+        let channels = Channels::new(Space::new(&device)?)?;
+        let segments = Segments::default();
+        let mut meet = |own: [u64; 2]| job.all_gather(&own);
+        for range in globals::ranges() {
+            let window = globals::expose(channels.first(), &range, is_alone)?;
+            segments.add(range, 0, window, &mut meet)?;
+        }
+        let window = channels.first().host(None, size_of::<u64>())?;
+        let notice = window.address();
+        let first = segments.add(notice..notice + size_of::<u64>(), 0, window, &mut meet)?;
+        let is_near: Box<_> = (0..pes).map(|pe| first.view(&device, pe).is_some()).collect();
+        let near: Arc<[Pe]> = (0..pes).filter(|&pe| is_near[pe as usize] || pe == me).collect();
+        environment::debug(format_args!("PE {me} shares memory with {} of {pes}", near.len()));
+        let everyone = Members::all(pes);
+        Ok(Self {
+            context: Context::new(channels.first(), everyone.clone(), crate::teams::WORLD),
+            everyone: Team::new(everyone, me, 1),
+            neighbours: Team::new(
+                Members::listed(near.clone()),
+                near.partition_point(|&pe| pe < me) as u32,
+                2,
+            ),
+            heap: Heap::new(heap_bytes).into(),
+            thread_level: 0.into(),
+            _job: job.into(),
+            me,
+            pes,
+            device,
+            segments,
+            is_near,
+            channels,
+            notice,
+        })
+    }
+
+    pub fn heap(&self) -> MutexGuard<'_, Heap> {
+        self.heap.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn barrier(&'static self, call: Call) {
+        self.context.channel.quiet(call);
+        self.everyone.group(self, call).sync();
+    }
+}
+
+/// Every level of threading is served, at no cost to the others.
+pub fn init(call: Call, thread_level: i32) {
+    static ENTRANCE: Mutex<()> = Mutex::new(());
+    let _entrance = ENTRANCE.lock();
+    if WORLD.get().is_none() {
+        let heap_bytes = environment::heap_bytes().unwrap_or_else(|cause| die(call, cause));
+        let world = World::join(heap_bytes).unwrap_or_else(|error| die(call, error));
+        let world = WORLD.get_or_init(|| world);
+        watcher::start(world).unwrap_or_else(|error| die(call, error));
+        if world.me == 0 {
+            environment::introduce();
+        }
+        world.heap().reserve(world, call);
+    }
+    if USERS.fetch_add(1, Relaxed) == 0 {
+        get(call).thread_level.store(thread_level, Relaxed);
+        get(call).barrier(call);
+    }
+}
+
+/// The NIC stays open, so that the library can be initialised again.
+pub fn finalize(call: Call) {
+    let Ok(users) = USERS.fetch_update(Relaxed, Relaxed, |users| users.checked_sub(1)) else {
+        return;
+    };
+    let world = get(call);
+    if watcher::is_ending() {
+        return;
+    }
+    world.channels.iter().for_each(|channel| channel.quiet(call));
+    world.barrier(call);
+    if users == 1 {
+        world.heap().clear();
+        world.everyone.destroy_contexts(call);
+        world.neighbours.destroy_contexts(call);
+    }
+}

@@ -1,0 +1,175 @@
+//! `cargo xtask system-test shmem`: `tests/shmem` on both links, across hosts, and beside MPI.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::hosts::{Hosts, Launcher, Privilege};
+use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, Totals};
+use crate::tools::{self, command};
+
+const WARNINGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
+
+/// A mistake of `mistakes.c`, the job's status, and what it must say.
+const ENDINGS: [(&str, i32, &str); 9] = [
+    ("address", 1, "shmem_long_p on PE 1: the 8 bytes at"),
+    ("pe", 1, "shmem_long_g on PE 1: there is no PE 3"),
+    ("alignment", 1, "is misaligned"),
+    ("sizes", 1, "the PEs ask for 8 to 10 bytes"),
+    ("leaving", 1, "PE 1 has died, or ended without shmem_finalize"),
+    ("death", 137, "rank 1"),
+    ("exit-7", 7, ""),
+    ("exit-0", 0, ""),
+    ("exhaustion", 0, ""),
+];
+
+#[derive(clap::Args)]
+pub struct Setup {
+    program: PathBuf,
+}
+
+/// The start of a command that builds `program` against the libraries in `folder`.
+pub fn compiler(folder: &Path, wrapper: &str, program: &Path) -> Command {
+    let mut compiler = Command::new(folder.join("openshmem/bin").join(wrapper));
+    compiler.args(WARNINGS).arg("-o").arg(program);
+    compiler
+}
+
+pub fn compile_tests(folder: &Path, scratch: &Path) -> Result<PathBuf> {
+    let (program, files) = (scratch.join("shmem-tests"), fs::read_dir("tests/shmem")?);
+    let sources =
+        files.flatten().map(|it| it.path()).filter(|it| it.extension() == Some("c".as_ref()));
+    tools::read(compiler(folder, "oshcc", &program).args(sources)).map(|_| program)
+}
+
+pub fn run() -> Result<()> {
+    let others = [
+        ("ip", "iproute2"),
+        ("nft", "nftables"),
+        ("g++", "g++"),
+        ("pkg-config", "pkgconf"),
+        ("mpiexec.mpich", "mpich"),
+    ];
+    tools::install(OPEN_MPI_PROGRAMS.iter().copied().chain(others))?;
+    let (built, scratch) = (Built::new(true)?, tempfile::tempdir()?);
+    check_exports(&built.provider)?;
+    let program = compile_tests(&built.provider, scratch.path())?;
+    let job = |pes: u32| {
+        let mut job = built.job();
+        job.arg(built.provider.join("openshmem/bin/oshrun")).args(["-np", &pes.to_string()]);
+        job
+    };
+    for link in ["shm", "udp"] {
+        for pes in [1, 2, 3, 8] {
+            let totals = passes(job(pes).arg(&program).env("FERRULE_LINK", link), pes)?;
+            totals.check_link(link == "udp" && pes > 1)?;
+            check_work(
+                &totals,
+                if link == "udp" && pes > 1 { "atomics_served" } else { "direct_operations" },
+            )?;
+        }
+        for (mistake, status, words) in ENDINGS {
+            let mut job = job(3);
+            job.arg(&program)
+                .arg(mistake)
+                .env("FERRULE_LINK", link)
+                .env("SHMEM_SYMMETRIC_SIZE", "1m");
+            let output = job.output()?;
+            let said = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.code() == Some(status) && said.contains(words),
+                "{mistake} on {link}: {}\n{said}",
+                output.status
+            );
+        }
+    }
+    tools::run(Hosts::enter(Privilege::User, "inside-shmem")?.arg(&program))?;
+    check_profile(&built, &program, scratch.path())?;
+
+    let tool = scratch.path().join("tool");
+    let mut compile = Command::new(&built.command);
+    compile.env("FI_PROVIDER_PATH", &built.provider).arg("oshc++").args(WARNINGS);
+    tools::read(compile.args(["tests/shmem/beside/tool.cpp", "-o"]).arg(&tool))?;
+    passes(job(2).arg(&tool), 2)?;
+    check_beside_mpi(&built, &scratch.path().join("with-mpi"))
+}
+
+/// Two PEs on each of two hosts, which lose some of their datagrams.
+pub fn run_inside(Setup { program }: &Setup) -> Result<()> {
+    let hosts = Hosts::create("shmem")?;
+    hosts.set_loss(5)?;
+    let totals = passes(hosts.launch(Launcher::Mpich, 2, 2).arg(program), 4)?;
+    totals.check_link(true)?;
+    ["atomics_served", "direct_operations"]
+        .iter()
+        .try_for_each(|counter| check_work(&totals, counter))
+}
+
+fn passes(job: &mut Command, pes: u32) -> Result<Totals> {
+    let (printed, totals) = Totals::of(job)?;
+    ensure!(printed.contains(&format!("passed on {pes} PEs")), "{job:?} printed:\n{printed}");
+    Ok(totals)
+}
+
+/// The loops alone make more operations than this, and fewer descriptors if they are gathered.
+fn check_work(totals: &Totals, counter: &str) -> Result<()> {
+    ensure!(totals.get(counter) >= 5000, "the firmware has too few {counter}: {totals:?}");
+    Ok(())
+}
+
+/// The headers declare just what the library has.
+fn check_exports(folder: &Path) -> Result<()> {
+    let words = |text: String| -> BTreeSet<String> {
+        let is_call = |word: &&str| {
+            word.trim_start_matches('p').starts_with("shmem_") && !word.ends_with("_t")
+        };
+        text.split(|it: char| !it.is_alphanumeric() && it != '_')
+            .filter(is_call)
+            .map(String::from)
+            .collect()
+    };
+    let declared =
+        words(tools::read(command("cc -E -P").arg(folder.join("openshmem/include/pshmem.h")))?);
+    let exported = words(tools::read(
+        command("nm -D --defined-only").arg(folder.join("libferrule_shmem.so")),
+    )?);
+    let odd: Vec<_> = declared.symmetric_difference(&exported).collect();
+    ensure!(odd.is_empty() && !declared.is_empty(), "only the headers or the library have {odd:?}");
+    Ok(())
+}
+
+fn check_profile(built: &Built, program: &Path, scratch: &Path) -> Result<()> {
+    let (mut profile, report) = (built.job(), scratch.join("profile.json"));
+    profile
+        .current_dir(scratch)
+        .arg(&built.command)
+        .args(["profile", "--json"])
+        .arg(&report)
+        .arg("--");
+    tools::read(profile.arg(&built.command).args(["run", "-n", "2"]).arg(program))?;
+    ensure!(
+        fs::read_to_string(report)?.contains("test_loops"),
+        "the profile does not name the program's loops"
+    );
+    Ok(())
+}
+
+fn check_beside_mpi(built: &Built, program: &Path) -> Result<()> {
+    let mut ask = command("pkg-config --cflags --libs ferrule-shmem");
+    let flags =
+        tools::read(ask.env("PKG_CONFIG_PATH", built.provider.join("openshmem/pkgconfig")))?;
+    for mpi in [Installation::open_mpi(), Installation::mpich(&crate::conda::mpich()?)] {
+        tools::read(
+            mpi.compiler(program)
+                .arg("tests/shmem/beside/with_mpi.c")
+                .args(flags.split_whitespace()),
+        )?;
+        for order in [None, Some("mpi-first")] {
+            passes(built.mpirun(&mpi).args(["-n", "2"]).arg(program).args(order), 2)?;
+        }
+    }
+    Ok(())
+}
