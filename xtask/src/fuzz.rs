@@ -47,6 +47,6 @@ pub fn fuzz(Fuzzing { targets, seconds }: &Fuzzing) -> Result<()> {
 
 pub fn simulate(&Simulation { first, seeds }: &Simulation) -> Result<()> {
     let range = format!("{first}..{}", u64::from(first) + u64::from(seeds));
-    let test = "cargo test -p ferrule-tests --test network -- --include-ignored --nocapture";
+    let test = "cargo test --workspace --test network -- --include-ignored --nocapture";
     tools::run(command(test).env("FERRULE_SEEDS", range))
 }

@@ -13,9 +13,12 @@ const OPERATIONS: u64 = 1 << 15;
 /// How far a count may rise over its record.
 const TOLERANCE: f64 = 1.03;
 
+/// With the tests selected, it shares their optimised build of the driver.
+const TARGET: &str = "-p ferrule-tests -p ferrule-hot-paths --bin ferrule-hot-paths";
+
 pub fn run() -> Result<()> {
     tools::install([("valgrind", "valgrind")])?;
-    let program = tools::build("-p ferrule-hot-paths", false)?.join("ferrule-hot-paths");
+    let program = tools::build(TARGET, false)?.join("ferrule-hot-paths");
     let manual = fs::read_to_string(tools::checkout()?.join("docs/performance.md"))?;
     let (mut table, mut risen) = (table(["Path", "Instructions", "On record"]), Vec::new());
     for (path, recorded) in records(&manual)? {

@@ -17,7 +17,8 @@ pub const LIBRARIES: [(&str, &str); 3] = [
 
 /// Builds them, for speed unless `dev` is set, and returns their folder.
 pub fn build(dev: bool) -> Result<PathBuf> {
-    let output = tools::build("-p ferrule-ofi -p ferrule-mpi -p ferrule-shmem", dev)?;
+    // With the command selected, they share its builds of their dependencies.
+    let output = tools::build(&format!("{} --lib", crate::dist::PACKAGES), dev)?;
     let profile = output.file_name().unwrap_or_default();
     // libfabric loads every `*fi.so` of the folder, and Cargo cannot put a hyphen in the name.
     let folder = output.with_file_name("provider").join(profile);

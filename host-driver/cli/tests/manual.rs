@@ -81,7 +81,7 @@ fn every_command_exists_with_its_flags() {
             let help = succeeds(ferrule(&format!("help {name}")).args(benchmark));
             let known: Vec<_> = help.split([' ', ',', '\n', '[']).collect();
             // These pass the flags that they do not know to another program.
-            if !["cc", "c++", "mpirun"].contains(&name) {
+            if !["cc", "c++", "mpirun", "oshcc", "oshc++"].contains(&name) {
                 let wrong = words.filter(|word| word.starts_with('-') && !known.contains(word));
                 unknown.extend(wrong.map(|flag| format!("{}: {name} {flag}", page.display())));
             }

@@ -9,6 +9,7 @@ mod pingpong;
 mod placement;
 mod rows;
 mod server;
+mod shmem;
 mod sweep;
 mod tcp;
 mod threads;
@@ -35,7 +36,7 @@ const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
 #[derive(clap::Args)]
 pub struct Options {
     /// All of them, if none is named.
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(all_rows().map(|row| row.name).chain([sweep::NAME])))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(all_rows().map(|row| row.name).chain([sweep::NAME, shmem::NAME])))]
     rows: Vec<String>,
     /// Pairs of runs for each row, from 1 to 1000.
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=1000))]
@@ -58,6 +59,11 @@ pub fn run(options: &Options) -> Result<()> {
         let built = Built::new(false)?;
         keep_to_two_cpus()?;
         sweep::run(&options.sweep, options.rounds, &built)?;
+    }
+    if is_chosen(shmem::NAME) {
+        let built = Built::new(false)?;
+        keep_to_two_cpus()?;
+        shmem::run(options.rounds, &built)?;
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ const SIZES: &[(&str, &[u32], &[u32])] = &[
 ];
 
 /// Runs what follows on a loopback interface of its own, with Ethernet's packets.
-const NAMESPACE: [&str; 7] = [
+pub const NAMESPACE: [&str; 7] = [
     "unshare",
     "--net",
     "--map-root-user",

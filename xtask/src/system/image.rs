@@ -21,7 +21,7 @@ fn test(suites: &[(&str, &str)], options: &str) -> Result<()> {
     tools::install([("qemu-system-riscv32", "qemu-system-misc")])?;
     let folder = image::build(&image::Options::default())?;
     suites.iter().try_for_each(|(target, filter)| {
-        let line = format!("cargo test -p ferrule-tests --test {target} -- --ignored {filter}");
+        let line = format!("cargo test --workspace --test {target} -- --ignored {filter}");
         let listing = tools::read(&mut command(&format!("{line} --list")))?;
         ensure!(listing.contains(": test"), "`{line}` has no test to run");
         tools::run(command(&format!("{line} {options}")).env("FERRULE_IMAGES", &folder))

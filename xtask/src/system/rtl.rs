@@ -12,8 +12,8 @@ pub fn run() -> Result<()> {
         python.write_project(board, &images)?;
     }
     python.build_simulator("engine")?;
-    on_bench("cargo test -p ferrule-rtl --test engine -- --ignored")?;
+    on_bench("cargo test --workspace --test engine -- --ignored")?;
     python.build_simulator("system")?;
-    on_bench("cargo test -p ferrule-rtl --test system -- --ignored --show-output")?;
-    on_bench("cargo run -p ferrule-rtl --bin cycles")
+    on_bench("cargo test --workspace --test system -- --ignored --show-output")?;
+    on_bench("cargo run --bin cycles")
 }
