@@ -7,7 +7,7 @@ pub const VERSION: (i32, i32) = (1, 6);
 const HELP: &str = "\
 SHMEM_VERSION         if set, print the library's version at the start
 SHMEM_INFO            if set, print this
-SHMEM_SYMMETRIC_SIZE  each PE's heap in bytes, as 512m or 1.5g; by default it grows as needed
+SHMEM_SYMMETRIC_SIZE  the most that each PE's heap holds, as 512m or 1.5g; by default no limit
 SHMEM_DEBUG           if set, say how each PE reaches its peers, and when its heap grows";
 
 /// The variable that is set under its name or its deprecated one, with its value.

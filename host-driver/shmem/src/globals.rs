@@ -16,6 +16,9 @@ use rustix::param::page_size;
 
 use crate::channel::Channel;
 
+/// A shared window has all of its memory at once, and a program may never touch a huge array.
+const MOST_SHARED: usize = 256 << 20;
+
 /// The ranges whose pages are shared.
 static SHARED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
 

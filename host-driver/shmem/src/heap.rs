@@ -72,12 +72,13 @@ struct Arena {
     alignment: usize,
 }
 
+#[derive(Default)]
 pub struct Heap {
-    /// `SHMEM_SYMMETRIC_SIZE`.
-    limit: Option<usize>,
+    /// The bytes that `SHMEM_SYMMETRIC_SIZE` leaves.
+    room: usize,
     arenas: Vec<Arena>,
     holes: Holes,
-    /// The blocks in use, by their addresses.
+    /// The blocks in use by their addresses, with the sizes that were asked for.
     blocks: FxHashMap<usize, (Spot, usize)>,
 }
 
@@ -91,20 +92,10 @@ fn greatest<const N: usize>(world: &'static World, call: Call, mut values: [u64;
 }
 
 impl Heap {
-    pub fn new(limit: Option<usize>) -> Self {
-        Self { limit, arenas: Vec::new(), holes: Holes::default(), blocks: FxHashMap::default() }
-    }
-
-    /// Takes all of its memory now, if it has a limit.
-    pub fn reserve(&mut self, world: &'static World, call: Call) {
-        let [limit] = greatest(world, call, [self.limit.map_or(0, |bytes| bytes as u64 + 1)]);
-        self.limit = (limit as usize).checked_sub(1);
-        if let Some(bytes) = self.limit
-            && let Err(cause) =
-                self.grow(world, call, bytes.max(1).next_multiple_of(PAGE), HUGE_PAGE)
-        {
-            die(call, format_args!("{cause}; lower SHMEM_SYMMETRIC_SIZE, or unset it"));
-        }
+    /// Every PE takes the greatest limit that one has.
+    pub fn limit(&mut self, world: &'static World, call: Call, bytes: Option<usize>) {
+        let [most] = greatest(world, call, [bytes.map_or(0, |bytes| bytes as u64 + 1)]);
+        self.room = (most as usize).checked_sub(1).unwrap_or(isize::MAX as usize);
     }
 
     /// It succeeds on every PE or on none.
@@ -158,16 +149,17 @@ impl Heap {
         asked: usize,
         alignment: usize,
     ) -> Option<usize> {
+        self.room.checked_sub(asked)?;
         let (size, alignment) = (asked.checked_next_multiple_of(GRAIN)?, alignment.max(GRAIN));
         let find = |heap: &mut Self| {
             heap.holes.take(size, alignment, |arena| heap.arenas[arena].alignment >= alignment)
         };
         let spot = find(self).or_else(|| {
-            let least = size.checked_next_multiple_of(PAGE).filter(|_| self.limit.is_none())?;
+            let least = size.checked_next_multiple_of(PAGE)?;
             check_agreement(world, call, asked);
             let so_far =
                 self.arenas.iter().filter(|_| alignment <= HUGE_PAGE).map(|arena| arena.size);
-            let ample = least.max(STEP).max(so_far.sum());
+            let ample = least.max(STEP).max(so_far.sum::<usize>() / 2 / PAGE * PAGE);
             let mut grow = |size| self.grow(world, call, size, alignment.max(HUGE_PAGE));
             grow(ample)
                 .or_else(|_| grow(least))
@@ -176,7 +168,8 @@ impl Heap {
             find(self)
         })?;
         let address = self.arenas[spot.0].address + spot.1;
-        self.blocks.insert(address, (spot, size));
+        self.room -= asked;
+        self.blocks.insert(address, (spot, asked));
         Some(address)
     }
 
@@ -196,25 +189,31 @@ impl Heap {
     }
 
     pub fn free(&mut self, call: Call, address: usize) {
-        let size = self.size(call, address);
-        self.blocks.remove(&address).into_iter().for_each(|(spot, _)| self.holes.give(spot, size));
+        let (size, spot) = (self.size(call, address), self.blocks[&address].0);
+        self.blocks.remove(&address);
+        self.holes.give(spot, size.next_multiple_of(GRAIN));
+        self.room += size;
     }
 
-    /// Makes the block at `address` hold `size` bytes where it is, if it can.
-    pub fn resize(&mut self, call: Call, address: usize, size: usize) -> bool {
+    /// Makes the block at `address` hold `asked` bytes where it is, if it can.
+    pub fn resize(&mut self, call: Call, address: usize, asked: usize) -> bool {
         let (old, (arena, offset)) = (self.size(call, address), self.blocks[&address].0);
-        let room = old + self.holes.by_spot.get(&(arena, offset + old)).unwrap_or(&0);
-        let Some(size) = size.checked_next_multiple_of(GRAIN).filter(|&size| size <= room) else {
+        let end = offset + old.next_multiple_of(GRAIN);
+        let most = end - offset + self.holes.by_spot.get(&(arena, end)).unwrap_or(&0);
+        if asked > most.min(self.room + old) {
             return false;
-        };
-        self.holes.remove((arena, offset + old));
-        self.holes.give((arena, offset + size), room - size);
-        self.blocks.insert(address, ((arena, offset), size));
+        }
+        let size = asked.next_multiple_of(GRAIN);
+        self.holes.remove((arena, end));
+        self.holes.give((arena, offset + size), most - size);
+        self.blocks.insert(address, ((arena, offset), asked));
+        self.room = self.room + old - asked;
         true
     }
 
-    pub fn clear(&mut self) {
-        self.blocks.drain().for_each(|(_, (spot, size))| self.holes.give(spot, size));
+    pub fn clear(&mut self, call: Call) {
+        let addresses: Vec<_> = self.blocks.keys().copied().collect();
+        addresses.into_iter().for_each(|address| self.free(call, address));
     }
 }
 

@@ -12,7 +12,7 @@ use ferrule_device::Pages;
 
 use crate::Pe;
 
-/// The heap doubles, so it needs far fewer.
+/// The heap grows by half at a time, so it needs fewer.
 pub const MOST: usize = 64;
 
 pub struct Segment {

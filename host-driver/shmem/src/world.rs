@@ -50,7 +50,7 @@ pub fn is_initialized() -> bool {
 }
 
 impl World {
-    fn join(heap_bytes: Option<usize>) -> Result<Self> {
+    fn join() -> Result<Self> {
         // Before Ferrule's own threads start.
         let is_alone = globals::has_one_thread();
         let mut job = Job::join()?;
@@ -77,7 +77,7 @@ impl World {
                 near.partition_point(|&pe| pe < me) as u32,
                 2,
             ),
-            heap: Heap::new(heap_bytes).into(),
+            heap: Mutex::default(),
             thread_level: 0.into(),
             _job: job.into(),
             me,
@@ -106,13 +106,13 @@ pub fn init(call: Call, thread_level: i32) {
     let _entrance = ENTRANCE.lock();
     if WORLD.get().is_none() {
         let heap_bytes = environment::heap_bytes().unwrap_or_else(|cause| die(call, cause));
-        let world = World::join(heap_bytes).unwrap_or_else(|error| die(call, error));
+        let world = World::join().unwrap_or_else(|error| die(call, error));
         let world = WORLD.get_or_init(|| world);
         watcher::start(world).unwrap_or_else(|error| die(call, error));
         if world.me == 0 {
             environment::introduce();
         }
-        world.heap().reserve(world, call);
+        world.heap().limit(world, call, heap_bytes);
     }
     if USERS.fetch_add(1, Relaxed) == 0 {
         get(call).thread_level.store(thread_level, Relaxed);
@@ -132,7 +132,7 @@ pub fn finalize(call: Call) {
     world.channels.iter().for_each(|channel| channel.quiet(call));
     world.barrier(call);
     if users == 1 {
-        world.heap().clear();
+        world.heap().clear(call);
         world.everyone.destroy_contexts(call);
         world.neighbours.destroy_contexts(call);
     }

@@ -6,9 +6,11 @@ use std::ptr::null;
 use crate::locks::Lock;
 use crate::waits::{NOT_EQUAL, Words};
 
+fn ignore(_: bool) {}
+
 macro_rules! sets {
     ($name:expr, $type:ty) => {
-        sets!($name, $type, "wait_until", true, (), drop);
+        sets!($name, $type, "wait_until", true, (), ignore);
         sets!($name, $type, "test", false, c_int, c_int::from);
     };
     ($name:expr, $type:ty, $verb:expr, $blocks:expr, $verdict:ty, $to_verdict:expr) => {
