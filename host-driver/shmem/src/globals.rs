@@ -91,7 +91,9 @@ unsafe fn swap_in(from: usize, keeps: bool, range: &Range<usize>) -> bool {
 }
 
 pub fn expose(channel: &Channel, range: &Range<usize>, is_alone: bool) -> Result<Hosted> {
-    if is_alone && let Some(window) = channel.host(None, range.len()).ok().filter(Hosted::is_shared)
+    if is_alone
+        && range.len() <= MOST_SHARED
+        && let Some(window) = channel.host(None, range.len()).ok().filter(Hosted::is_shared)
     {
         // SAFETY: the window is new and as long, and only this thread runs the program.
         if unsafe {
