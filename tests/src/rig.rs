@@ -226,7 +226,7 @@ fn restarted_card(ranks: u32) -> Result<Card> {
     // Each case restarts the card, but the kernel's slower reset is needed only once.
     static OWNED: LazyLock<Arc<dyn Hardware>> =
         LazyLock::new(|| card_address().and_then(vfio::own).unwrap());
-    Ok(Card::open(OWNED.clone(), ranks)?)
+    Card::open(OWNED.clone(), ranks)
 }
 
 /// Every second rank is outside the guest, from `first` on. The card's own take its lowest shares.

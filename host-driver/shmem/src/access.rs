@@ -162,12 +162,10 @@ fn misaligned(call: Call, address: usize, width: u8) -> ! {
 }
 
 unsafe fn bytes<'a>(address: usize, length: usize) -> &'a [u8] {
-    // SAFETY: the module's rule. A pointer to no bytes may be null.
-    if length == 0 {
-        &[]
-    } else {
-        unsafe { &*slice_from_raw_parts(with_exposed_provenance(address), length) }
-    }
+    // A pointer to no bytes may be null.
+    let start = with_exposed_provenance(if length == 0 { 1 } else { address });
+    // SAFETY: the module's rule.
+    unsafe { &*slice_from_raw_parts(start, length) }
 }
 
 /// To which address, from which, and how many bytes.

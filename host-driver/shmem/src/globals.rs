@@ -137,12 +137,11 @@ fn unshare_at_forks(range: &Range<usize>) -> Result<()> {
     }
     let mut all = SHARED.lock().expect("nothing panics with it");
     all.push(range.clone());
+    if all.len() > 1 {
+        return Ok(());
+    }
     // SAFETY: the handlers have their type, and the library is never unloaded.
-    match if all.len() == 1 {
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
-    } else {
-        0
-    } {
+    match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
         0 => Ok(()),
         code => Err(Error::system(
             "prepare for forks",

@@ -15,12 +15,15 @@ use crate::Pe;
 /// The heap grows by half at a time, so it needs fewer.
 pub const MOST: usize = 64;
 
+/// A peer's window in this process, and the mapping that keeps it there.
+type View = (usize, Arc<Pages>);
+
 pub struct Segment {
     pub range: Range<usize>,
     /// Each PE's key, and where in its window the segment starts.
     places: Box<[[u64; 2]]>,
     /// Where each PE's is mapped here, once that has been asked.
-    views: Box<[OnceLock<Option<(usize, Arc<Pages>)>>]>,
+    views: Box<[OnceLock<Option<View>>]>,
     _window: Hosted,
 }
 

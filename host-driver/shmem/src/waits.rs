@@ -22,7 +22,9 @@ pub fn watch(world: &World, call: Call, blocks: bool, is_over: impl Fn() -> bool
     if blocks {
         channel.wait(call, &is_over, || {
             let gone = (0..world.pes).find(|&pe| !world.device.is_reachable(pe));
-            gone.filter(|_| !is_over()).into_iter().for_each(|pe| lose(call, pe));
+            if let Some(pe) = gone.filter(|_| !is_over()) {
+                lose(call, pe);
+            }
         });
     } else if !is_over() {
         channel.pause(call, VAIN_TESTS.replace(VAIN_TESTS.get().saturating_add(1)));

@@ -1,5 +1,7 @@
 //! An endpoint's operations, as events of a trace.
 
+use std::ptr::with_exposed_provenance;
+
 use ferrule_abi::wire::padded;
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
 use ferrule_trace::Event;
@@ -56,10 +58,7 @@ impl<T: Record> Endpoint<T> {
             match region {
                 Some(region) => region.memory.read(at, offset.as_mut_bytes()).ok()?,
                 // SAFETY: the caller's promise, for the process's own memory.
-                None => {
-                    offset =
-                        unsafe { std::ptr::with_exposed_provenance::<u64>(at).read_unaligned() }
-                }
+                None => offset = unsafe { with_exposed_provenance::<u64>(at).read_unaligned() },
             }
             (event.address, event.length) = (whole.address.saturating_add(offset), width as u64);
             let is_last = index + 1 == count;
