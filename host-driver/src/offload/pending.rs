@@ -161,7 +161,10 @@ impl<T> Pending<'_, T> {
 
     fn block(&mut self, deadline: Option<Duration>) -> Result<T> {
         self.hub.device.check_own()?;
-        self.look(|_, _, _| {});
+        let mut is_in_crowd = false;
+        self.look(|worker, _, _| is_in_crowd = worker.deferred != 0 && worker.unfinished > 2);
+        // The other threads fill a batch meanwhile, and one doorbell serves all.
+        is_in_crowd.then(thread::yield_now);
         while self.place.is_some() {
             let left = deadline.map(|it| it.saturating_sub(self.hub.device.backend().now()));
             let outcome = match left {
