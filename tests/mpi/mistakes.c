@@ -34,12 +34,14 @@ static void epochs_are_checked(const struct window *it) {
     REFUSED(MPI_ERR_LOCKTYPE, MPI_Win_lock(77, next, 0, win));
     REFUSED(MPI_ERR_RANK, MPI_Win_lock(MPI_LOCK_SHARED, ranks, 0, win));
     REFUSED(MPI_ERR_ASSERT, MPI_Win_fence(1 << 20, win));
+    MPI_Win_fence(0, win);
     MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win);
     REFUSED(MPI_ERR_RMA_SYNC, put(it, rank, at(it, rank, 0), 1));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_lock(MPI_LOCK_SHARED, next, 0, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_lock_all(0, win));
     REFUSED(MPI_ERR_RMA_SYNC, MPI_Win_fence(0, win));
     MPI_Win_unlock(next, win);
+    REFUSED(MPI_ERR_RMA_SYNC, put(it, next, at(it, next, 0), 1));
     MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
     REFUSED(MPI_ERR_RMA_SYNC, put(it, next, at(it, next, 0), 1));
 }

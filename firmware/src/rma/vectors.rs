@@ -29,6 +29,8 @@ pub fn update_alone(
         (AtomicOp::Sum, F32 | ComplexF32) => |to, from| each(to, from, |a: f32, b| a + b),
         (AtomicOp::Sum, U64 | I64) => |to, from| each(to, from, u64::wrapping_add),
         (AtomicOp::Sum, U32 | I32) => |to, from| each(to, from, u32::wrapping_add),
+        (AtomicOp::Sum, U16 | I16) => |to, from| each(to, from, u16::wrapping_add),
+        (AtomicOp::Sum, U8 | I8) => |to, from| each(to, from, u8::wrapping_add),
         _ => return Ok(0),
     };
     let operands = operands.get(..span.length as usize).unwrap_or_default();

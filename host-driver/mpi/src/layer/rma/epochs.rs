@@ -85,11 +85,9 @@ impl Window {
         Ok(())
     }
 
-    /// The last fence has opened no epoch after all. Open MPI lets a program go back to it.
+    /// The last fence has opened no epoch after all.
     fn leave_fence(&self) {
-        if !self.dialect.is_open_mpi {
-            self.epochs.fence.store(NONE, Relaxed);
-        }
+        self.epochs.fence.store(NONE, Relaxed);
     }
 
     pub fn has_open_epoch(&self) -> bool {
