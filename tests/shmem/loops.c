@@ -67,6 +67,18 @@ static void check_fences(long *table) {
     }
 }
 
+/* More completions than a queue holds, on a context that is not waited on. */
+static void check_other_context(long *table) {
+    static long flag;
+    shmem_ctx_t context;
+    CHECK(!shmem_ctx_create(0, &context));
+    for (int step = 0; step < STEPS; step++) shmem_ctx_long_put(context, table, table + 256, 64, next);
+    shmem_ctx_fence(context);
+    shmem_ctx_long_p(context, &flag, 1, next);
+    while (!shmem_long_test(&flag, SHMEM_CMP_EQ, 1)) {}
+    shmem_ctx_destroy(context);
+}
+
 void test_loops(void) {
     long *table = shmem_calloc(WORDS, sizeof *table);
     int *narrow = shmem_calloc(WORDS, sizeof *narrow);
@@ -75,6 +87,7 @@ void test_loops(void) {
     check_nothing_is_held(table);
     shmem_barrier_all();
     check_fences(table);
+    check_other_context(table);
     shmem_free(table);
     shmem_free(narrow);
 }

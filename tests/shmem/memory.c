@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,10 +16,13 @@ static void check_pointer(long *word) {
     shmem_barrier_all();
 }
 
+static void in_child(void) { initialised++; }
+__attribute__((constructor)) static void prepare(void) { pthread_atfork(NULL, NULL, in_child); }
+
 static void check_fork(void) {
     int status;
     pid_t child = fork();
-    if (child == 0) _exit(initialised++ == 41 ? 0 : 1);
+    if (child == 0) _exit(initialised++ == 42 ? 0 : 1);
     CHECK(waitpid(child, &status, 0) == child && status == 0 && initialised == 41);
 }
 

@@ -21,6 +21,7 @@ void make_mistake(const char *name) {
         if (IS("address")) shmem_long_p(&local, 1, 0);
         if (IS("pe")) shmem_long_g(words, pes);
         if (IS("alignment")) shmem_long_atomic_add((long *)((char *)words + 4), 1, 0);
+        if (IS("exit-0")) atexit(shmem_barrier_all);
         if (IS("exit-0")) shmem_global_exit(0);
         if (IS("exit-7")) shmem_global_exit(7);
         if (IS("death")) raise(SIGKILL);

@@ -23,6 +23,6 @@ void test_waits(void) {
     CHECK(shmem_wait_until_some_vector(words, 4, found, NULL, SHMEM_CMP_LT, values) == 2 && found[1] == 3);
     CHECK(!shmem_test_all_vector(words, 4, left_out, SHMEM_CMP_EQ, values));
     int seen = 0;
-    for (int turn = 0; turn < 4; turn++) seen |= 1 << shmem_test_any(words, 4, NULL, SHMEM_CMP_NE, 0);
+    for (int turn = 0; turn < 200; turn++) seen |= 1 << shmem_test_any(words, 4, NULL, SHMEM_CMP_NE, 0);
     CHECK(seen == 15);
 }

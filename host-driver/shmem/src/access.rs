@@ -312,7 +312,7 @@ unsafe fn get_bytes(caller: Caller, (to, from, length): Transfer, pe: i32, block
 }
 
 /// The put and the signal's atomic share a doorbell and a frame, and the NIC applies them in order.
-/// The atomic notifies, and so wakes a target that sleeps.
+/// The atomic notifies, and so wakes a target that sleeps. On a shared window both are visits.
 pub unsafe fn put_signal(
     call: Call,
     handle: Handle,

@@ -1,10 +1,10 @@
 //! An endpoint that threads take turns at, with the operations that it has gathered.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::time::Duration;
 
 use ferrule::{Result, Status};
 use ferrule_abi::{Descriptor, Flags, Opcode, Policy};
@@ -15,8 +15,6 @@ use zerocopy::IntoBytes;
 use crate::batch::{Batch, deliver};
 use crate::{Call, Pe, die, watcher};
 
-/// Further contexts share these. Each costs every poll a look.
-const MOST_CHANNELS: usize = 32;
 /// Small operations in a row that start at once, before the next are gathered.
 const LONE: u32 = 8;
 /// A nap takes this share of the wait so far, up to a limit. A peer's direct store wakes nobody.
@@ -88,7 +86,7 @@ impl Turn<'_> {
             self.state.endpoint.ring();
             self.reap();
             self.channel.pause(self.call, round);
-            round += 1;
+            round = round.saturating_add(1);
         }
         // SAFETY: the caller's promise.
         unsafe { self.state.endpoint.post(descriptor, record, false) };
@@ -244,7 +242,7 @@ pub fn lose(call: Call, pe: Pe) -> ! {
 }
 
 impl Channel {
-    fn open(space: &Arc<Space>, port: Option<Port>) -> Result<&'static Self> {
+    pub fn open(space: &Arc<Space>, port: Option<Port>) -> Result<&'static Self> {
         let shape = Shape { depth: 256, completion_depth: None, spin: None, port };
         let endpoint = Endpoint::over(space, shape, None)?;
         let pes = space.domain.device.identity().peers as usize;
@@ -274,6 +272,8 @@ impl Channel {
         loop {
             match self.state.try_lock() {
                 Some(state) => return Turn { channel: self, state, call },
+                // An exit handler may have called, on the thread that has the turn.
+                None if watcher::is_ending() => watcher::end_job(1),
                 None => std::thread::yield_now(),
             }
         }
@@ -358,11 +358,22 @@ impl Channel {
         let holds = self.holds();
         if let Some(state) = holds.then(|| self.state.try_lock()).flatten() {
             self.streak.store(0, Relaxed);
-            let mut turn = Turn { channel: self, state, call: &"an earlier put, get or atomic" };
+            let mut turn = Turn { channel: self, state, call: watcher::EARLIER };
             turn.release();
             turn.ring();
         }
         holds
+    }
+
+    /// Takes its completions, since a full queue of those would keep later operations from starting.
+    /// Returns whether some have yet to.
+    pub fn tend(&self, call: Call) -> bool {
+        let state = self.is_busy.load(Relaxed).then(|| self.state.try_lock()).flatten();
+        state.is_some_and(|state| {
+            let mut turn = Turn { channel: self, state, call };
+            turn.reap();
+            !turn.state.endpoint.is_consumed()
+        })
     }
 
     #[inline(always)]
@@ -449,67 +460,5 @@ impl Channel {
                 round = u32::MAX;
             }
         }
-    }
-}
-
-/// The process's channels, which last as long as it does. The first has the port for collectives.
-pub struct Channels {
-    space: Arc<Space>,
-    first: &'static Channel,
-    others: [OnceLock<Option<&'static Channel>>; MOST_CHANNELS - 1],
-    tried: AtomicUsize,
-}
-
-impl Channels {
-    pub fn new(space: Arc<Space>) -> Result<Self> {
-        let first = Channel::open(&space, Some(Port::default()))?;
-        Ok(Self { space, first, others: std::array::from_fn(|_| OnceLock::new()), tried: 0.into() })
-    }
-
-    pub fn first(&self) -> &'static Channel {
-        self.first
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &'static Channel> {
-        let others = self.others.iter().take(self.tried.load(Relaxed));
-        std::iter::once(self.first).chain(others.filter_map(|it| *it.get()?))
-    }
-
-    /// One that no context has, if the device has another queue, and else the least used.
-    pub fn choose(&self) -> &'static Channel {
-        let least = self.iter().min_by_key(|it| it.contexts.load(Relaxed)).unwrap_or(self.first);
-        let open = || {
-            let next = self.others.get(self.tried.fetch_add(1, Relaxed))?;
-            *next.get_or_init(|| Channel::open(&self.space, None).ok())
-        };
-        (least.contexts.load(Relaxed) != 0).then(open).flatten().unwrap_or(least)
-    }
-
-    /// Puts `word` at each of `places`, as far as that can be done in `time`. Whichever channel the
-    /// caller is in the middle of, it uses none.
-    pub fn last_words(&self, places: impl Iterator<Item = Descriptor>, word: u64, time: Duration) {
-        let shape = Shape { depth: 256, completion_depth: None, spin: None, port: None };
-        let Ok(mut endpoint) = Endpoint::<()>::over(&self.space, shape, None) else { return };
-        let (mut places, start) = (places.peekable(), Instant::now());
-        while (places.peek().is_some() || endpoint.table.count() != 0) && start.elapsed() < time {
-            while let Some(place) = places.next_if(|_| endpoint.vacancy().is_some()) {
-                let (opcode, flags, local) = (Opcode::Put as u8, Flags::INLINE, [word, 0]);
-                // SAFETY: it names no memory.
-                unsafe {
-                    endpoint.post(
-                        Descriptor { opcode, flags, length: 8, local, ..place },
-                        Some(()),
-                        false,
-                    )
-                };
-            }
-            endpoint.ring();
-            while let Some(completion) = endpoint.pop() {
-                endpoint.table.remove(token::place(completion.token));
-            }
-            std::thread::yield_now();
-        }
-        // A drop would wait for a PE that is stopped.
-        std::mem::forget(endpoint);
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Mutex;
 
-use ferrule::{Error, Result};
+use ferrule::Result;
 use ferrule_core::Hosted;
 use ferrule_device::Pages;
 use rustix::param::page_size;
@@ -100,13 +100,20 @@ pub fn expose(channel: &Channel, range: &Range<usize>, is_alone: bool) -> Result
             copy_pages(range, window.address());
             swap_in(window.address(), true, range)
         } {
-            return unshare_at_forks(range).map(|()| window);
+            SHARED.lock().iter_mut().for_each(|all| all.push(range.clone()));
+            return Ok(window);
         }
     }
     channel.host(NonNull::new(with_exposed_provenance_mut(range.start)), range.len())
 }
 
-fn unshare_at_forks(range: &Range<usize>) -> Result<()> {
+/// It runs as the library is loaded, so the program's own fork handlers come later, and see the
+/// child's pages in the child.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = unshare_at_forks;
+
+extern "C" fn unshare_at_forks() {
     /// The parent goes on writing as soon as it has forked, so the copy comes before.
     extern "C" fn before() {
         let copy = |range: &Range<usize>| {
@@ -135,18 +142,7 @@ fn unshare_at_forks(range: &Range<usize>) -> Result<()> {
             std::mem::forget(pages);
         }
     }
-    let mut all = SHARED.lock().expect("nothing panics with it");
-    all.push(range.clone());
-    if all.len() > 1 {
-        return Ok(());
-    }
     // SAFETY: the handlers have their type, and the library is never unloaded.
-    match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
-        0 => Ok(()),
-        code => Err(Error::system(
-            "prepare for forks",
-            std::io::Error::from_raw_os_error(code),
-            "free memory",
-        )),
-    }
+    let code = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    assert_eq!(code, 0, "there is no memory for fork handlers");
 }

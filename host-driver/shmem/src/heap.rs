@@ -112,7 +112,9 @@ impl Heap {
             world.segments.count() + 1,
             segments::MOST,
         )
-        .and_then(|()| ferrule_core::check_size(total))
+        .and_then(|()| {
+            ferrule_core::check_size(total.saturating_mul(world.neighbours.members.size as usize))
+        })
         .and_then(|()| world.channels.first().host(None, size.saturating_add(alignment - PAGE)));
         let has_failed = greatest(world, call, [window.is_err().into()]) != [0];
         let window = window.map_err(|error| error.to_string())?;

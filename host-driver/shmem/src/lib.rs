@@ -5,7 +5,7 @@
 //! | `exports` | the calls, in all their types |
 //! | `world`, `watcher`, `environment` | the job's start and end |
 //! | `segments`, `globals`, `heap` | symmetric memory |
-//! | `access`, `context`, `channel`, `batch` | puts, gets and atomics, from a call to its descriptor |
+//! | `access`, `context`, `channels`, `channel`, `batch` | puts, gets and atomics, from a call to its descriptor |
 //! | `waits`, `locks` | waiting for a word |
 //! | `teams`, `collectives`, `reductions`, `arithmetic` | what PEs do together, by tagged messages |
 //!
@@ -16,6 +16,7 @@ mod access;
 mod arithmetic;
 mod batch;
 mod channel;
+mod channels;
 mod collectives;
 mod context;
 mod environment;

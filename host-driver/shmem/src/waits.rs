@@ -19,8 +19,14 @@ pub fn watch(world: &World, call: Call, blocks: bool, is_over: impl Fn() -> bool
     thread_local!(static VAIN_TESTS: Cell<u32> = const { Cell::new(0) });
     world.channels.iter().for_each(|channel| channel.fence(call));
     let channel = world.channels.first();
+    let is_over = || {
+        is_over() || {
+            world.channels.iter().for_each(|channel| _ = channel.tend(call));
+            false
+        }
+    };
     if blocks {
-        channel.wait(call, &is_over, || {
+        channel.wait(call, is_over, || {
             let gone = (0..world.pes).find(|&pe| !world.device.is_reachable(pe));
             if let Some(pe) = gone.filter(|_| !is_over()) {
                 lose(call, pe);
@@ -99,10 +105,9 @@ impl<T: Copy + Ord> Words<T> {
         self.included().all(|index| self.watch(blocks, || self.value(index).is_some()))
     }
 
-    /// Each call starts looking further on, so that every word has its turn.
+    /// It starts looking anywhere, so that every word has its turn.
     pub fn any(&self, blocks: bool) -> usize {
-        thread_local!(static LAST: Cell<usize> = const { Cell::new(usize::MAX) });
-        let (found, first) = (Cell::new(None), LAST.get().wrapping_add(1) % self.count.max(1));
+        let (found, first) = (Cell::new(None), fastrand::usize(..self.count.max(1)));
         if self.included().next().is_some() {
             self.watch(blocks, || {
                 let mut all = (first..self.count).chain(0..first);
@@ -111,7 +116,7 @@ impl<T: Copy + Ord> Words<T> {
                 found.get().is_some()
             });
         }
-        found.get().inspect(|&index| LAST.set(index)).unwrap_or(usize::MAX)
+        found.get().unwrap_or(usize::MAX)
     }
 
     /// # Safety

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use ferrule::process::{is_forked, say, spawn};
 
+use crate::Call;
 use crate::world::{self, World};
 
 /// The longest that a gathered operation is held.
@@ -21,9 +22,13 @@ const GRACE: Duration = Duration::from_secs(1);
 /// In the notice's word, over an exit status.
 const NOTICE: u64 = 1 << 32;
 
+/// The call to blame for what the watcher finds.
+pub const EARLIER: Call = &"an earlier put, get or atomic";
+
 static THREAD: OnceLock<Thread> = OnceLock::new();
 static IS_TICKING: AtomicBool = AtomicBool::new(false);
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
+/// The status that this PE is ending the job with.
+static ENDING: OnceLock<i32> = OnceLock::new();
 
 pub fn start(world: &'static World) -> std::io::Result<()> {
     let thread = spawn("ferrule-shmem", move || watch(world))?;
@@ -40,7 +45,7 @@ pub fn rouse() {
 }
 
 pub fn is_ending() -> bool {
-    IS_ENDING.load(Relaxed)
+    ENDING.get().is_some()
 }
 
 fn watch(world: &'static World) {
@@ -55,6 +60,10 @@ fn watch(world: &'static World) {
             IS_TICKING.fetch_or(world.channels.iter().any(|it| it.holds()), SeqCst);
         }
         obey_notice(world);
+        if world.channels.iter().filter(|it| it.tend(EARLIER)).count() != 0 {
+            last_held = Instant::now();
+            IS_TICKING.store(true, SeqCst);
+        }
         if let Some(pe) = world.device.last_crashed().filter(|_| world::is_initialized())
             && crashed.get_or_insert_with(Instant::now).elapsed() > GRACE
             && !is_ending()
@@ -97,10 +106,10 @@ pub fn await_notice() {
 
 /// Makes every PE exit with `status`.
 pub fn end_job(status: i32) -> ! {
-    if IS_ENDING.swap(true, SeqCst) {
+    if ENDING.set(status).is_err() {
         // An exit handler has called again, or another thread is at it.
         thread::sleep(2 * GRACE);
-        leave(status);
+        leave(*ENDING.wait());
     }
     if let Some(world) = world::try_get().filter(|_| !is_forked()) {
         let (segment, offset) = world.segments.find(world.notice, 8).expect("it is a segment");

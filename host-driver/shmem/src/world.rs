@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use ferrule::{Job, Result};
 use ferrule_core::{Device, Space};
 
-use crate::channel::Channels;
+use crate::channels::Channels;
 use crate::context::Context;
 use crate::heap::Heap;
 use crate::segments::Segments;
@@ -95,8 +95,11 @@ impl World {
     }
 
     pub fn barrier(&'static self, call: Call) {
-        self.context.channel.quiet(call);
-        self.everyone.group(self, call).sync();
+        // An exit handler may call while the job ends.
+        if !watcher::is_ending() {
+            self.context.channel.quiet(call);
+            self.everyone.group(self, call).sync();
+        }
     }
 }
 
