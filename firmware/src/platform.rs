@@ -221,15 +221,6 @@ pub trait Links {
     }
 }
 
-/// What a peer might read from this NIC's host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lent {
-    /// A put's data.
-    Put,
-    /// An announced message's payload.
-    Message,
-}
-
 /// The sending half of [`Links`].
 ///
 /// What is sent to a peer that is gone is discarded, so such a lane never stays full.
@@ -276,9 +267,9 @@ pub trait Outbound {
     fn shared_region(&mut self, _peer: Peer, _key: Key) -> Option<&Region> {
         None
     }
-    /// Whether the peer can read host memory itself, and might gain by that for so many `bytes`.
+    /// Whether the peer can read host memory itself.
     #[inline(always)]
-    fn lends(&self, _peer: Peer, _what: Lent, _bytes: u64) -> bool {
+    fn lends(&self, _peer: Peer) -> bool {
         false
     }
     /// Lends memory at `address`, until `context` or the region with `key` is recalled.

@@ -84,8 +84,6 @@ flags! {
         const LEADS = 2;
         /// It belongs to the flow's last chain, and is refused if an earlier request of that was.
         const FOLLOWS = 4;
-        /// It is a put whose data is a [`Loan`], and a `u64` with the bytes that that stands for.
-        const LENT = 16;
     }
 }
 

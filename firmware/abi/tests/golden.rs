@@ -184,7 +184,7 @@ fn flags() {
     assert_flags!(Access { READ = 1, WRITE = 2, ATOMIC = 4, LOCAL_WRITE = 8 });
     assert_flags!(Features { COHERENT = 1, MODELLED = 2, EMULATED = 4 });
     assert_flags!(RequestFlags {
-        PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, LENT = 16, INDEXED = 128,
+        PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, INDEXED = 128,
     });
 }
 

@@ -6,7 +6,7 @@
 
 use ferrule_abi::message::EAGER_BYTES;
 use ferrule_abi::wire::Loan;
-use ferrule_abi::{HostAddress, Key, Status};
+use ferrule_abi::{HostAddress, Key, Peer, Status};
 use zerocopy::transmute;
 
 use super::records::{Arrived, Head, ORPHAN, Operation, announced, kind};
@@ -14,7 +14,7 @@ use super::transaction::Transaction;
 use crate::dma::Span;
 use crate::halt::Halt;
 use crate::host::Platform;
-use crate::platform::{Lent, Outbound};
+use crate::platform::Outbound;
 
 /// The most that one pass reads.
 const READ_BYTES: u64 = 1 << 20;
@@ -34,9 +34,7 @@ impl Operation {
 impl<P: Platform> Transaction<'_, P> {
     /// The loan of a send's payload, if its receiver may want to read that.
     pub fn lend(&mut self, send: &Head, out: &mut impl Outbound) -> Option<Loan> {
-        if send.length <= EAGER_BYTES
-            || send.flags.contains(ORPHAN)
-            || !out.lends(send.who.peer(), Lent::Message, send.length)
+        if send.length <= EAGER_BYTES || send.flags.contains(ORPHAN) || !out.lends(send.who.peer())
         {
             return None;
         }
@@ -47,9 +45,10 @@ impl<P: Platform> Transaction<'_, P> {
     /// Moves a receive that reads on. Returns whether it now only has to send its clearance.
     pub fn run_reading(&mut self, task: &mut Operation, out: &mut impl Outbound) -> bool {
         let (peer, is_sending) = (task.head.who.peer(), self.port.sends != 0);
-        let reads = task.detail.done != 0 || out.is_worth_reading(peer, is_sending);
+        let reads = task.detail.done != 0
+            || (out.is_worth_reading(peer, is_sending) && !self.would_overtake(peer));
         if !(reads && self.read_on(task, out)) {
-            task.detail.done = 0;
+            (task.detail.done, self.port.last_pushed) = (0, task.index);
         } else if task.detail.done != task.wanted() {
             self.store(self.port.second_line(task.index), task.detail);
             return false;
@@ -57,6 +56,14 @@ impl<P: Platform> Transaction<'_, P> {
         task.head.kind = kind::CLEARING;
         self.save(task, kind::CLEARING);
         true
+    }
+
+    /// Whether the last message that was left to its sender is from `peer`, and still on its way. A
+    /// stream of long messages should complete in order.
+    fn would_overtake(&mut self, peer: Peer) -> bool {
+        let last = Some(self.port.last_pushed).filter(|it| !it.is_none());
+        let head = last.and_then(|it| self.load::<Head>(self.port.record(it)).ok());
+        head.is_some_and(|it| it.kind == kind::AWAITING && it.who.peer() == peer)
     }
 
     /// Reads the next piece of a receive's loan. Returns false if the payload must be pushed.

@@ -66,6 +66,8 @@ pub struct Port {
     /// The peer of the oldest task, if that found no room.
     pub task_waits_for: Option<Peer>,
     pub done: Fifo,
+    /// The last receive that could have read a loan, and did not.
+    pub last_pushed: Index,
 
     pub free_records: Index,
     /// No record after this one has ever been used.

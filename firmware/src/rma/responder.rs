@@ -5,7 +5,7 @@
 
 use ferrule_abi::wire::{Lane, Request, RequestFlags, ResponseKind, Sequence, padded};
 use ferrule_abi::{Atomic, Peer, Region, Status};
-use zerocopy::{FromBytes, IntoBytes, transmute};
+use zerocopy::IntoBytes;
 
 use super::Rma;
 use super::action::Action;
@@ -173,16 +173,7 @@ impl<P: Platform> Rma<P> {
         }
         let window = &host.regions.open(&mut host.memory, key, Status::RemoteKey)?;
         // An indexed operation's elements each have their own bounds.
-        let (first, mut extent) = record.indexing.map_or((offset, record.extent), |_| (0, 0));
-        let mut loan = None;
-        if Out::<P>::READS_PEERS && flags.contains(RequestFlags::LENT) {
-            let [address, ticket, bytes] = <[u64; 3]>::read_from_bytes(record.payload)
-                .ok()
-                .filter(|_| action == Action::Put && record.indexing.is_none())
-                .ok_or(Status::BadDescriptor)?;
-            extent = (extent - u64::from(length)).saturating_add(bytes);
-            loan = Some((transmute!([address, ticket]), bytes));
-        }
+        let (first, extent) = record.indexing.map_or((offset, record.extent), |_| (0, 0));
         let start = regions::admit(window, action.access(), first, extent)?;
         let notification =
             flags.contains(RequestFlags::NOTIFY).then(|| Notification::of(window, notification));
@@ -198,13 +189,6 @@ impl<P: Platform> Rma<P> {
         }
         if let (Action::Atomic { atomic, .. }, None) = (action, record.indexing) {
             regions::check_alignment(start, atomic.datatype.alignment())?;
-        }
-
-        if let Some((loan, bytes)) = loan.filter(|_| turn.done != length) {
-            if !out.read_loan(turn.peer, loan, Span { start, length: bytes }) {
-                return Err(Status::LocalKey.into());
-            }
-            turn.done = length;
         }
 
         // Room for the answer comes first, so that no old value is ever lost. If an element must

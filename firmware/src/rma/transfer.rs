@@ -20,10 +20,10 @@ use crate::halt::{Halt, Step};
 use crate::host::{Host, Out, Platform};
 use crate::memory::Memory;
 use crate::peers::ByPeer;
-use crate::platform::{Bus, Effort, Lent, Outbound};
+use crate::platform::{Bus, Effort, Outbound};
 use crate::queues::Outcome;
 
-/// The most that one poll copies directly for one context, or for one request.
+/// The most that one poll copies directly for one context.
 const DIRECT_PIECE: u64 = 1 << 20;
 
 /// How far a context's current descriptor has come.
@@ -305,32 +305,6 @@ impl<P: Platform> Rma<P> {
         Ok(if is_taken { RequestFlags::empty() } else { RequestFlags::LEADS })
     }
 
-    /// Has the target read the start of `local` for a put, and returns how many bytes.
-    fn lend_piece(
-        &mut self,
-        host: &mut Host<P>,
-        (id, descriptor): (ContextId, &Descriptor),
-        transfer: &Transfer,
-        local: Span,
-        out: &mut Out<P>,
-    ) -> Result<usize, Halt> {
-        let (peer, length) = (descriptor.peer, local.length.min(DIRECT_PIECE));
-        let loan = out.lend(id, transfer.segment.key, local.start);
-        let beyond = descriptor.length - transfer.done - length;
-        let words = [beyond, loan.address.0, loan.ticket, length];
-        let mut header = request(descriptor, transfer.done, size_of_val(&words[1..]) as u16);
-        header.flags |= RequestFlags::LENT;
-        header.flags.set(RequestFlags::PARTIAL, beyond != 0);
-        let body = words[usize::from(beyond == 0)..].as_bytes();
-        let room = out.room(peer, Lane::Request, HEADER + body.len()).ok_or(Halt::Room)?;
-        room[..HEADER].copy_from_slice(header.as_bytes());
-        room[HEADER..].copy_from_slice(body);
-        out.commit(peer, Lane::Request, HEADER + body.len());
-        let results = Results { partial: beyond != 0, ..Results::default() };
-        self.track_requests(host, id, Outcome::of(descriptor, Status::Success), results, 1);
-        Ok(length as usize)
-    }
-
     /// Sends one request for the start of `local`, and returns its units.
     fn send_piece(
         &mut self,
@@ -343,12 +317,6 @@ impl<P: Platform> Rma<P> {
     ) -> Result<usize, Halt> {
         self.check_entry(host, id)?;
         let (peer, done, stream) = (descriptor.peer, transfer.done, Stream::Payload(id));
-        if plan.action == Action::Put
-            && plan.indexing.is_none()
-            && out.lends(peer, Lent::Put, local.length)
-        {
-            return self.lend_piece(host, (id, descriptor), transfer, local, out);
-        }
         let most = out.max_payload(peer) / plan.stride * plan.stride;
         let units = local.length.min(most as u64) as usize / plan.stride;
         let length = (units << plan.unit_log2) as u16;

@@ -7,7 +7,7 @@ use ferrule_abi::wire::{LANES, Lane, Loan, MAX_PAYLOAD};
 use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
 use ferrule_device::process::cores;
 use ferrule_device::racy;
-use ferrule_firmware::platform::{Lent, Outbound, Span};
+use ferrule_firmware::platform::{Outbound, Span};
 
 use super::busy;
 use super::cpu::CONTEXTS;
@@ -20,9 +20,6 @@ use super::visits::Visits;
 /// The most bytes of a frame that are prefetched. Stores to lines that the other core has would
 /// soon fill the store queue.
 const WRITE_AHEAD: usize = 4 << 10;
-
-/// A shorter put is quicker through a ring.
-const LEAST_LENT_PUT: u64 = 64 << 10;
 
 /// Ends the list of used rings, and marks one that is not on it.
 const END: u32 = u32::MAX;
@@ -199,11 +196,9 @@ impl Outbound for Sender {
     }
 
     #[inline(always)]
-    fn lends(&self, peer: Peer, what: Lent, bytes: u64) -> bool {
-        (what == Lent::Message || bytes >= LEAST_LENT_PUT) && {
-            let Sending { receiver, number, .. } = &self.sending[ring_index(peer, Lane::Response)];
-            receiver.segment.header().can_read[*number as usize / LANES].load(Relaxed) != 0
-        }
+    fn lends(&self, peer: Peer) -> bool {
+        let Sending { receiver, number, .. } = &self.sending[ring_index(peer, Lane::Response)];
+        receiver.segment.header().can_read[*number as usize / LANES].load(Relaxed) != 0
     }
 
     /// Through a ring, two idle cores each do one copy, and both at once.

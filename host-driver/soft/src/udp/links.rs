@@ -3,7 +3,7 @@
 use ferrule_abi::wire::{Lane, Loan};
 use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
 use ferrule_device::Heap;
-use ferrule_firmware::platform::{Lanes, Lent, Links, Outbound, Span};
+use ferrule_firmware::platform::{Lanes, Links, Outbound, Span};
 use ferrule_firmware::transport::Transport;
 
 use crate::links::ShmLinks;
@@ -170,8 +170,8 @@ impl Outbound for Ways {
     }
 
     #[inline(always)]
-    fn lends(&self, peer: Peer, what: Lent, bytes: u64) -> bool {
-        self.place(peer).is_some_and(|place| self.near.sender.lends(place, what, bytes))
+    fn lends(&self, peer: Peer) -> bool {
+        self.place(peer).is_some_and(|place| self.near.sender.lends(place))
     }
 
     fn lend(&mut self, context: ContextId, key: Key, address: HostAddress) -> Loan {
