@@ -67,6 +67,53 @@ static void odd_elements_are_atomic(const struct window *it) {
     CHECK(rank != 0 || (sum == half * TURNS * ranks && count == (uint64_t)TURNS * ranks));
 }
 
+/* One call reaches an aligned and a misaligned number, while others reach the first alone. */
+static void mixed_alignments_are_atomic(const struct window *it) {
+    enum { TURNS = 10, FIRST = 16 };
+    double steps[2] = {1, 4}, old[2], sums[2];
+    MPI_Datatype apart;
+    MPI_Type_create_hvector(2, 1, 12, MPI_DOUBLE, &apart);
+    MPI_Type_commit(&apart);
+    for (int turn = 0; turn < TURNS; turn++) {
+        MPI_Get_accumulate(steps, 2, MPI_DOUBLE, old, 2, MPI_DOUBLE, 0, at(it, 0, FIRST), 1, apart, MPI_SUM, it->win);
+        MPI_Accumulate(steps, 1, MPI_DOUBLE, 0, at(it, 0, FIRST), 1, MPI_DOUBLE, MPI_SUM, it->win);
+        MPI_Win_flush(0, it->win);
+        CHECK(old[0] >= 2 * turn && old[1] >= 4 * turn);
+    }
+    settle(it);
+    memcpy(&sums[0], &it->words[FIRST], 8);
+    memcpy(&sums[1], (char *)&it->words[FIRST] + 12, 8);
+    CHECK(rank != 0 || (sums[0] == 2 * TURNS * ranks && sums[1] == 4 * TURNS * ranks));
+    MPI_Type_free(&apart);
+}
+
+/* The one operand has the target's type under another name. */
+static void short_origins_fetch_all(const struct window *it) {
+    enum { FIRST = 24 };
+    unsigned long long ten = 10;
+    uint64_t old[3] = {0};
+    memcpy(&it->words[FIRST], (uint64_t[3]){5, 6, 7}, sizeof old);
+    settle(it);
+    MPI_Get_accumulate(&ten, 1, MPI_UNSIGNED_LONG_LONG, old, 3, WORD, next, at(it, next, FIRST), 3, WORD, MPI_SUM, it->win);
+    settle(it);
+    CHECK(!memcmp(old, (uint64_t[3]){5, 6, 7}, sizeof old) && !memcmp(&it->words[FIRST], (uint64_t[3]){15, 6, 7}, sizeof old));
+}
+
+/* More elements than one indexed operation takes. */
+static void long_lists_are_replaced(void) {
+    enum { BYTES = 70000 };
+    struct window it = open_window(ALLOCATED, BYTES / 8, 0);
+    unsigned char *first = pattern(1, BYTES), *second = pattern(2, BYTES), *old = calloc(BYTES, 1);
+    MPI_Win_lock_all(0, it.win);
+    MPI_Accumulate(first, BYTES, MPI_UINT8_T, next, 0, BYTES, MPI_UINT8_T, MPI_REPLACE, it.win);
+    MPI_Get_accumulate(second, BYTES, MPI_UINT8_T, old, BYTES, MPI_UINT8_T, next, 0, BYTES, MPI_UINT8_T, MPI_REPLACE, it.win);
+    settle(&it);
+    CHECK(is_pattern(old, 1, BYTES) && is_pattern(it.words, 2, BYTES));
+    MPI_Win_unlock_all(it.win);
+    close_window(&it);
+    free(first), free(second), free(old);
+}
+
 /* Readers never see half of what a writer does. */
 static void readers_and_writers_take_turns(const struct window *it) {
     for (uint64_t turn = 0, pair[2]; turn < 30; turn++) {
@@ -84,12 +131,15 @@ static void readers_and_writers_take_turns(const struct window *it) {
 }
 
 void check_bursts(void) {
+    long_lists_are_replaced();
     for (int kind = CREATED; kind <= DYNAMIC; kind++) {
         struct window window = open_window(kind, WORDS, 0);
         MPI_Win_lock_all(0, window.win);
         no_update_is_lost(&window);
         requests_keep_their_order(&window);
         odd_elements_are_atomic(&window);
+        mixed_alignments_are_atomic(&window);
+        short_origins_fetch_all(&window);
         MPI_Win_unlock_all(window.win);
         readers_and_writers_take_turns(&window);
         close_window(&window);

@@ -56,6 +56,7 @@ static int add_after_burst(const struct window *it, MPI_Aint place, int ends_epo
 
 static void arguments_are_checked(const struct window *it) {
     MPI_Aint first = at(it, next, 0);
+    double real;
     MPI_Datatype apart;
     MPI_Type_vector(2, 1, WORDS, WORD, &apart);
     MPI_Type_commit(&apart);
@@ -69,6 +70,8 @@ static void arguments_are_checked(const struct window *it) {
     REFUSED(MPI_ERR_RMA_RANGE, MPI_Put(ONES, 2, WORD, next, first, 1, apart, it->win));
     REFUSED(MPI_ERR_TYPE, MPI_Put(ONES, 2, WORD, next, first, 1, WORD, it->win));
     REFUSED(MPI_ERR_TYPE, MPI_Put(ONES, 1, MPI_DATATYPE_NULL, next, first, 1, WORD, it->win));
+    REFUSED(MPI_ERR_TYPE, MPI_Accumulate(ONES, 1, MPI_DOUBLE, next, first, 1, WORD, MPI_SUM, it->win));
+    REFUSED(MPI_ERR_TYPE, MPI_Get_accumulate(ONES, 1, WORD, &real, 1, MPI_DOUBLE, next, first, 1, WORD, MPI_SUM, it->win));
     REFUSED(MPI_ERR_OP, MPI_Accumulate(ONES, 1, MPI_DOUBLE, next, first, 1, MPI_DOUBLE, MPI_BOR, it->win));
     REFUSED(MPI_ERR_OP, MPI_Accumulate(ONES, 1, WORD, next, first, 1, WORD, MPI_OP_NULL, it->win));
     REFUSED(it->kind == DYNAMIC ? MPI_ERR_BASE : MPI_ERR_RMA_FLAVOR, MPI_Win_detach(it->win, ONES));

@@ -1,6 +1,7 @@
 //! The operations in flight. Those on one peer take effect, and complete, in the order posted.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -22,10 +23,13 @@ const LONGEST_STREAK: u32 = 8;
 const MOST_HELD: u32 = 64;
 /// Posting waits while the copies for unfinished operations take more bytes than this.
 const MOST_KEPT: usize = 8 << 20;
+/// A peer keeps so many runs of failed operations apart. Beyond that, a window's last run grows.
+const MOST_FAILED_RUNS: usize = 1024;
 
 /// Names a window, which is never zero.
 pub type Owner = u32;
 
+#[derive(Clone)]
 pub struct Failure {
     pub status: Status,
     pub cause: String,
@@ -114,6 +118,8 @@ struct Flow {
     number: Option<u32>,
     posted: u64,
     done: u64,
+    /// The operations that have failed, counted from zero.
+    failed: Vec<(Owner, Range<u64>, Status)>,
     /// The last operation that uses the program's memory.
     borrows_until: u64,
     /// When the last operation started, unless the program has flushed since.
@@ -170,6 +176,7 @@ impl Queue {
                 number: None,
                 posted: 0,
                 done: 0,
+                failed: Vec::new(),
                 borrows_until: 0,
                 started: None,
                 held_at: None,
@@ -395,12 +402,43 @@ impl Queue {
             }
             _ => {}
         }
-        self.flows[flow].done += 1;
-        if !has_succeeded && !self.failures.contains_key(&owner) {
+        if !has_succeeded {
             let status = Status::decode(completion.seal.status).unwrap_or(Status::BadDescriptor);
+            self.note_failure(flow, owner, status);
+        }
+        self.flows[flow].done += 1;
+        self.note_settling(flow);
+    }
+
+    /// Of the oldest operation that is not yet counted as done.
+    #[cold]
+    fn note_failure(&mut self, flow: usize, owner: Owner, status: Status) {
+        let Flow { failed, done, .. } = &mut self.flows[flow];
+        let is_full = failed.len() >= MOST_FAILED_RUNS;
+        match failed.iter_mut().rfind(|it| it.0 == owner) {
+            Some((_, run, known)) if is_full || run.end == *done && *known == status => {
+                run.end = *done + 1;
+            }
+            _ => failed.push((owner, *done..*done + 1, status)),
+        }
+        if !self.failures.contains_key(&owner) {
             self.failures.insert(owner, self.failure(&self.flows[flow], status));
         }
-        self.note_settling(flow);
+    }
+
+    /// Why one of `owner`'s among these operations on `peer` has failed, or could not be posted.
+    pub fn failure_among(&self, peer: &Peer, owner: Owner, among: Range<u64>) -> Option<Failure> {
+        let flow = &self.flows[peer.index];
+        if flow.number.is_none() {
+            return self
+                .failures
+                .get(&owner)
+                .filter(|it| it.status == Status::Unreachable)
+                .cloned();
+        }
+        let overlaps = |run: &Range<u64>| run.start.max(among.start) < run.end.min(among.end);
+        let found = flow.failed.iter().find(|it| it.0 == owner && overlaps(&it.1))?;
+        Some(self.failure(flow, found.2))
     }
 
     #[cold]

@@ -160,27 +160,31 @@ impl Window {
             let (Some(target), shape) = self.remote(at)? else { return Ok(()) };
             let bytes = fitting(operands.unwrap_or(shape), shape)?;
             results.map(|results| fitting(shape, results)).transpose()?;
-            let pieces = self.locate(target, at.1, shape, bytes)?;
-            if bytes == 0 || only_reads && results.is_none() {
+            // All of the target is fetched, however few the operands.
+            let reached = if results.is_some() { shape.bytes() } else { bytes };
+            let pieces = self.locate(target, at.1, shape, reached)?;
+            if reached == 0 || only_reads && results.is_none() {
                 return Ok(());
             }
             let Some(element) = shape.layout.element.filter(|it| bytes.is_multiple_of(it.size))
             else {
                 refuse!(Type, "an accumulate needs elements of one datatype; use such")
             };
+            let is_alike = |side: Data| {
+                side.bytes() == 0 || side.layout.element.is_some_and(|it| it.is_like(element))
+            };
+            require!(
+                operands.is_none_or(is_alike) && results.is_none_or(is_alike),
+                Type,
+                "an accumulate needs the same elements on every side; match the datatypes"
+            );
             let is_defined = element.family.accepts(operation);
             require!(is_defined, Op, "the operation is not defined on the datatype; use another");
-            let number = element.number.filter(|&it| pieces.iter().all(|piece| piece.suits(it)));
+            let number = element
+                .number
+                .filter(|&it| bytes == reached && pieces.iter().all(|piece| piece.suits(it)));
             let (Some(operation), Some(datatype)) = (operation, number) else {
-                return self.update_under_lock(target, &pieces, results, |values| match operands {
-                    Some(operands) if operation == Some(AtomicOp::Write) => {
-                        Ok(Some(operands.packed()))
-                    }
-                    Some(operands) => {
-                        self.reduce(element, op, &operands.packed(), values).map(Some)
-                    }
-                    None => Ok(None),
-                });
+                return self.update_in_parts(target, &pieces, element, op, operands, results);
             };
             let opcode = if results.is_some() { Opcode::FetchAtomic } else { Opcode::Atomic };
             let mut action = Action { opcode, op: operation, datatype, lane: None };
@@ -236,6 +240,82 @@ impl Window {
                 }),
             }
         }
+    }
+
+    /// For a call whose elements are not all treated alike, or need the lock. Each goes the way that
+    /// it would go alone, or it would not be atomic. Those beyond the operands are only read.
+    #[cold]
+    unsafe fn update_in_parts(
+        &self,
+        target: &Target,
+        pieces: &[Piece],
+        element: Element,
+        op: Handle,
+        operands: Option<Data>,
+        results: Option<Data>,
+    ) -> Result {
+        let operation = elements::operation(self.dialect, op)?;
+        let number = element.number.filter(|_| operation.is_some());
+        // SAFETY: the caller's promise for both sides, and a flush outlasts each operation.
+        unsafe {
+            let layout = Layout::of(self.dialect, self.dialect.byte)?;
+            let data = |it: &mut [u8]| Data {
+                address: it.as_mut_ptr().expose_provenance(),
+                count: it.len(),
+                layout,
+            };
+            let operands =
+                operands.filter(|it| it.bytes() != 0).map_or(Vec::new(), |it| it.packed());
+            let parts = split(pieces, element.size, operands.len());
+            let mut fetched =
+                vec![0_u8; results.map_or(0, |_| parts.iter().map(|it| it.1.length).sum())];
+            for (writes, way) in [(true, number), (false, number)]
+                .into_iter()
+                .filter(|it| it.1.is_some())
+                .chain([(true, None), (false, None)])
+            {
+                let (places, own): (Vec<usize>, Vec<Piece>) = parts
+                    .iter()
+                    .copied()
+                    .filter(|(at, piece)| {
+                        (*at < operands.len()) == writes
+                            && number.filter(|&it| piece.suits(it)) == way
+                    })
+                    .unzip();
+                if own.is_empty() {
+                    continue;
+                }
+                let spans = places.iter().zip(&own).map(|(&at, piece)| at..at + piece.length);
+                let mut given = Vec::new();
+                if writes {
+                    spans.clone().for_each(|span| given.extend_from_slice(&operands[span]));
+                }
+                let mut old =
+                    vec![0_u8; results.map_or(0, |_| own.iter().map(|it| it.length).sum())];
+                let sink = results.map(|_| data(&mut old));
+                if let (Some(datatype), Some(operation)) = (way, operation) {
+                    let opcode = if sink.is_some() { Opcode::FetchAtomic } else { Opcode::Atomic };
+                    let op = if writes { operation } else { AtomicOp::Read };
+                    let action = Action { opcode, op, datatype, lane: None };
+                    self.transfer(target, action, &own, writes.then(|| data(&mut given)), sink);
+                    self.nic.flush(self.nic.lock(), self.owner, once(target.peer))?;
+                } else {
+                    self.update_under_lock(target, &own, sink, |values| match operation {
+                        _ if !writes => Ok(None),
+                        Some(AtomicOp::Write) => Ok(Some(given)),
+                        _ => self.reduce(element, op, &given, values).map(Some),
+                    })?;
+                }
+                let mut rest = &old[..];
+                for span in spans.filter(|_| results.is_some()) {
+                    let (first, later) = rest.split_at(span.len());
+                    fetched[span].copy_from_slice(first);
+                    rest = later;
+                }
+            }
+            results.into_iter().for_each(|results| results.unpack(&fetched));
+        }
+        Ok(())
     }
 
     /// For elements that the atomic unit cannot take. All that is done to those comes here, so a
@@ -302,6 +382,25 @@ impl Window {
             Ok(into.packed())
         }
     }
+}
+
+/// Cuts `pieces` into whole elements of `size` and fragments of one, none of which lies across byte
+/// `border`. Gives each with its place among the packed bytes.
+fn split(pieces: &[Piece], size: usize, border: usize) -> Vec<(usize, Piece)> {
+    let (mut parts, mut at) = (Vec::new(), 0_usize);
+    for piece in pieces {
+        let (start, end) = (at, at + piece.length);
+        while at < end {
+            let limit = if at < border { end.min(border) } else { end };
+            let stop = match at.is_multiple_of(size) && limit - at >= size {
+                true => limit - limit % size,
+                false => limit.min((at + 1).next_multiple_of(size)),
+            };
+            parts.push((at, Piece::of(piece.region, piece.offset + (at - start), stop - at)));
+            at = stop;
+        }
+    }
+    parts
 }
 
 /// The bytes of `source`, if `sink` has room for them.

@@ -267,7 +267,9 @@ pub unsafe fn free(shell: *mut Handle) -> Option<pmpi::Result> {
             window.targets.iter().map(|it| it.peer),
         );
         let mut window = table::remove(window.shell)?;
-        let freed = pmpi::Group_free(&mut window.group).and(pmpi::Win_free(shell));
+        // The callbacks of its attributes may still ask about it.
+        let freed = table::while_leaving(&window, || pmpi::Win_free(shell));
+        let freed = freed.and(pmpi::Group_free(&mut window.group));
         Some(if code == 0 { freed } else { Err(code) })
     }
 }

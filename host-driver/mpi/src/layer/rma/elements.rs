@@ -51,6 +51,15 @@ pub struct Element {
     pub number: Option<Datatype>,
 }
 
+impl Element {
+    /// Whether they are the same, under whatever names.
+    #[inline]
+    pub fn is_like(self, other: Self) -> bool {
+        let is_unknown = self.family == Family::Unknown || other.family == Family::Unknown;
+        self.size == other.size && (self.family == other.family || is_unknown)
+    }
+}
+
 impl Family {
     /// Names are the same in every MPI, where handles are not.
     pub fn of_name(name: &str) -> Self {

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::iter::once;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, fence};
 
 use super::control::{COMPLETES, EPOCH_LOCK, List, READER, WRITER};
 use super::error::Result;
@@ -307,6 +307,8 @@ impl Window {
         let Some(target) = self.locked(rank)? else { return Ok(()) };
         if !is_local {
             target.peer.end_streak();
+            // A visit's plain store must be visible before any later load.
+            fence(SeqCst);
         }
         match is_local {
             _ if target.peer.is_settled() => {}
@@ -320,6 +322,9 @@ impl Window {
     pub fn flush_all(&self, is_local: bool) -> Result {
         let is_locked = self.targets.iter().any(|it| it.permit.load(Relaxed) >= UNCHECKED);
         require!(is_locked, Synchronization, "no rank is locked; lock one first");
+        if !is_local {
+            fence(SeqCst);
+        }
         if is_local { self.take_back(self.targets.iter()) } else { self.flush_everyone() }?;
         progress::note_poll();
         Ok(())

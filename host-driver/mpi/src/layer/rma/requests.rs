@@ -15,7 +15,7 @@ use super::window::Window;
 use crate::layer::abi::{Buffer, Code, Handle, SUCCESS};
 use crate::layer::{PROVIDER, pmpi};
 use crate::nic::driver::say;
-use crate::nic::{Nic, Owner, Peer};
+use crate::nic::{Nic, Owner, Peer, Queue};
 
 /// What the MPI keeps for a request: its outcome, once the MPI has been told that it is complete.
 #[derive(Default)]
@@ -28,6 +28,8 @@ struct State {
 struct Unfinished {
     peer: &'static Peer,
     operations: u64,
+    /// How many came before its own, unless it has no target.
+    earlier: Option<u64>,
     owner: Owner,
     request: Handle,
     state: Arc<State>,
@@ -74,6 +76,16 @@ unsafe extern "C" fn wait(count: c_int, states: *const &State, _: f64, status: B
 }
 
 impl Unfinished {
+    /// Fails it if one of its own operations has failed. The window's next wait hears of that too.
+    fn judge(&self, queue: &Queue) {
+        let own = |earlier| queue.failure_among(self.peer, self.owner, earlier..self.operations);
+        if let Some(failure) = self.earlier.and_then(own) {
+            let Error { class, cause } = *Box::from(failure);
+            say(format_args!("a one-sided request fails: {cause}"));
+            self.state.code.get_or_init(|| Dialect::get().code(class));
+        }
+    }
+
     fn complete(self) {
         // SAFETY: it is a generalized request, which nothing else completes.
         let _ = unsafe { pmpi::Grequest_complete(self.request) };
@@ -90,13 +102,7 @@ pub fn complete_finished(nic: &Nic) {
     let finished: Vec<_> =
         all.extract_if(.., |it| queue.has_reached(it.peer, it.operations)).collect();
     HAS_UNFINISHED.store(!all.is_empty(), Relaxed);
-    for it in &finished {
-        if let Err(failure) = queue.take_failure(it.owner) {
-            let Error { class, cause } = *Box::from(failure);
-            say(format_args!("a one-sided request fails: {cause}"));
-            it.state.code.get_or_init(|| Dialect::get().code(class));
-        }
-    }
+    finished.iter().for_each(|it| it.judge(&queue));
     drop((queue, all));
     finished.into_iter().for_each(Unfinished::complete);
 }
@@ -110,6 +116,8 @@ impl Window {
         call: impl FnOnce() -> Result,
     ) -> Result {
         require!(!request.is_null(), Argument, "the request is null; give room for one");
+        let target = self.target(rank)?;
+        let earlier = target.map(|it| self.nic.lock().posted(it.peer));
         call()?;
         let state = Arc::<State>::default();
         let [query, free, cancel, poll, wait] =
@@ -123,11 +131,11 @@ impl Window {
             }?;
             self.dialect.read(request, 0)
         };
-        let target = self.target(rank)?;
         let (peer, queue) = (target.unwrap_or(&self.targets[self.rank]).peer, self.nic.lock());
         let operations = target.map_or(0, |_| queue.borrowing(peer));
-        let it = Unfinished { peer, operations, owner: self.owner, request, state };
+        let it = Unfinished { peer, operations, earlier, owner: self.owner, request, state };
         if queue.has_reached(peer, operations) {
+            it.judge(&queue);
             drop(queue);
             it.complete();
         } else {

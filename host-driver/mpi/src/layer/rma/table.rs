@@ -1,5 +1,6 @@
 //! Finds a window by its shell. That takes no lock, unless an older window has its slot.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Mutex;
@@ -15,6 +16,25 @@ static SLOTS: [(AtomicUsize, AtomicPtr<Window>); 256] =
     [const { (AtomicUsize::new(0), AtomicPtr::new(null_mut())) }; 256];
 /// The dialect's, once a window has been served.
 static MASK: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The window whose shell this thread is freeing. Others may have its handle again already.
+    static LEAVING: Cell<*const Window> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Lets this thread alone find `window`, which has been removed, during `call`.
+pub fn while_leaving<T>(window: &Window, call: impl FnOnce() -> T) -> T {
+    let outer = LEAVING.replace(window);
+    let outcome = call();
+    LEAVING.set(outer);
+    outcome
+}
+
+/// Gives `look` the window that this thread is freeing.
+fn leaving<T>(look: impl FnOnce(&Window) -> Option<T>) -> Option<T> {
+    // SAFETY: `while_leaving` borrows it for as long as it is there.
+    unsafe { LEAVING.get().as_ref() }.and_then(look)
+}
 
 #[inline(always)]
 pub fn spread(handle: Handle) -> usize {
@@ -34,12 +54,19 @@ pub unsafe fn find<'a>(shell: Handle) -> Option<&'a Window> {
 
 #[cold]
 fn search(shell: Handle) -> *mut Window {
-    ALL.lock().unwrap().get(&shell).map_or(null_mut(), |it| (&raw const **it).cast_mut())
+    let own = |it: &Window| (it.shell == shell).then_some(std::ptr::from_ref(it).cast_mut());
+    ALL.lock()
+        .unwrap()
+        .get(&shell)
+        .and_then(|it| own(it))
+        .or_else(|| leaving(own))
+        .unwrap_or(null_mut())
 }
 
 /// The base of the window whose shell has this one.
 pub fn true_base(shell_base: usize) -> Option<usize> {
-    ALL.lock().unwrap().values().find(|it| it.shell_base == shell_base).map(|it| it.base())
+    let base = |it: &Window| (it.shell_base == shell_base).then(|| it.base());
+    ALL.lock().unwrap().values().find_map(|it| base(it)).or_else(|| leaving(base))
 }
 
 pub fn insert(window: Window) {

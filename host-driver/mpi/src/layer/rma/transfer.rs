@@ -1,6 +1,6 @@
 //! Makes the NIC's operations for a call that has been checked.
 
-use std::ptr::with_exposed_provenance;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::slice;
 use std::sync::Arc;
 
@@ -22,6 +22,8 @@ const HELD_BYTES: usize = 1 << 10;
 /// So many pieces or more, of at most so many bytes on average, go as one indexed operation.
 const LEAST_SCATTERED: usize = 4;
 const SCATTERED_BYTES: usize = 32;
+/// An indexed operation has fewer than twice so many entries, which take up to 16 bytes each.
+const CHUNK_ENTRIES: usize = 32 << 10;
 
 /// Bytes of a target with no gap.
 #[derive(Clone, Copy)]
@@ -187,7 +189,11 @@ impl Window {
         if bytes == 0 {
             return;
         }
-        if let Some(opcode) = action.as_copy().filter(|_| action.datatype.width() == 1) {
+        // A copy into shared memory may write a byte twice, and so undo another rank's atomic.
+        let is_safe = |it: &Opcode| *it == Opcode::Get || !target.is_shared;
+        if let Some(opcode) =
+            action.as_copy().filter(|it| action.datatype.width() == 1 && is_safe(it))
+        {
             action = Action::copy(opcode);
         }
         let mut queue = self.nic.lock();
@@ -212,11 +218,7 @@ impl Window {
             if let Some(address) = lent {
                 self.post_pieces(&mut queue, target, &action, pieces, address, Then::Nothing);
             } else if is_indexed {
-                let mut entries = entries(&action, pieces, bytes, source);
-                let local = queue.driver.local(entries.as_mut_ptr().expose_provenance());
-                let descriptor =
-                    action.on(Piece::of(pieces[0].region, 0, bytes), Flags::INDEXED, local);
-                queue.post(peer, self.owner, descriptor, finish(entries, bytes, sink));
+                self.post_indexed(&mut queue, target, &action, pieces, source, sink);
             } else {
                 let mut copy = source.map_or_else(|| vec![0; bytes], |it| it.packed());
                 let address = copy.as_mut_ptr().expose_provenance();
@@ -234,6 +236,86 @@ impl Window {
             queue.note_borrow(peer);
         }
         queue.start(peer, may_wait);
+    }
+
+    /// Indexed operations, in chunks, so that the queue's limit on copies holds for their entries.
+    unsafe fn post_indexed(
+        &self,
+        queue: &mut Queue,
+        target: &Target,
+        action: &Action,
+        pieces: &[Piece],
+        source: Option<Data>,
+        sink: Option<Data>,
+    ) {
+        let bytes = pieces.iter().map(|it| it.length).sum::<usize>();
+        let most = CHUNK_ENTRIES * action.datatype.width();
+        // SAFETY: the caller's promise. Each operation keeps its entries, and the last, which
+        // completes last, keeps the results of all.
+        unsafe {
+            let packed;
+            let operands = match source.map(|it| (it, it.gapless())) {
+                Some((_, Some(at))) => {
+                    Some(slice::from_raw_parts(with_exposed_provenance(at), bytes))
+                }
+                Some((source, None)) => {
+                    packed = source.packed();
+                    Some(&packed[..])
+                }
+                None => None,
+            };
+            let prepare = |queue: &mut Queue, pieces: &[Piece], at: usize, length: usize| {
+                let mut entries =
+                    entries(action, pieces, length, operands.map(|it| &it[at..at + length]));
+                let local = queue.driver.local(entries.as_mut_ptr().expose_provenance());
+                (action.on(Piece::of(pieces[0].region, 0, length), Flags::INDEXED, local), entries)
+            };
+            if bytes <= most {
+                let (descriptor, entries) = prepare(queue, pieces, 0, bytes);
+                return queue.post(
+                    target.peer,
+                    self.owner,
+                    descriptor,
+                    finish(entries, bytes, sink),
+                );
+            }
+            let mut results = vec![0_u8; sink.map_or(0, |_| bytes)];
+            let start = sink.map(|_| results.as_mut_ptr().expose_provenance());
+            let mut ending = Some(finish(results, bytes, sink));
+            let (mut chunk, mut done, mut length) = (Vec::new(), 0, 0);
+            for piece in pieces {
+                for at in (0..piece.length).step_by(most) {
+                    let part = most.min(piece.length - at);
+                    chunk.push(Piece::of(piece.region, piece.offset + at, part));
+                    length += part;
+                    let is_last = done + length == bytes;
+                    if length < most && !is_last {
+                        continue;
+                    }
+                    let (descriptor, entries) = prepare(queue, &chunk, done, length);
+                    let (kept, ending) = (size_of_val(&entries[..]), ending.take_if(|_| is_last));
+                    let collect = move || {
+                        if let Some(start) = start {
+                            with_exposed_provenance_mut::<u8>(start + done)
+                                .copy_from_nonoverlapping(entries.as_bytes().as_ptr(), length);
+                        }
+                        drop(entries);
+                        if let Some(Then::Call(unpack, _)) = ending {
+                            unpack();
+                        }
+                    };
+                    let kept = kept + if is_last && start.is_some() { bytes } else { 0 };
+                    queue.post(
+                        target.peer,
+                        self.owner,
+                        descriptor,
+                        Then::Call(Box::new(collect), kept),
+                    );
+                    chunk.clear();
+                    (done, length) = (done + length, 0);
+                }
+            }
+        }
     }
 
     /// One operation for each piece, on the bytes from `address` on. The last has `then`.
@@ -278,12 +360,7 @@ fn choose_indexing(action: &mut Action, pieces: &[Piece], bytes: usize, is_direc
 }
 
 /// For each element its offset, and unless the operation is a get, its operand.
-unsafe fn entries(
-    action: &Action,
-    pieces: &[Piece],
-    bytes: usize,
-    source: Option<Data>,
-) -> Vec<u64> {
+fn entries(action: &Action, pieces: &[Piece], bytes: usize, operands: Option<&[u8]>) -> Vec<u64> {
     let (width, words) = (action.datatype.width(), 1 + usize::from(action.opcode != Opcode::Get));
     let mut entries = vec![0; bytes / width * words];
     let mut rest = &mut entries[..];
@@ -294,18 +371,7 @@ unsafe fn entries(
         }
         rest = later;
     }
-    let Some(source) = source else { return entries };
-    let packed;
-    // SAFETY: the caller passes memory that can be read.
-    let operands = unsafe {
-        match source.gapless() {
-            Some(address) => slice::from_raw_parts(with_exposed_provenance(address), bytes),
-            None => {
-                packed = source.packed();
-                &packed[..]
-            }
-        }
-    };
+    let Some(operands) = operands else { return entries };
     for (entry, operand) in entries.chunks_exact_mut(2).zip(operands.chunks_exact(width)) {
         match operand.try_into() {
             Ok(word) => entry[1] = u64::from_le_bytes(word),
