@@ -11,6 +11,7 @@
 
 mod halt;
 pub mod platform;
+mod span;
 mod stow;
 
 mod dma;

@@ -11,7 +11,7 @@ use ferrule_abi::wire::{LANES, Lane, Loan};
 use ferrule_abi::{Arm, ContextId, Descriptor, HostAddress, Key, Peer, Presence, Region};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use crate::dma::Span;
+pub use crate::span::Span;
 
 /// A time on the platform's clock, or a difference of two.
 pub type Nanoseconds = u64;
