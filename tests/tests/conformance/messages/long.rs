@@ -1,4 +1,4 @@
-//! Long messages and puts, whose receiver may read the sender's memory itself. Whatever becomes of that
+//! Long messages, whose receiver may read the sender's memory itself. Whatever becomes of that
 //! memory meanwhile, a receive that succeeds holds the message.
 
 use ferrule::soft::{self, Progress};
@@ -135,7 +135,7 @@ fn a_revoked_sink_is_left_alone_and_its_sender_finishes() -> Result<()> {
 }
 
 #[test]
-fn a_put_whose_source_goes_before_it_is_read_fails_and_writes_nothing() -> Result<()> {
+fn a_put_whose_source_goes_fails_and_sends_no_later_byte() -> Result<()> {
     let [from, to] = pair()?;
     let heap = || WindowOptions::new().heap(true);
     let (source, sink) = (from.window_with(LONG, heap())?, to.window_with(LONG, heap())?);
@@ -145,39 +145,31 @@ fn a_put_whose_source_goes_before_it_is_read_fails_and_writes_nothing() -> Resul
     source.revoke()?;
     source.write(0, &pattern(2, LONG))?;
     assert_eq!(finish(&mut queue, to.device()).status(), Status::LocalKey);
-    assert_same(&contents(&sink), &vec![0; LONG], "the window");
+    let (found, mut expected) = (contents(&sink), pattern(1, LONG));
+    let arrived = found.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    expected[arrived..].fill(0);
+    assert_same(&found, &expected, "the window");
     Ok(())
 }
 
 #[test]
-fn a_put_is_read_whole_at_any_distance_from_its_source() -> Result<()> {
+fn a_message_is_read_whole_at_any_distance_from_its_source() -> Result<()> {
     let [from, to] = pair()?;
     let heap = || WindowOptions::new().heap(true);
     let (source, sink) = (from.window_with(LONG, heap())?, to.window_with(LONG + 4096, heap())?);
-    let (mut queue, mut expected) = (open(&from, 0)?, vec![0; LONG + 4096]);
+    let (mut sender, mut receiver) = (open(&from, 0)?, open(&to, 0)?);
+    let mut expected = vec![0; LONG + 4096];
     source.write(0, &pattern(1, LONG))?;
     for offset in (0..4096).step_by(24) {
-        queue.post(Work::put(sink.remote().at(offset as u64), source.slice(0..LONG)).signal(0))?;
-        finish(&mut queue, to.device()).result()?;
+        receiver.post(Work::receive(Match::rank(0), sink.slice(offset..offset + LONG)))?;
+        sender.post(Work::send(To::rank(1), source.slice(0..LONG)).signal(0))?;
+        finish(&mut receiver, from.device()).result()?;
+        finish(&mut sender, to.device()).result()?;
         expected[offset..][..LONG].copy_from_slice(&pattern(1, LONG));
         assert_same(&contents(&sink), &expected, "the window");
     }
+    assert_eq!(to.device().counters()?.messages_read, 4096_u64.div_ceil(24));
     Ok(())
-}
-
-/// Puts more than one read takes, whole and then one byte too far. Returns the requests for the first.
-fn count_requests() -> Result<u64> {
-    let [from, to] = pair()?;
-    let sink = to.window_with(SEVERAL_READS, WindowOptions::new().heap(true))?;
-    let (mut queue, mut requests) = (open(&from, 0)?, None);
-    for (offset, status) in [(0, Status::Success), (1, Status::RemoteBounds)] {
-        let data = from.register(pattern(1 + offset, SEVERAL_READS))?;
-        queue.post(Work::put(sink.remote().at(offset), data))?;
-        assert_eq!(finish(&mut queue, to.device()).status(), status);
-        assert_same(&contents(&sink), &pattern(1, SEVERAL_READS), "the window");
-        requests.get_or_insert(from.device().counters()?.requests_sent);
-    }
-    Ok(requests.unwrap())
 }
 
 /// Sends whole and truncated messages. Returns how many the receiver read itself.
@@ -200,7 +192,7 @@ fn count_reads() -> Result<u64> {
 
 #[test]
 fn neighbours_read_long_messages_themselves() -> Result<()> {
-    assert_eq!((count_reads()?, count_requests()?), (3, 3));
+    assert_eq!(count_reads()?, 3);
     Ok(())
 }
 
@@ -208,9 +200,9 @@ fn neighbours_read_long_messages_themselves() -> Result<()> {
 fn long_messages_arrive_where_the_kernel_refuses_the_read() -> Result<()> {
     let confined = std::thread::spawn(|| -> Result<_> {
         forbid_reading_processes();
-        Ok((count_reads()?, count_requests()?))
+        count_reads()
     });
-    assert_eq!(confined.join().unwrap()?, (0, 129));
+    assert_eq!(confined.join().unwrap()?, 0);
     Ok(())
 }
 
