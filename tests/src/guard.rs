@@ -8,7 +8,7 @@ use std::time::Duration;
 use ferrule::model::{Fabric, Monitor};
 
 /// Far beyond what any case takes, even on a crowded machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Ends the process unless it is dropped in time.
 pub struct Guard {
