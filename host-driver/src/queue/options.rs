@@ -90,7 +90,8 @@ impl PortOptions {
     }
 
     /// How long messages may be held back, with nothing else happening on the queue, before a wait
-    /// fails with [`Error::Capped`] or [`Error::HeldBack`]. By default that is 10 s for the first,
+    /// fails with [`Capped`](crate::Error::Capped) or [`HeldBack`](crate::Error::HeldBack).
+    /// By default that is 10 s for the first,
     /// and 300 s for the second, since a receiver may only be slow.
     pub fn patience(self, patience: Duration) -> Self {
         Self(Port { patience: Some(patience), ..self.0 })
