@@ -61,7 +61,9 @@ fn firmware() -> Result<()> {
 fn aarch64() -> Result<()> {
     const ARM: &str = "aarch64-unknown-linux-gnu";
     tools::run(&mut command(&format!("rustup target add {ARM}")))?;
-    tools::run(&mut command(&format!("cargo check {} --target {ARM}", crate::dist::PACKAGES)))
+    // OpenSHMEM's library has a file of C, and so would need a cross compiler.
+    let packages = "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi";
+    tools::run(&mut command(&format!("cargo check {packages} --target {ARM}")))
 }
 
 fn loom(workspace: &Workspace) -> Result<()> {
