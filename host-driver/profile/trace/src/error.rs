@@ -20,8 +20,8 @@ pub enum Error {
     NoHeader(usize),
     /// Another release wrote it.
     #[error(
-        "it has format {version} with features {features:#x}, and this release reads format \
-         {VERSION} with none; record it again, or use the release that wrote it"
+        "it has format {version} with features {features:#x}, and this release reads formats \
+         1 to {VERSION} with none; record it again, or use the release that wrote it"
     )]
     Unsupported {
         /// Its version.

@@ -1,9 +1,10 @@
 //! What the writer and the reader agree on. The thread runtime, in C, writes the same.
 
-use crate::Event;
+use crate::step::Numbers;
+use crate::{Act, Event};
 
-/// The version of the format.
-pub const VERSION: u32 = 1;
+/// The version of the format. Earlier ones only lack some kinds of record.
+pub const VERSION: u32 = 2;
 /// Threads of one process, or ranks of one job.
 pub const MAX_ACTORS: u32 = 1 << 16;
 /// Sites in one trace, and also modules.
@@ -44,16 +45,23 @@ pub fn fields(event: &Event) -> Fields {
     [address, length, actor.into(), peer.into(), window, time_ns]
 }
 
-/// Fields are stored as differences from the block's last event of the same site, modulo 64.
-pub struct History(Box<[Fields; 64]>);
+/// Fields are stored as differences from the block's last event of the same site, modulo 64, or
+/// from its last step of the same act.
+pub struct History(Box<[Fields; 64]>, Box<[Numbers; Act::ALL.len()]>);
 
 impl History {
     pub fn new() -> Self {
-        Self(Box::new([Fields::default(); 64]))
+        Self(Box::new([Fields::default(); 64]), Box::default())
     }
 
     pub fn clear(&mut self) {
         self.0.fill(Fields::default());
+        self.1.fill(Numbers::default());
+    }
+
+    #[inline]
+    pub fn of_act(&mut self, act: Act) -> &mut Numbers {
+        &mut self.1[act as usize - Act::Opened as usize]
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Communication traces: what one process did, as a stream of [`Event`]s.
+//! Communication traces: what one process did, as a stream of [`Event`]s and [`Step`]s.
 //!
 //! A [`Writer`] and a [`Reader`] each hold one block at a time, and a [`Recording`] is the traces of
 //! one run. `docs/profiling.md` gives the format.
@@ -21,6 +21,8 @@ mod event;
 mod format;
 mod reader;
 mod recording;
+mod step;
+mod steps;
 mod writer;
 
 pub use error::{Error, FileError};
@@ -29,4 +31,6 @@ pub use format::{MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_B
 pub use reader::{Ending, Reader};
 pub use recording::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
 pub use recording::{Merged, Recording, Trace};
+pub use step::{Act, Header, Step};
+pub use steps::Steps;
 pub use writer::Writer;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::format::{
     self, BLOCK_HEADER_BYTES, HEADER_BYTES, History, MAGIC, MAX_BLOCK_BYTES, tag, unzigzag,
 };
-use crate::{Error, Event, Frame, Kind, Module, Site, Source};
+use crate::{Act, Error, Event, Frame, Kind, Module, Site, Source, Step};
 use crate::{MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, VERSION};
 
 /// How a trace ended.
@@ -25,9 +25,15 @@ pub enum Ending {
     },
 }
 
+enum Record {
+    Event(Event),
+    Step(Step),
+}
+
 /// Reads one trace. It does its own buffering.
 pub struct Reader<R> {
     input: R,
+    version: u32,
     source: Source,
     block: Vec<u8>,
     /// The next byte of the block, and where its first is in the trace.
@@ -51,7 +57,7 @@ impl<R: Read> Reader<R> {
             return Err(Error::NoHeader(header.len()));
         }
         let [version, source, features] = words(&header[MAGIC.len()..]);
-        if (version, features) != (VERSION, 0) {
+        if !(1..=VERSION).contains(&version) || features != 0 {
             return Err(Error::Unsupported { version, features });
         }
         let source = [Source::Threads, Source::Nic]
@@ -60,6 +66,7 @@ impl<R: Read> Reader<R> {
             .ok_or(Error::Corrupt { offset: 12, what: "the source is unknown" })?;
         Ok(Self {
             input,
+            version,
             source,
             block: Vec::new(),
             cursor: 0,
@@ -69,6 +76,11 @@ impl<R: Read> Reader<R> {
             sites: Vec::new(),
             ending: None,
         })
+    }
+
+    /// The version of its format.
+    pub fn version(&self) -> u32 {
+        self.version
     }
 
     /// What it recorded.
@@ -100,6 +112,29 @@ impl<R: Read> Reader<R> {
     #[inline]
     pub fn next_event(&mut self) -> Result<Option<Event>, Error> {
         loop {
+            match self.next_record()? {
+                Some(Record::Event(event)) => return Ok(Some(event)),
+                Some(Record::Step(_)) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// The same for steps. Each of the two passes over what the other gives.
+    #[inline]
+    pub fn next_step(&mut self) -> Result<Option<Step>, Error> {
+        loop {
+            match self.next_record()? {
+                Some(Record::Step(step)) => return Ok(Some(step)),
+                Some(Record::Event(_)) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        loop {
             let offset = self.offset();
             let Some(code) = self.byte() else {
                 if self.next_block()? {
@@ -108,12 +143,15 @@ impl<R: Read> Reader<R> {
                 return Ok(None);
             };
             let corrupt = |what| Error::Corrupt { offset, what };
-            match Kind::decode(code, self.source) {
-                Some(kind) => {
-                    return self.event(kind).map(Some).ok_or_else(|| corrupt("a bad event"));
-                }
-                None => self.definition(code).ok_or_else(|| corrupt("a bad record"))?,
+            if let Some(kind) = Kind::decode(code, self.source) {
+                let event = self.event(kind).ok_or_else(|| corrupt("a bad event"))?;
+                return Ok(Some(Record::Event(event)));
             }
+            if let Some(act) = Act::decode(code).filter(|_| self.source == Source::Nic) {
+                let step = self.step(act).ok_or_else(|| corrupt("a bad step"))?;
+                return Ok(Some(Record::Step(step)));
+            }
+            self.definition(code).ok_or_else(|| corrupt("a bad record"))?;
         }
     }
 
@@ -177,6 +215,19 @@ impl<R: Read> Reader<R> {
             notifies: bits & format::NOTIFIES != 0,
             awaited: bits & format::AWAITED != 0,
         })
+    }
+
+    #[inline]
+    fn step(&mut self, act: Act) -> Option<Step> {
+        let mut changed = self.byte()?;
+        while changed != 0 {
+            let difference = unzigzag(self.number()?);
+            let field = &mut self.history.of_act(act)[changed.trailing_zeros() as usize];
+            *field = field.wrapping_add(difference);
+            changed &= changed - 1;
+        }
+        let step = Step::of(act, *self.history.of_act(act))?;
+        step.site().is_none_or(|site| site < self.sites.len()).then_some(step)
     }
 
     #[inline(never)]

@@ -8,7 +8,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Ending, Error, Event, FileError, Kind, MAX_ACTORS, Module, Reader, Site, Source};
+use crate::{Ending, Error, Event, FileError, Kind, MAX_ACTORS};
+use crate::{Module, Reader, Site, Source, Step};
 
 /// The variable that names the folder to record into.
 pub const FOLDER_VARIABLE: &str = "FERRULE_PROFILE";
@@ -115,7 +116,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    fn open(path: &Path) -> Result<Self, FileError> {
+    /// Reads the header.
+    pub fn open(path: &Path) -> Result<Self, FileError> {
         let reader = Reader::new(Reopened { path: path.into(), offset: 0 });
         Ok(Self { path: path.into(), reader: reader.map_err(|error| FileError::new(path, error))? })
     }
@@ -124,6 +126,22 @@ impl Trace {
     #[inline]
     pub fn next_event(&mut self) -> Result<Option<Event>, FileError> {
         self.reader.next_event().map_err(|error| FileError::new(&self.path, error))
+    }
+
+    /// See [`Reader::next_step`].
+    #[inline]
+    pub fn next_step(&mut self) -> Result<Option<Step>, FileError> {
+        self.reader.next_step().map_err(|error| FileError::new(&self.path, error))
+    }
+
+    /// Its file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// See [`Reader::version`].
+    pub fn version(&self) -> u32 {
+        self.reader.version()
     }
 
     /// See [`Reader::modules`].

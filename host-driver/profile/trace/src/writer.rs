@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use crate::format::{self, BLOCK_HEADER_BYTES, FULL_BLOCK_BYTES, History, MAGIC, tag, zigzag};
-use crate::{Event, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, Module, Site, Source, VERSION};
+use crate::{Event, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, Module, Site, Source, Step, VERSION};
 
 /// Writes one trace. It does its own buffering. Dropping it unfinished leaves a trace cut short.
 pub struct Writer<W> {
@@ -56,18 +56,36 @@ impl<W: Write> Writer<W> {
         let fields = format::fields(event);
         let before = std::mem::replace(self.history.of(event.site), fields);
         let start = self.block.len();
-        let mut bits = if event.notifies { format::NOTIFIES } else { 0 }
+        let bits = if event.notifies { format::NOTIFIES } else { 0 }
             | if event.awaited { format::AWAITED } else { 0 };
         self.block.extend([event.kind as u8, 0]);
         self.number(event.site.into());
+        self.block[start + 1] = bits | self.changes(fields, before);
+        self.end_record()
+    }
+
+    /// Adds a step to a trace of NIC operations.
+    #[inline]
+    pub fn step(&mut self, step: &Step) -> io::Result<()> {
+        let numbers = step.numbers();
+        let before = std::mem::replace(self.history.of_act(step.act), numbers);
+        let start = self.block.len();
+        self.block.extend([step.act as u8, 0]);
+        self.block[start + 1] = self.changes(numbers, before);
+        self.end_record()
+    }
+
+    /// Writes the fields that have changed, and returns a bit for each.
+    #[inline]
+    fn changes<const N: usize>(&mut self, fields: [u64; N], before: [u64; N]) -> u8 {
+        let mut bits = 0;
         for (index, (now, before)) in fields.into_iter().zip(before).enumerate() {
             if now != before {
                 bits |= 1 << index;
                 self.number(zigzag(now.wrapping_sub(before)));
             }
         }
-        self.block[start + 1] = bits;
-        self.end_record()
+        bits
     }
 
     /// Writes what it holds now, without waiting for the block to fill.

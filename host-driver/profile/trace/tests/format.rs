@@ -45,16 +45,58 @@ fn drawn(seed: u64, count: usize) -> Vec<Event> {
     (0..count).map(draw).collect()
 }
 
+fn unhexed(text: &str) -> Vec<u8> {
+    let digits = text.lines().flat_map(|line| line.split('#').next());
+    digits.flat_map(str::split_whitespace).map(|it| u8::from_str_radix(it, 16).unwrap()).collect()
+}
+
 #[test]
-fn the_golden_file_is_written_and_read() {
-    let digits = include_str!("golden.txt").lines().flat_map(|line| line.split('#').next());
-    let golden: Vec<_> = digits
-        .flat_map(str::split_whitespace)
-        .map(|byte| u8::from_str_radix(byte, 16).unwrap())
-        .collect();
+fn the_golden_steps_are_written_and_read() {
+    let header = Header { opcode: 7, flags: 1, is_heard: true, ..Header::default() }.into();
+    let step = |act, time_ns| Step { time_ns, ..Step::new(act, 2, 0) };
+    let send = Step { peer: 1, key: 9, length: 8, ticket: 3, ..step(Act::Posted, 20) };
+    let steps = [
+        Step { key: 1, ..step(Act::Entered, 10) },
+        Step { detail: header, ..send },
+        Step { detail: header, time_ns: 25, ..send },
+    ];
+    let mut writer = Writer::new(Vec::new(), Source::Nic).unwrap();
+    writer.site(&Site { region: "f".into(), frames: Vec::new() }).unwrap();
+    steps.iter().for_each(|step| writer.step(step).unwrap());
+    let golden = unhexed(include_str!("golden-2.txt"));
+    assert_eq!(writer.finish().unwrap(), golden);
+    let mut reader = Reader::new(&golden[..]).unwrap();
+    assert!(std::iter::from_fn(|| reader.next_step().unwrap()).eq(steps));
+    assert_eq!(read(&golden).unwrap(), (Vec::new(), Ending::Complete));
+}
+
+#[test]
+fn steps_and_events_come_back_from_one_trace() {
+    let (events, mut random) = (drawn(5, 10_000), fastrand::Rng::with_seed(5));
+    let mut writer = Writer::new(Vec::new(), Source::Nic).unwrap();
+    (0..70).for_each(|_| _ = writer.site(&Site::default()).unwrap());
+    let mut steps = Vec::new();
+    for event in &events {
+        let act = random.choice([Act::Opened, Act::Posted, Act::Saw]).unwrap();
+        let [time_ns, key, offset, length, detail, ticket] =
+            [(); 6].map(|()| random.u64(..) >> random.u32(..64));
+        let (rank, endpoint, peer) = (random.u16(..), random.u32(..), random.u32(..));
+        let step = Step { act, time_ns, rank, endpoint, peer, key, offset, length, detail, ticket };
+        writer.step(&step).and(writer.event(event)).unwrap();
+        steps.push(step);
+    }
+    let bytes = writer.finish().unwrap();
+    let mut reader = Reader::new(&bytes[..]).unwrap();
+    assert!(std::iter::from_fn(|| reader.next_step().unwrap()).eq(steps));
+    assert!(read(&bytes).unwrap().0 == events);
+}
+
+#[test]
+fn a_released_trace_is_read_whole_and_events_keep_their_bytes() {
+    let golden = unhexed(include_str!("golden-1.txt"));
     let mut events = [event(Kind::Put, 2, 100, 64), event(Kind::FetchAtomic, 2, 101, 56)];
     (events[0].notifies, events[1].awaited) = (true, true);
-    assert_eq!(write(&events, 2), golden);
+    assert_eq!(write(&events, 2)[12..], golden[12..]);
     assert_eq!(read(&golden).unwrap(), (events.to_vec(), Ending::Complete));
 
     let mut reader = Reader::new(&golden[..]).unwrap();
