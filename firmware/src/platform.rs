@@ -112,6 +112,10 @@ pub trait Coherent: Bus {
     fn visits(&self) -> u64 {
         0
     }
+    /// The messages that have been [sent beside](crate::send_beside) it.
+    fn sends_beside(&self) -> u64 {
+        0
+    }
     /// Makes an area of the NIC's own `bytes` long, and returns where it now is. It keeps its
     /// contents, gains zeros, and lasts as long as the platform. Address zero asks for a new one.
     fn grow(&mut self, _area: HostAddress, _bytes: u64) -> Option<HostAddress> {
@@ -260,6 +264,9 @@ pub trait Outbound {
     fn is_stalled(&self, _peer: Peer) -> bool {
         false
     }
+    /// Ends the sending [beside the NIC](crate::Nic::may_lend_lane) to `peer`.
+    #[inline(always)]
+    fn close_lane(&mut self, _peer: Peer) {}
 
     /// The peer's region with this key, if this NIC can reach its memory at the returned base. It
     /// stays usable until the next `transmit`.

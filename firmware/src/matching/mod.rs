@@ -12,6 +12,7 @@
 
 mod arrival;
 mod assurance;
+mod beside;
 mod chores;
 mod finish;
 mod growth;
@@ -33,6 +34,7 @@ mod unexpected;
 use ferrule_abi::Peer;
 use ferrule_abi::message::{Advice, PORTS, Pressure};
 
+pub use self::beside::send_beside;
 use self::journal::Journal;
 use self::port::Port;
 use self::records::{Fifo, Index};

@@ -83,7 +83,7 @@ fn sending(descriptor: &Descriptor) -> Operation {
 
 /// The header of a message that is all in one record.
 #[inline(always)]
-fn whole(descriptor: &Descriptor) -> Message {
+pub fn whole(descriptor: &Descriptor) -> Message {
     let Operation { head, detail, .. } = sending(descriptor);
     header(MessageKind::Eager, &head, detail.immediate, head.length as usize)
 }

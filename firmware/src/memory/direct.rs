@@ -121,8 +121,9 @@ impl<C: Coherent> Memory for Direct<C> {
     }
 
     fn report(&self, counters: &mut Counters) {
-        let visits = self.0.visits();
-        counters.descriptors += visits;
+        let (visits, sends) = (self.0.visits(), self.0.sends_beside());
+        counters.descriptors += visits + sends;
+        counters.messages_sent += sends;
         counters.direct_operations += visits;
     }
 }

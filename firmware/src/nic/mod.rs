@@ -160,6 +160,7 @@ impl<P: Platform> Nic<P> {
             // What a peer got out before it went is still delivered, but needs no answer.
             Lane::Response | Lane::Request if host.peers.is_gone(peer) => Served::Whole,
             Lane::Response => rma.take_responses(host, peer, frame, |host, advice| {
+                out.close_lane(peer);
                 matching.take_advice(host, peer, advice);
             }),
             Lane::Request => rma.serve_requests(host, peer, frame, out),
@@ -190,6 +191,7 @@ impl<P: Platform> Nic<P> {
             return;
         }
         let crash = host.peers.set_presence(peer, presence);
+        self.links.outbound().close_lane(peer);
         self.rma.lose(host, peer);
         self.matching.lose(host, peer);
         host.publish_presence(peer, presence);
@@ -219,6 +221,12 @@ impl<P: Platform> Nic<P> {
     /// platform that shares the host's thread should then let the host run before it polls again.
     pub fn wants_host(&mut self) -> bool {
         self.matching.wants_host()
+    }
+
+    /// Whether its platform may [send beside it](crate::send_beside) to `peer`, until it asks for
+    /// room on that lane or [closes](Outbound::close_lane) it.
+    pub fn may_lend_lane(&self, peer: Peer) -> bool {
+        self.matching.is_lane_clear(&self.host, peer)
     }
 
     /// Its counters.

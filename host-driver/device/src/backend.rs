@@ -117,6 +117,12 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Sends a short message at once, in the same way, and returns whether it has. Unless that is
+    /// inline, `bytes` are its payload.
+    fn send_beside(&self, _descriptor: &Descriptor, _bytes: &[u8]) -> bool {
+        false
+    }
+
     /// Where a peer's shared window is in this process, and the mapping that keeps it there.
     fn view(&self, _peer: Peer, _key: Key) -> Option<(usize, Arc<Pages>)> {
         None

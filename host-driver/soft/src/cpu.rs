@@ -13,8 +13,10 @@ use ferrule_device::racy;
 use ferrule_firmware::platform::{Bus, Coherent};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
+use super::MAX_RANKS;
 use super::area::Area;
 use super::segment::Apart;
+use super::sender::LentLane;
 use super::stores::{LONG_BYTES, Stores};
 
 /// Contexts of a software NIC.
@@ -24,6 +26,8 @@ pub struct Registers {
     pub doorbells: [DoorbellPage; CONTEXTS],
     /// Each context's event descriptor.
     pub interrupts: [OnceLock<Kept>; CONTEXTS],
+    /// By a neighbour's place.
+    pub lanes: [OnceLock<Arc<LentLane>>; MAX_RANKS as usize],
     /// What each engine for visits has applied.
     pub visits: Mutex<Vec<Arc<Apart<AtomicU64>>>>,
 }
@@ -33,6 +37,7 @@ impl Default for Registers {
         Self {
             doorbells: std::array::from_fn(|_| DoorbellPage::default()),
             interrupts: std::array::from_fn(|_| OnceLock::new()),
+            lanes: std::array::from_fn(|_| OnceLock::new()),
             visits: Mutex::default(),
         }
     }
@@ -162,6 +167,10 @@ impl Coherent for Cpu {
     fn update(&mut self, at: HostAddress, width: usize, change: impl Fn(u128) -> u128) -> u128 {
         // SAFETY: it is an element of a registered region.
         unsafe { racy::update(pointer(at), width, change) }
+    }
+
+    fn sends_beside(&self) -> u64 {
+        self.registers.lanes.iter().filter_map(OnceLock::get).map(|it| it.sent.load(Relaxed)).sum()
     }
 
     fn grow(&mut self, area: HostAddress, bytes: u64) -> Option<HostAddress> {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ferrule_abi::{ContextId, Counters, Descriptor};
+use ferrule_abi::{ContextId, Counters, Descriptor, Peer};
 use ferrule_device::Heap;
 use ferrule_firmware::{Direct, Nic, Platform};
 
@@ -57,6 +57,14 @@ impl Firmware {
             Self::Local(nic) => Some(nic.links()),
             Self::Networked(nic) => Some(nic.near()),
             Self::Off => None,
+        }
+    }
+
+    pub fn may_lend_lane(&self, peer: Peer) -> bool {
+        match self {
+            Self::Local(nic) => nic.may_lend_lane(peer),
+            Self::Networked(nic) => nic.may_lend_lane(peer),
+            Self::Off => false,
         }
     }
 

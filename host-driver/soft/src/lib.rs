@@ -196,6 +196,7 @@ impl Backend for SoftNic {
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let crashed = thread.is_some_and(|thread| thread.join().is_err()) || crashed;
         let firmware = std::mem::replace(&mut *self.engine.nic.lock(), Firmware::Off);
+        self.registers.lanes.iter().filter_map(|lane| lane.get()).for_each(|lane| lane.close());
         let presence = if crashed { Presence::Crashed } else { Presence::Left };
         for link in &self.neighbours {
             link.nic.tell_departure(self.place, presence);
@@ -223,6 +224,10 @@ impl Backend for SoftNic {
 
     fn visit(&self, descriptor: &Descriptor, domain: u32, bytes: &[u8]) -> Option<[u64; 2]> {
         self.visit_window(descriptor, (domain, bytes))
+    }
+
+    fn send_beside(&self, descriptor: &Descriptor, bytes: &[u8]) -> bool {
+        self.send_on_lent_lane(descriptor, bytes).is_some()
     }
 
     fn view(&self, peer: Peer, key: Key) -> Option<(usize, Arc<Pages>)> {

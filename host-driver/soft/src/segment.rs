@@ -264,6 +264,7 @@ impl Rings {
 }
 
 /// One ring's memory.
+#[derive(Clone)]
 pub struct RingMemory {
     start: *mut u8,
     _pages: Arc<Pages>,

@@ -1,5 +1,7 @@
 //! The sending half of the links over shared memory.
 
+mod lent;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -9,6 +11,7 @@ use ferrule_device::process::cores;
 use ferrule_device::racy;
 use ferrule_firmware::platform::{Outbound, Span};
 
+pub use self::lent::LentLane;
 use super::busy;
 use super::cpu::CONTEXTS;
 use super::neighbour::{Link, Neighbour};
@@ -34,6 +37,8 @@ struct Sending {
     next_used: u32,
     /// The bytes of the last frame.
     last_bytes: usize,
+    /// Where its producer is, while it is lent.
+    lent: Option<Arc<LentLane>>,
 }
 
 pub struct Sender {
@@ -73,6 +78,7 @@ impl Sender {
                 number: ring_index(link.place, lane) as u32,
                 next_used: self.sending.get(index).map_or(UNUSED, |old| old.next_used),
                 last_bytes: 0,
+                lent: None,
             };
             super::put(&mut self.sending, index, ring);
         }
@@ -93,6 +99,9 @@ impl Sender {
     /// they go nowhere.
     #[inline(never)]
     fn room_in_new_frame(&mut self, index: usize, bytes: usize) -> Option<&mut [u8]> {
+        if self.sending[index].lent.is_some() {
+            self.take_back(index)?;
+        }
         let ring = &mut self.sending[index];
         ring.producer.open(&ring.memory, bytes);
         let Some(room) = ring.producer.room(bytes) else { return self.room_if_gone(index, bytes) };
@@ -188,6 +197,10 @@ impl Outbound for Sender {
         if self.used != END {
             self.publish();
         }
+    }
+
+    fn close_lane(&mut self, peer: Peer) {
+        self.close_lent_lane(peer);
     }
 
     #[inline(always)]

@@ -6,10 +6,11 @@ use ferrule_abi::Descriptor;
 use super::Endpoint;
 use crate::Backend;
 
-/// Works on shared windows beside an endpoint, from any thread.
+/// Works on shared windows, and sends short messages, beside an endpoint, from any thread.
 pub struct Visitor {
     backend: Backend,
     domain: u32,
+    has_port: bool,
 }
 
 impl Visitor {
@@ -21,12 +22,22 @@ impl Visitor {
     pub unsafe fn visit(&self, descriptor: &Descriptor, bytes: &[u8]) -> Option<[u64; 2]> {
         self.backend.visit(descriptor, self.domain, bytes)
     }
+
+    /// As [`Backend::send_beside`](ferrule_device::Backend::send_beside).
+    #[inline(always)]
+    pub fn send(&self, descriptor: &Descriptor, bytes: &[u8]) -> bool {
+        self.has_port && self.backend.send_beside(descriptor, bytes)
+    }
 }
 
 impl<T> Endpoint<T> {
     /// None if its device has no shared windows, or a trace must see every operation.
     pub fn visitor(&self) -> Option<Visitor> {
-        (self.runs_nic && self.tracer.is_none())
-            .then(|| Visitor { backend: self.backend().clone(), domain: self.domain.id })
+        let (domain, has_port) = (self.domain.id, self.port.is_some());
+        (self.runs_nic && self.tracer.is_none()).then(|| Visitor {
+            backend: self.backend().clone(),
+            domain,
+            has_port,
+        })
     }
 }

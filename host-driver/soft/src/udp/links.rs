@@ -163,6 +163,10 @@ impl Outbound for Ways {
         self.place(peer).is_none() && self.far.is_stalled(peer)
     }
 
+    fn close_lane(&mut self, peer: Peer) {
+        self.place(peer).into_iter().for_each(|place| self.near.sender.close_lane(place));
+    }
+
     #[inline(always)]
     fn shared_region(&mut self, peer: Peer, key: Key) -> Option<&Region> {
         let place = self.place(peer)?;

@@ -132,6 +132,10 @@ impl Networked {
         self.nic.counters()
     }
 
+    pub fn may_lend_lane(&self, peer: Peer) -> bool {
+        self.nic.may_lend_lane(peer)
+    }
+
     pub fn near(&mut self) -> &mut ShmLinks {
         self.nic.links().near()
     }
