@@ -33,7 +33,7 @@ impl Job {
     pub fn exchange(&mut self, window: &Window) -> Result<Vec<RemoteWindow>> {
         let own = window.remote();
         let all = self.all_gather(&[own.key(), own.length()])?;
-        let window = |(rank, parts): (Rank, &[u64])| RemoteWindow::new(rank, parts[0], parts[1]);
+        let window = |(rank, parts): (Rank, &[u64])| RemoteWindow::exact(rank, parts[0], parts[1]);
         Ok((0..).zip(all.chunks(2)).map(window).collect())
     }
 

@@ -18,6 +18,17 @@ pub struct RemoteWindow {
     rank: Rank,
     key: Key,
     length: u64,
+    known: Known,
+}
+
+/// A window's length as its owner gave it, or zero. It is no part of a name.
+#[derive(Clone, Copy, Debug, Eq)]
+struct Known(u64);
+
+impl PartialEq for Known {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// A place in a rank's window.
@@ -26,20 +37,32 @@ pub struct Remote {
     rank: Rank,
     key: Key,
     offset: u64,
+    known: Known,
 }
 
 impl Remote {
     #[inline(always)]
     pub(crate) fn descriptor(self, opcode: Opcode) -> Descriptor {
-        let Self { rank: peer, key, offset } = self;
+        let Self { rank: peer, key, offset, .. } = self;
         Descriptor { opcode: opcode as u8, peer, key, offset, ..Descriptor::default() }
+    }
+
+    /// Whether an aligned word here is known to be inside the window.
+    #[inline(always)]
+    pub(crate) fn has_word(self) -> bool {
+        self.offset.is_multiple_of(8) && self.offset < self.known.0 & !7
     }
 }
 
 impl RemoteWindow {
     /// A window from its parts, for programs that pass those around themselves.
     pub fn new(rank: Rank, key: u64, length: u64) -> Self {
-        Self { rank, key: Key(key), length }
+        Self { rank, key: Key(key), length, known: Known(0) }
+    }
+
+    /// One whose parts come from its owner.
+    pub(crate) fn exact(rank: Rank, key: u64, length: u64) -> Self {
+        Self { known: Known(length), ..Self::new(rank, key, length) }
     }
 
     /// The rank that owns it.
@@ -60,7 +83,7 @@ impl RemoteWindow {
     /// The place `offset` bytes in. The NIC checks the bounds of each operation.
     #[inline(always)]
     pub fn at(&self, offset: u64) -> Remote {
-        Remote { rank: self.rank, key: self.key, offset }
+        Remote { rank: self.rank, key: self.key, offset, known: self.known }
     }
 
     /// The place of element `index`, if the window is an array of `T`.

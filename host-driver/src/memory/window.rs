@@ -181,7 +181,11 @@ impl Window {
 
     /// What a rank needs to reach it. [`Job::exchange`](crate::Job::exchange) gathers everyone's.
     pub fn remote(&self) -> RemoteWindow {
-        RemoteWindow::new(self.region.device.identity().rank, self.region.key.0, self.len() as u64)
+        RemoteWindow::exact(
+            self.region.device.identity().rank,
+            self.region.key.0,
+            self.len() as u64,
+        )
     }
 
     /// Part of it, as the local side of an operation.

@@ -15,6 +15,8 @@ const LONG_LINE: usize = 4;
 pub struct Gauge {
     operations: u32,
     pub waited: u32,
+    /// Answers that have taken longer than a change of threads does.
+    pub slow_answers: u32,
     /// A bit for each route that it has served.
     routes: [u64; 4],
     since: Duration,
@@ -23,10 +25,16 @@ pub struct Gauge {
 }
 
 impl Gauge {
+    #[inline(always)]
     pub fn count(&mut self, route: u8, ahead: usize) {
         self.operations += 1;
         self.waited += u32::from(ahead >= LONG_LINE);
         self.routes[usize::from(route / 64)] |= 1 << (route % 64);
+    }
+
+    /// Whether a thread that waits should give its core to others. A few may just have lost theirs.
+    pub fn is_slow(&self) -> bool {
+        self.slow_answers >= 16
     }
 
     /// Whether the next operation may start. If a modelled processor is still at it, sets `alarm`.
@@ -38,6 +46,7 @@ impl Gauge {
         done <= now
     }
 
+    #[inline(always)]
     pub fn end_period(&mut self, hub: &Hub) -> Option<Box<Self>> {
         let is_due = self.operations >= if hub.options.is_restless { 5 } else { PERIOD };
         let since = is_due.then(|| hub.device.backend().now())?;
@@ -48,7 +57,7 @@ impl Gauge {
 
 impl Hub {
     pub fn rebalance(&self, index: usize, gauge: &Gauge) {
-        let Ok(mut balance) = self.balance.try_lock() else { return };
+        let Some(mut balance) = self.balance.try_lock() else { return };
         let (most, crowded_period) = &mut *balance;
         let period = self.device.backend().now() - gauge.since;
         let is_crowded = gauge.waited >= PERIOD / 3;
@@ -59,7 +68,7 @@ impl Hub {
         let (routes, to) = match (is_crowded && used.len() > 1).then(free).flatten() {
             _ if self.options.is_restless => (used, (index + 1) % *most),
             // A barrier would make all wait for a peer that may have stopped answering.
-            _ if !unused.iter().all(|&route| self.order.is_clear(route)) => return,
+            _ if !unused.iter().all(|&route| self.order.is_clear(route.into())) => return,
             Some(free) => (used.into_iter().skip(1).step_by(2).collect(), free),
             _ if is_crowded || index == 0 || period / 4 <= *crowded_period => return,
             _ => ([used, unused].concat(), 0),

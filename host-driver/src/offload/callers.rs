@@ -1,8 +1,6 @@
 //! The callers of one endpoint, behind its lock: who polls for all, who sleeps, and who is due.
 
-use std::{panic::AssertUnwindSafe, panic::catch_unwind, task::Waker};
-
-use super::{Mutex, MutexGuard};
+use std::{ops::DerefMut, panic::AssertUnwindSafe, panic::catch_unwind, task::Waker};
 
 /// Callers who make fewer passes than this in a tick leave the endpoint to the standby thread.
 const PASSES_PER_TICK: u64 = 8;
@@ -22,13 +20,15 @@ pub struct Callers {
 
 impl Callers {
     /// Has `waker` woken by `wake`, or to succeed the carrier.
+    #[inline(always)]
     pub fn follow(&mut self, key: usize, waker: Waker) {
-        self.sleepers.resize(self.sleepers.len().max(key + 1), (None, 0));
+        (key >= self.sleepers.len()).then(|| self.sleepers.resize(key + 1, (None, 0)));
         self.sleepers[key] = (Some(waker), self.followers.len());
         self.followers.push(key as u32);
     }
 
     /// Undoes that. Dropping the waker may drop its task, so that must wait for the lock's end.
+    #[inline(always)]
     pub fn deafen(&mut self, key: usize) -> Option<Waker> {
         let (waker, place) = self.sleepers.get_mut(key)?;
         let (waker, place) = (waker.take()?, *place);
@@ -39,16 +39,19 @@ impl Callers {
         Some(waker)
     }
 
+    #[inline(always)]
     pub fn wake(&mut self, key: usize) {
         self.deafen(key).into_iter().for_each(|waker| self.due.push(waker));
     }
 
     /// Whether this caller is the carrier, which it becomes if there is none.
+    #[inline(always)]
     pub fn carries(&mut self, key: usize) -> bool {
         *self.carrier.get_or_insert(key) == key
     }
 
     /// For a caller that no longer waits. Returns whether it was the carrier, and has no successor.
+    #[inline(always)]
     pub fn leave(&mut self, key: usize) -> bool {
         self.carrier == Some(key) && {
             self.carrier = self.followers.last().map(|&key| key as usize);
@@ -67,6 +70,7 @@ impl Callers {
     }
 
     /// Must follow any change that the standby thread may have to act on.
+    #[inline(always)]
     pub fn rouse(&mut self) {
         self.standby.take().into_iter().for_each(|standby| self.due.push(standby));
     }
@@ -84,13 +88,12 @@ impl Callers {
     }
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// Runs `work`, gives the lock up, and then wakes whom that made due.
 #[inline(always)]
-pub fn turn<W: AsMut<Callers>, R>(mut worker: MutexGuard<W>, work: impl FnOnce(&mut W) -> R) -> R {
+pub fn turn<W: AsMut<Callers>, R>(
+    mut worker: impl DerefMut<Target = W>,
+    work: impl FnOnce(&mut W) -> R,
+) -> R {
     let (result, due) = (work(&mut worker), &mut worker.as_mut().due);
     if !due.is_empty() {
         let due = due.split_off(0);

@@ -2,24 +2,26 @@
 
 use ferrule_abi::{COMPLETION_COUNTERS, Flags, Opcode};
 
-use super::{Begun, Finish, Pending, Record, Reply, SharedQueue, Wanted, lock, turn};
+use super::{Begun, Finish, Pending, Record, Reply, SharedQueue, Wanted, turn};
 use crate::{
     AtomicOp, Buffer, Claimed, Completion, CompletionCounter, Count, Element, Error, Match,
     Message, Refused, Remote, Result, To, Window, Work,
 };
 
-const BACK: &str = "a completion returns its buffer";
+fn buffer_of(done: &mut Completion) -> Buffer {
+    done.take().into_buffer().expect("a completion returns its buffer")
+}
 
 /// Operations whose caller gets the result.
 impl SharedQueue {
     /// Starts any `work` but a multi-receive, and gives its completion, which may report a failure.
-    #[inline(always)]
     pub fn run(&self, work: Work<'_>) -> Pending<'_, Completion> {
+        let finish: Finish<_> = |_, done| Ok(done.take());
         if work.descriptor.flags.contains(Flags::MULTI) {
             let cure = "a multi-receive has many completions; give it to `SharedQueue::post`";
-            return self.hub.awaiting(Err(Error::Invalid(cure.into())), |_, done| Ok(done));
+            return self.hub.awaiting(Err(Error::Invalid(cure.into()).into()), finish);
         }
-        self.hub.call(work, |_, completion| Ok(completion))
+        self.hub.call(work, finish)
     }
 
     /// Writes a copy of `bytes` to `to`.
@@ -29,32 +31,31 @@ impl SharedQueue {
 
     /// Writes one value to `to`.
     pub fn put_value<T: Element>(&self, to: Remote, value: T) -> Pending<'_, ()> {
-        self.hub.call(Work::put_value(to, value), |_, done| done.result())
+        self.hub.call_at::<T, _>(to, Work::put_value(to, value), |_, done| done.result())
     }
 
     /// Fills `into` from `from`. To get the buffer back after a failure too, use [`run`](Self::run).
     pub fn get(&self, from: Remote, into: Buffer) -> Pending<'_, Buffer> {
-        let finish: Finish<_> = |_, done| done.result().map(|()| done.into_buffer().expect(BACK));
-        self.hub.call(Work::get(from, into), finish)
+        self.hub.call(Work::get(from, into), |_, done| done.result().map(|()| buffer_of(done)))
     }
 
     /// Reads one value from `from`.
     #[inline(always)]
     pub fn get_value<T: Element>(&self, from: Remote) -> Pending<'_, T> {
-        self.hub.call(Work::get_value::<T>(from), |_, done| done.value())
+        self.hub.call_at::<T, _>(from, Work::get_value::<T>(from), |_, done| done.value())
     }
 
     /// Applies `op` to the element at `to`, and gives its old value.
     #[inline(always)]
     pub fn fetch<T: Element>(&self, to: Remote, op: AtomicOp, operand: T) -> Pending<'_, T> {
-        self.hub.call(Work::fetch(to, op, operand), |_, done| done.value())
+        self.hub.call_at::<T, _>(to, Work::fetch(to, op, operand), |_, done| done.value())
     }
 
     /// Stores `new` at `to` if `expected` is there, and gives what was there.
     #[inline(always)]
     pub fn compare_swap<T: Element>(&self, to: Remote, expected: T, new: T) -> Pending<'_, T> {
         let work = Work::compare_swap(to, AtomicOp::SwapIfEqual, expected, new);
-        self.hub.call(work, |_, done| done.value())
+        self.hub.call_at::<T, _>(to, work, |_, done| done.value())
     }
 
     /// Sends a copy of `bytes`.
@@ -64,8 +65,7 @@ impl SharedQueue {
 
     /// Receives a message into the start of `into`.
     pub fn receive(&self, wanted: Match, into: Buffer) -> Pending<'_, (Message, Buffer)> {
-        let finish: Finish<_> = |_, done| Ok((done.message()?, done.into_buffer().expect(BACK)));
-        self.hub.call(Work::receive(wanted, into), finish)
+        self.hub.call(Work::receive(wanted, into), |_, it| Ok((it.message()?, buffer_of(it))))
     }
 
     /// As [`Queue::peek`](crate::Queue::peek). It blocks, but only until the NIC has looked.
@@ -89,31 +89,29 @@ impl SharedQueue {
 /// [`Queue`](crate::Queue), which goes to whichever caller asks for the next one.
 impl SharedQueue {
     /// Starts `work`. The answer comes at once, unless the queue is full: then once there is room.
-    pub fn post(&self, work: Work<'_>) -> Pending<'_, ()> {
-        self.hub.awaiting(self.hub.begin(work, Some(true)).map_err(Error::from), |_, _| Ok(()))
+    pub fn post(&self, mut work: Work<'_>) -> Pending<'_, ()> {
+        self.hub.awaiting(self.hub.post(&mut work, true), |_, _| Ok(()))
     }
 
     /// Starts `work`, or hands it back: with [`Error::QueueFull`] if an endpoint's depth of work
     /// waits already, or if the depths of both its rings together are in untaken completions.
     #[allow(clippy::result_large_err, reason = "a refusal hands the work back")]
-    pub fn try_post<'a>(&self, work: Work<'a>) -> Result<(), Refused<'a>> {
-        let attempt = |work| self.hub.begin(work, Some(false)).map(drop);
-        attempt(work).or_else(|it| {
-            let _ = self.hub.progress();
-            attempt(it.work)
-        })
+    pub fn try_post<'a>(&self, mut work: Work<'a>) -> Result<(), Refused<'a>> {
+        let mut attempt = || self.hub.post(&mut work, false).map(drop);
+        let outcome = attempt().or_else(|_| (self.hub.progress(), attempt()).1);
+        outcome.map_err(|error| Refused { work, error: *error })
     }
 
     /// The oldest completion of posted work, if there is one. It never blocks.
     pub fn poll(&self) -> Option<Completion> {
         self.hub.progress().ok()?;
-        let mut ledger = lock(&self.hub.ledger);
+        let mut ledger = self.hub.ledger.lock();
         ledger.untaken.pop_front().map(|oldest| ledger.deliver(oldest))
     }
 
     /// Waits for the oldest completion of posted work, which another caller may have yet to post.
     pub fn completion(&self) -> Pending<'_, Completion> {
-        let finish: Finish<_> = |hub, completion| Ok(lock(&hub.ledger).deliver(completion));
+        let finish: Finish<_> = |hub, done| Ok(hub.ledger.lock().deliver(done.take()));
         self.hub.awaiting(self.hub.watch(Wanted::Completion, None), finish)
     }
 
@@ -121,7 +119,7 @@ impl SharedQueue {
     #[doc(hidden)]
     pub fn expects_completions(&self) -> bool {
         let is_owed = |(_, it): (_, &Record)| it.reply == Reply::Signalled && !it.is_over();
-        let expects = |index| lock(self.hub.endpoint(index)).records.iter().any(is_owed);
+        let expects = |index| self.hub.endpoint(index).lock().records.iter().any(is_owed);
         self.hub.progress().is_ok() && (0..self.hub.opened()).any(expects)
     }
 
@@ -129,7 +127,8 @@ impl SharedQueue {
     pub fn cancel(&self, wanted: Match, id: u64) {
         let (hub, mut named) = (&self.hub, wanted.descriptor(Opcode::Receive));
         named.id = id;
-        let cancel = || turn(lock(hub.endpoint(0)), |it| (it.cancel(&named), it.attend(hub)));
+        let cancel =
+            || turn(hub.endpoint(0).lock(), |it| (it.cancel(&named), it.attend(hub, true)));
         (!hub.device.is_inherited()).then(cancel);
     }
 
@@ -137,21 +136,21 @@ impl SharedQueue {
     ///
     /// It takes the failures of any caller's unsignalled or dropped work, and returns the first.
     pub fn flush(&self) -> Pending<'_, ()> {
-        let finish: Finish<_> = |hub, done| done.result().and(lock(&hub.ledger).take_failures());
+        let finish: Finish<_> = |hub, done| done.result().and(hub.ledger.lock().take_failures());
         self.hub.call(Work::flush_all(), finish)
     }
 
     /// A new completion counter, at zero, for this queue's work.
     pub fn counter(&self) -> Result<CompletionCounter> {
         self.hub.device.check_own()?;
-        let made = &mut lock(&self.hub.ledger).counters;
+        let made = &mut self.hub.ledger.lock().counters;
         Error::check_limit("completion counters", usize::from(*made) + 1, COMPLETION_COUNTERS)?;
         Ok(CompletionCounter { index: std::mem::replace(made, *made + 1) })
     }
 
     /// What `counter` has counted so far.
     pub fn count(&self, counter: CompletionCounter) -> Count {
-        let count = |()| lock(&self.hub.ledger).counts[usize::from(counter.index)];
+        let count = |()| self.hub.ledger.lock().counts[usize::from(counter.index)];
         self.hub.progress().map(count).unwrap_or_default()
     }
 

@@ -1,15 +1,15 @@
 //! What all clones of a shared queue have in common, and the way from a call to an endpoint.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
-use std::{sync::Mutex, sync::MutexGuard, sync::OnceLock, time::Duration};
+use std::{num::NonZeroUsize, ops::DerefMut, sync::OnceLock, time::Duration};
 
 use ferrule_abi::Flags;
 
-use super::{Ledger, Line, Order, Reply, Worker, lock, turn};
-use crate::{Domain, Error, Refused, Result, SharedOptions, Work, limits};
+use super::{FENCED_SENDS, Ledger, Line, Mutex, Order, Reply, Worker, turn};
+use crate::{Domain, Error, Result, SharedOptions, Work, limits};
 
 /// With a carrier about, only every so many callers ring, so the NIC works while a batch fills.
-const BATCH: u32 = 128;
+const BATCH: u32 = 512;
 
 pub struct Hub {
     pub order: Order,
@@ -30,9 +30,24 @@ pub struct Hub {
     pub device: ferrule_core::Device,
 }
 
-/// The endpoint and the record that a caller waits for.
-pub type Place = (usize, usize);
-pub type Begun<E = Error> = Result<Option<Place>, E>;
+/// The endpoint and the record that a caller waits for, in one register.
+#[derive(Clone, Copy)]
+pub struct Place(NonZeroUsize);
+
+impl Place {
+    pub fn new(endpoint: usize, key: usize) -> Self {
+        Self(NonZeroUsize::MIN.saturating_add(key * limits::ENDPOINTS + endpoint))
+    }
+
+    #[inline(always)]
+    pub fn parts(self) -> (usize, usize) {
+        ((self.0.get() - 1) % limits::ENDPOINTS, (self.0.get() - 1) / limits::ENDPOINTS)
+    }
+}
+
+/// The error is boxed, since moving this about is much of an operation's time.
+pub type Outcome<T> = Result<T, Box<Error>>;
+pub type Begun = Outcome<Option<Place>>;
 
 impl Hub {
     pub fn new(domain: &Domain, mut options: SharedOptions) -> Result<Self> {
@@ -53,7 +68,7 @@ impl Hub {
             device: domain.core.device.clone(),
         };
         hub.open()?;
-        let visitor = lock(hub.endpoint(0)).queue.core.visitor().filter(|_| !options.is_restless);
+        let visitor = hub.endpoint(0).lock().queue.core.visitor().filter(|_| !options.is_restless);
         Ok(Self { visitor, ..hub })
     }
 
@@ -72,6 +87,7 @@ impl Hub {
     }
 
     /// A forked child must not lock it.
+    #[inline(always)]
     pub fn endpoint(&self, index: usize) -> &Mutex<Worker> {
         self.endpoints[index].get().expect("peers move only to open endpoints")
     }
@@ -79,7 +95,8 @@ impl Hub {
     /// Serves every endpoint: the first last, since it keeps the watches. Returns whether that did
     /// anything, and the earliest alarm.
     pub fn serve(&self) -> (bool, Option<Duration>) {
-        let serve = |index| turn(lock(self.endpoint(index)), |it| (it.attend(self), it.alarm));
+        let serve =
+            |index| turn(self.endpoint(index).lock(), |it| (it.attend(self, true), it.alarm));
         let outcomes = (0..self.opened()).rev().map(serve);
         outcomes.fold((false, None), |sum, it| (sum.0 | it.0, sum.1.into_iter().chain(it.1).min()))
     }
@@ -94,12 +111,12 @@ impl Hub {
 
     /// Puts a barrier into every endpoint, and behind it moves `routes` to the endpoint `to`.
     pub fn barrier(&self, routes: &[u8], to: usize) {
-        let mut workers = vec![lock(self.endpoint(0))];
+        let mut workers = vec![self.endpoint(0).lock()];
         // An endpoint that opens after this gets no peers until another barrier.
-        workers.extend((1..self.opened()).map(|index| lock(self.endpoint(index))));
+        workers.extend((1..self.opened()).map(|index| self.endpoint(index).lock()));
         let before = self.order.flushes.fetch_add(workers.len() as u64, Relaxed);
         let total = before + workers.len() as u64;
-        workers.iter_mut().for_each(|worker| worker.mark(before, total));
+        workers.iter_mut().for_each(|worker| worker.mark(self, before, total));
         routes.iter().for_each(|&it| self.order.homes[usize::from(it)].store(to as u64, Release));
         drop(workers);
         self.serve();
@@ -108,42 +125,57 @@ impl Hub {
     /// Does `work` on the calling thread's own engine, if it can be and would overtake nothing.
     #[inline(always)]
     pub fn visit(&self, work: &Work<'_>) -> Option<(u64, u64)> {
-        let Line::Route(route) = Line::of(&work.descriptor) else { return None };
-        work.visit(self.visitor.as_ref().filter(|_| self.order.is_clear(route))?, &self.device)
+        let is_clear = match Line::of(&work.descriptor) {
+            Line::Route(route) => self.order.is_clear(route.into()),
+            Line::Sends(it) => self.order.is_clear(it.into()) && self.order.is_clear(FENCED_SENDS),
+            Line::Receives | Line::All => false,
+        };
+        work.visit(self.visitor.as_ref().filter(|_| is_clear)?, &self.device)
     }
 
     /// Locks the endpoint that `line` is on, and tells its gauge if another thread had it.
-    pub fn enter(&self, line: Line) -> MutexGuard<'_, Worker> {
+    #[inline(always)]
+    fn enter(&self, line: Line) -> impl DerefMut<Target = Worker> {
         let home = || if let Line::Route(route) = line { self.order.home(route) } else { 0 };
-        let endpoint = self.endpoint(home());
-        let free = endpoint.try_lock().ok();
-        let (waited, mut worker) = (free.is_none(), free.unwrap_or_else(|| lock(endpoint)));
-        worker.gauge.waited += u32::from(waited && matches!(line, Line::Route(_)));
-        let settled = Some(worker).filter(|worker| worker.index == home());
-        settled.unwrap_or_else(|| self.enter(line))
+        loop {
+            let endpoint = self.endpoint(home());
+            let free = endpoint.try_lock();
+            let (waited, mut worker) = (free.is_none(), free.unwrap_or_else(|| endpoint.lock()));
+            worker.gauge.waited += u32::from(waited && matches!(line, Line::Route(_)));
+            if worker.index == home() {
+                return worker;
+            }
+        }
     }
 
-    /// Gives `work` its place in the order. Posted work says whether it `waits` for room.
-    #[allow(clippy::result_large_err, reason = "a refusal hands the work back")]
-    pub fn begin<'a>(&self, work: Work<'a>, waits: Option<bool>) -> Begun<Refused<'a>> {
+    pub fn post(&self, work: &mut Work<'_>, waits: bool) -> Begun {
+        self.begin(work, Some(waits), false)
+    }
+
+    pub fn submit(&self, work: &mut Work<'_>, is_word: bool) -> Begun {
+        self.begin(work, None, is_word)
+    }
+
+    /// Gives `work` its place in the order, and only then takes its memory. Posted work says whether
+    /// it `waits` for room, and a call whether it `is_word` that may be gathered.
+    #[inline(always)]
+    fn begin(&self, work: &mut Work<'_>, waits: Option<bool>, is_word: bool) -> Begun {
         let (line, flags) = (Line::of(&work.descriptor), work.descriptor.flags);
         let reply = match waits {
             None => Reply::Caller,
             _ if flags.contains(Flags::SIGNAL) => Reply::Signalled,
-            _ if self.visit(&work).is_some() => return Ok(None),
+            _ if self.visit(work).is_some() => return Ok(None),
             _ => Reply::Unsignalled,
         };
-        if let Err(error) = self.device.check_own().and(work.check(self.domain.device())) {
-            return Err(Refused { work, error });
-        }
+        self.device.check_own()?;
+        work.check(self.domain.device())?;
         let (mut worker, what) = (self.enter(line), "operations waiting for an endpoint");
         let [depth, untaken] = self.depths;
         let waiting = worker.backlog.len() + worker.receives.held.len();
-        let is_full = || waiting >= depth || lock(&self.ledger).untaken.len() >= depth + untaken;
-        if let Err(error) = Error::check_limit(what, waiting + 1, limits::WAITING_OPERATIONS) {
-            return Err(Refused { work, error });
-        } else if waits == Some(false) && is_full() {
-            return Err(Refused { work, error: Error::QueueFull });
+        let is_full = || waiting >= depth || self.ledger.lock().untaken.len() >= depth + untaken;
+        Error::check_limit(what, waiting + 1, limits::WAITING_OPERATIONS)?;
+        if waits == Some(false) && is_full() {
+            return Err(Error::QueueFull.into());
         } else if (line == Line::All || flags.contains(Flags::FENCE)) && self.opened() > 1 {
             drop(worker);
             self.barrier(&[], 0);
@@ -153,14 +185,14 @@ impl Hub {
         // On a model, nothing would post it between two calls.
         let may_go = waits == Some(false) || (waiting < depth && (more || !self.is_modelled));
         let (begun, gauge) = turn(worker, |worker| {
-            let key = worker.admit(self, work, line, reply);
+            let key = worker.admit(self, work, (line, reply), is_word);
             match worker.deferred < BATCH && (more || worker.callers.carrier.is_some()) {
                 true => worker.callers.rouse(),
-                false => _ = worker.attend(self),
+                false => _ = worker.attend(self, true),
             }
             let is_gone = waits.is_some() && (may_go || worker.records[key].is_answered());
-            is_gone.then(|| worker.take(key));
-            ((!is_gone).then_some((index, key)), worker.gauge.end_period(self))
+            is_gone.then(|| worker.release(self, key));
+            ((!is_gone).then_some(Place::new(index, key)), worker.gauge.end_period(self))
         });
         gauge.inspect(|gauge| self.rebalance(index, gauge));
         Ok(begun)

@@ -5,6 +5,7 @@
 mod balance;
 mod callers;
 mod calls;
+mod gather;
 mod hub;
 mod options;
 mod order;
@@ -14,8 +15,8 @@ mod standby;
 mod watches;
 mod worker;
 
-// `callers` and `order` take theirs from here, where the loom test has its own.
-use std::sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64};
+// `order` takes its atomics from here, where the loom test has its own.
+use std::sync::{Arc, atomic::AtomicU64};
 use std::{fmt, task::Wake, thread};
 
 use ferrule_core::{outwait, report_loss};
@@ -25,6 +26,9 @@ pub use self::{options::SharedOptions, pending::Pending};
 use self::{receives::*, standby::Bell, watches::*, worker::*};
 use crate::process::{Departing, at_exit, spawn, with_patience};
 use crate::{Domain, Error, Result, Work, memory::Listener};
+
+/// It is held briefly, and whoever waits for it would else be polling.
+type Mutex<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
 /// A queue that any number of threads and tasks use at once. Clones are the same queue.
 ///
@@ -62,7 +66,7 @@ impl SharedQueue {
     pub(crate) fn new(domain: &Domain, options: SharedOptions) -> Result<Self> {
         let hub = Arc::new(Hub::new(domain, options)?);
         let first = |it: &mut Worker| (it.queue.context(), it.queue.serial());
-        let ((context, serial), own) = (turn(lock(hub.endpoint(0)), first), hub.clone());
+        let ((context, serial), own) = (turn(hub.endpoint(0).lock(), first), hub.clone());
         let start = || spawn("ferrule-offload", move || standby::run(&own, context));
         let failure = |it| Error::system("start a standby thread", it, "check `ulimit -u`");
         let standby = (!hub.is_modelled).then(start).transpose().map_err(failure)?;
@@ -105,14 +109,14 @@ impl Drop for Owner {
 /// Until its workers have posted it, its work is unknown to the device.
 impl Departing for Hub {
     fn is_free(&self) -> bool {
-        let is_free = |index| with_patience(|| self.endpoint(index).try_lock().ok()).is_some();
+        let is_free = |index| with_patience(|| self.endpoint(index).try_lock()).is_some();
         self.device.is_free() && (0..self.opened()).all(is_free)
     }
 
     fn finish(&self) {
-        let moves = |index| self.device.moves(lock(self.endpoint(index)).queue.context());
+        let moves = |index| self.device.moves(self.endpoint(index).lock().queue.context());
         let moves = |_: &_| (0..self.opened()).map(moves).fold(0, u32::wrapping_add);
-        let mut flush = self.call(Work::flush_all(), |hub, _| lock(&hub.ledger).take_failures());
+        let mut flush = self.call(Work::flush_all(), |hub, _| hub.ledger.lock().take_failures());
         report_loss(outwait((&self.device, &mut flush), moves, Pending::wait_timeout));
     }
 }

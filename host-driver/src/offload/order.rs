@@ -7,11 +7,14 @@ use super::AtomicU64;
 
 /// Ranks that are equal modulo this are one *route*, and share an endpoint.
 pub const ROUTES: usize = 256;
+/// An endpoint counts each route's puts, gets and atomics, then its sends, and then fenced sends.
+pub const FENCED_SENDS: usize = 2 * ROUTES;
+const COUNTS: usize = FENCED_SENDS + 16;
 
 pub struct Order {
     /// Each route's endpoint, changed with every lock held. Whoever acquires it sees its barrier.
     pub homes: [AtomicU64; ROUTES],
-    /// For each endpoint and route. Only the holder of that endpoint's lock changes it.
+    /// Only the holder of an endpoint's lock changes its counts.
     unfinished: Box<[AtomicU64]>,
     /// Flushes of all ranks: those handed over, under the first endpoint's lock, and those over.
     pub flushes: AtomicU64,
@@ -21,7 +24,7 @@ pub struct Order {
 impl Order {
     pub fn new(endpoints: usize) -> Self {
         let (homes, (flushes, flushed)) = ([0; _].map(AtomicU64::new), Default::default());
-        let unfinished = (0..endpoints * ROUTES).map(|_| AtomicU64::new(0)).collect();
+        let unfinished = (0..endpoints * COUNTS).map(|_| AtomicU64::new(0)).collect();
         Self { homes, unfinished, flushes, flushed }
     }
 
@@ -31,15 +34,17 @@ impl Order {
     }
 
     /// Counts an operation in or out. Release: pairs with `is_clear`.
-    pub fn count(&self, endpoint: usize, route: u8, change: i64) {
-        let count = &self.unfinished[endpoint * ROUTES + usize::from(route)];
+    #[inline(always)]
+    pub fn count(&self, endpoint: usize, which: usize, change: i64) {
+        let count = &self.unfinished[endpoint * COUNTS + which];
         count.store(count.load(Relaxed).wrapping_add_signed(change), Release);
     }
 
-    /// Whether an operation that takes effect now overtakes nothing.
+    /// Whether an operation that takes effect now overtakes nothing of that count, and no flush.
     #[inline(always)]
-    pub fn is_clear(&self, route: u8) -> bool {
-        self.unfinished[self.home(route) * ROUTES + usize::from(route)].load(Acquire) == 0
+    pub fn is_clear(&self, which: usize) -> bool {
+        let endpoint = u8::try_from(which).map_or(0, |route| self.home(route));
+        self.unfinished[endpoint * COUNTS + which].load(Acquire) == 0
             && self.flushes.load(Relaxed) <= self.flushed.load(Acquire)
     }
 }

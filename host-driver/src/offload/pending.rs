@@ -1,22 +1,24 @@
 //! How a caller waits: polling for all, or asleep while another caller or the standby thread does.
 
 use std::task::{Context, Poll};
-use std::{cell::Cell, fmt, pin::Pin, sync::Arc, thread, time::Duration};
+use std::{cell::Cell, fmt, mem::replace, pin::Pin, sync::Arc, thread, time::Duration};
 
-use super::{Begun, Bell, Hub, Place, Worker, lock, turn};
-use crate::{Completion, Error, Result, Status, Work};
+use super::{Begun, Bell, Hub, Outcome, Place, Stage, Worker, turn};
+use crate::{Completion, Error, Remote, Result, Status, Work};
 
 /// A task whose operations are all over at once lets the others run after this many.
 const IN_A_ROW: u8 = 64;
+/// Rounds after which a caller no longer waits for company.
+const PATIENT_ROUNDS: u32 = 2;
 /// Idle rounds between two readings of the clock.
-const ROUNDS_PER_CLOCK: u32 = 16;
+const ROUNDS_PER_CLOCK: u32 = 8;
+/// About what it takes to change threads.
+const SLOW: Duration = Duration::from_micros(2);
 /// The most that one poll of a future moves a model's clock: other tasks may be ready to run.
 const MODELLED_STEP: Duration = Duration::from_micros(50);
 
 /// Makes a call's result of its completion.
-pub type Finish<T> = fn(&Hub, Completion) -> Result<T>;
-/// The error is boxed, since moving this about is much of an operation's time.
-type Outcome<T> = Result<T, Box<Error>>;
+pub type Finish<T> = fn(&Hub, &mut Completion) -> Result<T>;
 
 /// An operation of a [`SharedQueue`](crate::SharedQueue), which is under way whether or not this is
 /// polled. `.await` it on any executor, or [`wait`](Self::wait) for it.
@@ -50,26 +52,38 @@ pub struct Pending<'a, T> {
 struct Wait {
     was_polled: bool,
     is_carrier: bool,
+    is_slow: bool,
     /// Whether it has polled in vain for so long that it should sleep.
     is_weary: bool,
     idle_rounds: u32,
-    idle_since: Duration,
+    /// In nanoseconds, since a `Duration` would make each move of a `Pending` a slow one.
+    idle_since: u64,
 }
 
 impl Hub {
     /// Starts work whose caller waits for its completion.
-    #[inline(always)]
     pub fn call<T>(&self, work: Work<'_>, finish: Finish<T>) -> Pending<'_, T> {
+        self.start(work, finish, false)
+    }
+
+    /// The same for work on one `E`.
+    #[inline(always)]
+    pub fn call_at<E, T>(&self, at: Remote, work: Work<'_>, finish: Finish<T>) -> Pending<'_, T> {
+        self.start(work, finish, size_of::<E>() == 8 && at.has_word())
+    }
+
+    #[inline(always)]
+    fn start<T>(&self, mut work: Work<'_>, finish: Finish<T>, is_word: bool) -> Pending<'_, T> {
         match self.visit(&work) {
-            Some(value) => self.pending(Err(self.conclude(finish, work.visited(value))), finish),
-            None => self.awaiting(self.begin(work, None).map_err(Error::from), finish),
+            Some(it) => self.pending(Err(self.conclude(finish, &mut work.visited(it))), finish),
+            None => self.awaiting(self.submit(&mut work, is_word), finish),
         }
     }
 
     #[inline(always)]
     pub fn awaiting<T>(&self, begun: Begun, finish: Finish<T>) -> Pending<'_, T> {
-        let over = || self.conclude(finish, Completion::blank());
-        self.pending(begun.map_or_else(|it| Err(Err(it.into())), |it| it.ok_or_else(over)), finish)
+        let over = || self.conclude(finish, &mut Completion::blank());
+        self.pending(begun.map_or_else(|it| Err(Err(it)), |it| it.ok_or_else(over)), finish)
     }
 
     #[inline(always)]
@@ -80,7 +94,7 @@ impl Hub {
 
     /// A call that a card's failure has ended gets the cause of that.
     #[inline(always)]
-    fn conclude<T>(&self, finish: Finish<T>, done: Completion) -> Outcome<T> {
+    fn conclude<T>(&self, finish: Finish<T>, done: &mut Completion) -> Outcome<T> {
         finish(self, done).map_err(|error| match error.status() {
             Some(Status::DeviceFailed) => Error::standstill(&**self.device.backend()).into(),
             _ => error.into(),
@@ -110,20 +124,28 @@ impl<T> Pending<'_, T> {
     /// Stops listening, and does `work` unless it has its answer. Takes that if it is there then.
     #[inline(always)]
     fn look(&mut self, work: impl FnOnce(&mut Worker, usize, &mut Wait)) {
-        let Some((endpoint, key)) = self.place else { return };
-        let _waker = turn(lock(self.hub.endpoint(endpoint)), |worker| {
+        let Some((endpoint, key)) = self.place.map(Place::parts) else { return };
+        let _waker = turn(self.hub.endpoint(endpoint).lock(), |worker| {
             let waker = worker.callers.deafen(key);
             if !worker.records[key].is_answered() {
                 work(worker, key, &mut self.wait);
             }
             if worker.records[key].is_answered() {
                 let (record, hub) = (&mut worker.records[key], self.hub);
-                (self.place, self.result) = (None, record.trouble.take().map(Err));
-                match (&self.result, record.is_over()) {
-                    (None, _) => self.result = Some(hub.conclude(self.finish, worker.take(key))),
-                    (_, true) => drop(worker.take(key)),
-                    (_, false) => worker.go(hub, key),
+                let (is_over, trouble) = (record.is_over(), record.trouble.take_if(|_| true));
+                let finish = |done: &mut _| hub.conclude(self.finish, done);
+                self.result = Some(match (trouble, &mut record.stage) {
+                    (Some(trouble), _) => Err(trouble),
+                    (None, Stage::Over(done)) => finish(done),
+                    (None, _) => finish(&mut Completion::blank()),
+                });
+                let is_given_up = !is_over && matches!(self.result, Some(Err(_)));
+                if is_given_up {
+                    worker.go(hub, key)
+                } else {
+                    worker.release(hub, key)
                 }
+                self.place = None;
             }
             waker
         });
@@ -133,11 +155,24 @@ impl<T> Pending<'_, T> {
     #[inline(always)]
     fn round(&mut self, deadline: Option<Duration>, may_yield: bool) -> Result<()> {
         let (hub, backend, rounds) = (self.hub, self.hub.device.backend(), self.wait.idle_rounds);
-        let (mut is_busy, mut is_crowded) = (false, false);
+        let (mut is_busy, mut gives_way, mut waited) = (false, false, Duration::ZERO);
+        if rounds == ROUNDS_PER_CLOCK {
+            self.wait.idle_since = backend.now().as_nanos() as u64;
+        } else if rounds != 0 && rounds.is_multiple_of(ROUNDS_PER_CLOCK) && !hub.is_modelled {
+            waited = backend.now() - Duration::from_nanos(self.wait.idle_since);
+            self.wait.is_weary = waited >= hub.options.queue.0.spin.unwrap_or(backend.spin_time());
+        }
         let mut paused = if hub.is_modelled { Ok(()) } else { backend.pause(rounds, None) };
         self.look(|worker, key, wait| {
-            (is_busy, is_crowded) = (worker.attend(hub), worker.unfinished > 1);
+            let (callers, may_yield) = (worker.records.len() as u32, may_yield && !hub.is_modelled);
             wait.is_carrier = worker.callers.carries(key);
+            worker.gauge.slow_answers +=
+                u32::from(waited >= SLOW && !replace(&mut wait.is_slow, true));
+            gives_way = may_yield && worker.gauge.is_slow() && callers > 1;
+            (may_yield && callers == 1 && !worker.gauge.is_slow()).then(|| worker.queue.linger());
+            // Threads that have been answered will soon post again, and one doorbell serves all.
+            let expects_more = gives_way && callers - worker.unfinished > worker.deferred;
+            is_busy = worker.attend(hub, !expects_more || rounds >= PATIENT_ROUNDS);
         });
         let Some(wait) = self.place.map(|_| &mut self.wait) else { return Ok(()) };
         // It may be waiting for a barrier, or for work on another endpoint.
@@ -145,24 +180,18 @@ impl<T> Pending<'_, T> {
         let (did_more, alarm) = if serves_all { hub.serve() } else { (false, None) };
         wait.idle_rounds = rounds.saturating_add(1);
         if (is_busy || did_more) && (wait.is_carrier || hub.is_modelled || paused.is_err()) {
-            (wait.idle_rounds, paused) = (0, Ok(()));
+            (wait.idle_rounds, wait.is_weary, paused) = (0, false, Ok(()));
         } else if hub.is_modelled {
             paused = backend.pause(rounds, deadline.into_iter().chain(alarm).min());
-        } else if rounds == ROUNDS_PER_CLOCK {
-            wait.idle_since = backend.now();
-        } else if rounds != 0 && rounds.is_multiple_of(ROUNDS_PER_CLOCK) {
-            let spin = hub.options.queue.0.spin.unwrap_or_else(|| backend.spin_time());
-            wait.is_weary = backend.now() - wait.idle_since >= spin;
         }
-        // The others that wait may need this very core.
-        (may_yield && is_crowded && !is_busy).then(thread::yield_now);
+        gives_way.then(thread::yield_now);
         paused.map_err(|_| Error::standstill(&**backend))
     }
 
     fn block(&mut self, deadline: Option<Duration>) -> Result<T> {
-        self.hub.device.check_own()?;
-        let mut is_in_crowd = false;
-        self.look(|worker, _, _| is_in_crowd = worker.deferred != 0 && worker.unfinished > 2);
+        let (hub, mut is_in_crowd) = (self.hub, false);
+        hub.device.check_own()?;
+        self.look(|worker, _, _| is_in_crowd = worker.deferred != 0 && worker.gauge.is_slow());
         // The other threads fill a batch meanwhile, and one doorbell serves all.
         is_in_crowd.then(thread::yield_now);
         while self.place.is_some() {
@@ -178,7 +207,7 @@ impl<T> Pending<'_, T> {
                 }
             };
             if let Err(error) = outcome {
-                self.look(|worker, key, _| worker.leave(key));
+                self.look(|worker, key, _| worker.leave(hub, key));
                 self.place.map_or(Ok(()), |_| Err(error))?;
             }
         }
@@ -197,7 +226,7 @@ impl<T> Future for Pending<'_, T> {
         thread_local!(static BEGUN: Cell<u8> = const { Cell::new(0) });
         let (hub, was_carrier) = (self.hub, self.wait.is_carrier);
         // Only once, or its task could starve.
-        let is_new = !std::mem::replace(&mut self.wait.was_polled, true);
+        let is_new = !replace(&mut self.wait.was_polled, true);
         let yields = is_new && BEGUN.replace((BEGUN.get() + 1) % IN_A_ROW) == IN_A_ROW - 1;
         if self.place.is_some() && !yields {
             hub.device.check_own()?;
@@ -226,9 +255,10 @@ impl<T> Future for Pending<'_, T> {
 impl<T> Drop for Pending<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some((endpoint, key)) = self.place.filter(|_| !self.hub.device.is_inherited()) {
+        if let Some(place) = self.place.filter(|_| !self.hub.device.is_inherited()) {
+            let (endpoint, key) = place.parts();
             let leave = |it: &mut Worker| (it.callers.deafen(key), it.go(self.hub, key));
-            turn(lock(self.hub.endpoint(endpoint)), leave);
+            turn(self.hub.endpoint(endpoint).lock(), leave);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{task::Wake, task::Waker, thread, time::Duration};
 use ferrule_abi::ContextId;
 use ferrule_core::Device;
 
-use super::{Hub, lock, turn};
+use super::{Hub, turn};
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -30,9 +30,9 @@ pub fn run(hub: &Hub, context: ContextId) {
     while !hub.is_closing.load(SeqCst) {
         let (opened, mut is_busy, mut ticks, mut armed) = (hub.opened(), false, false, None);
         for index in (0..opened).rev() {
-            turn(lock(hub.endpoint(index)), |worker| {
+            turn(hub.endpoint(index).lock(), |worker| {
                 let (dozes, events) = (worker.callers.doze(&bell), worker.queue.core.events());
-                is_busy |= worker.pass(hub) && dozes;
+                is_busy |= worker.pass(hub, true) && dozes;
                 ticks |= !dozes || (worker.is_unfinished() && index != 0);
                 if dozes && worker.is_unfinished() && index == 0 && !is_busy {
                     worker.queue.core.interrupt_after(events);

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, collections::VecDeque, sync::Arc};
 
-use super::{Begun, Hub, Record, Worker, lock, turn};
+use super::{BLANK, Begun, Hub, Place, Record, Worker, turn};
 use crate::{Completion, Count, Result, Window, limits};
 
 #[derive(Default)]
@@ -72,9 +72,9 @@ pub struct Watches {
 impl Watch {
     fn take(&self, hub: &Hub) -> Option<Completion> {
         match self.0 {
-            Wanted::Completion => lock(&hub.ledger).untaken.pop_front(),
+            Wanted::Completion => hub.ledger.lock().untaken.pop_front(),
             Wanted::Count(counter, total) => {
-                let count = lock(&hub.ledger).counts[usize::from(counter)];
+                let count = hub.ledger.lock().counts[usize::from(counter)];
                 let value = (count.succeeded, count.failed);
                 (value.0 + value.1 >= total).then_some(Completion { value, ..Completion::blank() })
             }
@@ -95,7 +95,7 @@ impl Watches {
                 window.return_notifications(taken.id as u16, count);
                 self.seen = None;
             }
-            (Wanted::Completion, _, Some(taken)) => lock(&hub.ledger).put_back(taken),
+            (Wanted::Completion, _, Some(taken)) => hub.ledger.lock().put_back(taken),
             _ => {}
         }
     }
@@ -113,6 +113,7 @@ impl Worker {
         }
     }
 
+    #[inline(always)]
     pub fn review_watches(&mut self, hub: &Hub) {
         let Some(((first, _), _)) = self.watches.lines.first_key_value() else { return };
         let (events, mut next) = (self.queue.core.events(), Some(first.clone()));
@@ -129,14 +130,14 @@ impl Hub {
     pub fn watch(&self, wanted: Wanted, window: Option<&Window>) -> Begun {
         self.device.check_own()?;
         let watch = Some(Watch(wanted.clone(), window.map(Window::alias)).into());
-        turn(lock(self.endpoint(0)), |worker| {
-            let (id, has_caller) = (worker.watches.places, true);
-            let key = worker.records.insert(Record { id, watch, has_caller, ..Record::default() });
+        turn(self.endpoint(0).lock(), |worker| {
+            let id = worker.watches.places;
+            let key = worker.records.insert(Record { id, watch, ..BLANK });
             worker.watches.places += 1;
             worker.watches.lines.insert((wanted.clone(), id), key);
             worker.satisfy(self, &wanted);
             worker.callers.rouse();
-            Ok(Some((0, key)))
+            Ok(Some(Place::new(0, key)))
         })
     }
 }

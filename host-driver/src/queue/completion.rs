@@ -60,6 +60,12 @@ impl Completion {
         }
     }
 
+    /// Moves it out of its place.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Self {
+        Self { memory: self.memory.take(), ..*self }
+    }
+
     /// The id that the work was given, or zero.
     #[inline]
     pub fn id(&self) -> u64 {

@@ -1,8 +1,8 @@
-//! What the worker of a shared queue needs of its endpoint. Nothing here waits.
+//! What the worker of a shared queue needs of its endpoint. Nothing here blocks.
 //!
 //! A worker signals all that it posts and makes no blocking call, so no entry is ever set aside.
 
-use ferrule_abi::Flags;
+use ferrule_abi::{Completion as Entry, Flags, Opcode};
 use ferrule_core::{Device, Visitor};
 
 use super::reap::is_signalled;
@@ -10,7 +10,7 @@ use super::{Completion, Local, Queue, Work};
 use crate::memory::Holder;
 
 impl Work<'_> {
-    /// Applies it to a shared window at once, if it can be, and returns its completion's value.
+    /// Sends it or applies it to a shared window at once, if it can be, and returns its completion's value.
     #[inline(always)]
     pub(crate) fn visit(&self, visitor: &Visitor, device: &Device) -> Option<(u64, u64)> {
         let bytes = match &self.local {
@@ -20,6 +20,9 @@ impl Work<'_> {
             Local::Registered(Holder::Buffer(it)) if it.0.region().device.is(device) => &[],
             _ => return None,
         };
+        if self.descriptor.opcode == Opcode::Send as u8 {
+            return visitor.send(&self.descriptor, bytes).then_some((0, 0));
+        }
         // SAFETY: the only memory that it names is a buffer which it owns.
         let value = unsafe { visitor.visit(&self.descriptor, bytes) };
         // Word by word: a wider load would wait for the stores to drain.
@@ -62,17 +65,26 @@ impl Queue {
         }
     }
 
+    /// Runs the NIC a few times, or until a completion has come.
+    #[inline(always)]
+    pub(crate) fn linger(&mut self) {
+        for _ in 0..8 {
+            if self.core.has_completions(1) {
+                return;
+            }
+            self.ring();
+        }
+    }
+
     /// The next completion, with its id as a key. Only a cancel is not signalled, and one that
     /// fails has nothing to cancel: its receive has failed in the same way.
     #[inline(always)]
-    pub(crate) fn next_signalled(&mut self) -> Option<(usize, Completion)> {
-        let entry = std::iter::from_fn(|| self.core.pop()).find(is_signalled)?;
-        Some((entry.id as usize, self.completion(entry)))
+    pub(crate) fn next_signalled(&mut self) -> Option<Entry> {
+        std::iter::from_fn(|| self.core.pop()).find(is_signalled)
     }
 
     /// The same for all that a failed device has left unfinished.
-    pub(crate) fn lost_signalled(&mut self) -> Vec<(usize, Completion)> {
-        let entries = self.core.lost_completions().into_iter().filter(is_signalled);
-        entries.map(|entry| (entry.id as usize, self.completion(entry))).collect()
+    pub(crate) fn lost_signalled(&mut self) -> Vec<Entry> {
+        self.core.lost_completions().into_iter().filter(is_signalled).collect()
     }
 }

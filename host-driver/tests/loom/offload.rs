@@ -16,7 +16,7 @@ use loom::sync::atomic::AtomicU64;
 use loom::sync::{Mutex, MutexGuard, Notify};
 use loom::thread::{self, JoinHandle};
 
-use self::callers::{Callers, lock, turn};
+use self::callers::{Callers, turn};
 use self::order::Order;
 
 /// It answers an operation in the first pass that is allowed to.
@@ -43,6 +43,10 @@ impl Worker {
 }
 
 type Endpoint = Mutex<Worker>;
+
+fn lock(endpoint: &Endpoint) -> MutexGuard<'_, Worker> {
+    endpoint.lock().unwrap()
+}
 
 #[derive(Default)]
 struct Bell(Notify);

@@ -2,7 +2,9 @@
 
 mod dropping;
 mod failures;
+mod gathering;
 mod order;
+mod sending;
 mod spreading;
 mod visits;
 mod waking;
