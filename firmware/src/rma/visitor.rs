@@ -5,6 +5,7 @@ use ferrule_abi::{Descriptor, Flags, HostAddress, INLINE_BYTES, Key, Region, Seg
 
 use super::action::Action;
 use super::local::apply_inline;
+use super::vectors;
 use crate::dma::{Span, Stream};
 use crate::memory::{Direct, Memory, Regions, regions};
 use crate::platform::Coherent;
@@ -25,7 +26,8 @@ impl<C: Coherent> Visitor<C> {
     }
 
     /// Applies `descriptor` to `window`, and returns its completion's value. Unless `bytes` is
-    /// empty, it is a put's data. Other local memory must be of `domain`.
+    /// empty, it is a put's data, or an atomic's operands. With those the host vouches that no other
+    /// atomic touches their elements meanwhile. Other local memory must be of `domain`.
     ///
     /// Anything unusual, a failure included, is left undone for the NIC, which can report it.
     #[inline(always)]
@@ -38,8 +40,11 @@ impl<C: Coherent> Visitor<C> {
         let &Descriptor { opcode, flags, atomic_op, datatype, offset, length, .. } = descriptor;
         let action = Action::decode(opcode, atomic_op, datatype, length).ok()?;
         let is_plain = (Flags::SIGNAL | Flags::INLINE).contains(flags) && descriptor.segments == 0;
-        if !is_plain || length > LONGEST_COPY || !action.suits_any_nic(descriptor) {
+        if !is_plain || length > LONGEST_COPY {
             return None;
+        }
+        if !action.suits_any_nic(descriptor) || (!bytes.is_empty() && action != Action::Put) {
+            return self.update_alone(action, (offset, length), bytes, window).map(|()| (0, 0));
         }
         let memory = &mut self.memory;
         if flags.contains(Flags::INLINE) {
@@ -65,5 +70,21 @@ impl<C: Coherent> Visitor<C> {
             _ => return None,
         };
         memory.copy(to, Span { start, length }).ok().map(|()| (0, 0))
+    }
+
+    #[inline(never)]
+    fn update_alone(
+        &mut self,
+        action: Action,
+        (offset, length): (u64, u64),
+        operands: &[u8],
+        window: &Region,
+    ) -> Option<()> {
+        let Action::Atomic { atomic, fetches: false } = action else { return None };
+        let start = regions::admit(window, action.access(), offset, length).ok()?;
+        regions::check_alignment(start, atomic.datatype.alignment()).ok()?;
+        let (memory, span) = ((&mut self.memory, Stream::Payload(0)), Span { start, length });
+        let applied = vectors::update_alone(memory, span, atomic, operands, &mut []).ok()?;
+        (applied != 0).then_some(())
     }
 }

@@ -111,7 +111,8 @@ pub trait Backend: Send + Sync {
     /// Applies a put, get or atomic to a shared window at once, beside whatever other threads do,
     /// and returns its completion's value. With `None` nothing has happened, and it needs a queue.
     ///
-    /// It waits for no queue's earlier work. Unless `bytes` is empty, it is a put's data. Other
+    /// It waits for no queue's earlier work. Unless `bytes` is empty, it is a put's data, or the
+    /// operands of a vector atomic whose elements the caller keeps from all other atomics. Other
     /// local memory is of `domain`, and stays registered through the call.
     fn visit(&self, _descriptor: &Descriptor, _domain: u32, _bytes: &[u8]) -> Option<[u64; 2]> {
         None
