@@ -11,6 +11,7 @@ mod eager;
 mod endpoint;
 mod exit;
 mod fork;
+pub mod gather;
 pub mod limits;
 mod memory;
 mod orphans;
