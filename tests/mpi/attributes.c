@@ -9,20 +9,31 @@ static void *attribute(MPI_Win win, int key) {
     return value;
 }
 
-static int count_deletion(MPI_Win win, int key, void *count, void *state) {
-    (void)win, (void)key, (void)state;
+static const int FLAVORS[] = {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_ALLOCATE, MPI_WIN_FLAVOR_DYNAMIC};
+
+/* The window that is being freed is still itself. Libraries find their memory that way, to free it. */
+static int count_deletion(MPI_Win win, int key, void *window, void *count) {
+    const struct window *it = window;
+    int size;
+    MPI_Group group;
+    (void)key;
+    CHECK(*(int *)attribute(win, MPI_WIN_CREATE_FLAVOR) == FLAVORS[it->kind]);
+    CHECK(attribute(win, MPI_WIN_BASE) == (it->kind == DYNAMIC ? MPI_BOTTOM : it->words));
+    MPI_Win_get_group(win, &group);
+    MPI_Group_size(group, &size);
+    MPI_Group_free(&group);
+    CHECK(size == ranks);
     ++*(int *)count;
     return MPI_SUCCESS;
 }
 
 void check_attributes(void) {
-    static const int FLAVORS[] = {MPI_WIN_FLAVOR_CREATE, MPI_WIN_FLAVOR_ALLOCATE, MPI_WIN_FLAVOR_DYNAMIC};
     /* More at once than the layer's quick table can keep apart. */
     struct window windows[48];
     int key, deletions = 0, likeness;
     MPI_Group all, own;
     MPI_Comm_group(WORLD, &all);
-    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, count_deletion, &key, NULL);
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, count_deletion, &key, &deletions);
     for (int place = 0; place < COUNT(windows); place++) windows[place] = open_window(place % 3, 1 + place + rank, 0);
     for (int place = 0; place < COUNT(windows); place++) {
         struct window *it = &windows[place];
@@ -35,7 +46,7 @@ void check_attributes(void) {
         MPI_Group_compare(own, all, &likeness);
         CHECK(likeness == MPI_IDENT);
         MPI_Group_free(&own);
-        MPI_Win_set_attr(it->win, key, &deletions);
+        MPI_Win_set_attr(it->win, key, it);
         close_window(it);
         CHECK(deletions == place + 1 && it->win == MPI_WIN_NULL);
     }

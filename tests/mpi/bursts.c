@@ -130,7 +130,33 @@ static void readers_and_writers_take_turns(const struct window *it) {
     }
 }
 
+/* Two ranks each put their turn, flush, and load what the other has put. Of any turn of one and any
+ * of the other, at least one must have seen the other. */
+static void a_flush_comes_before_later_loads(void) {
+    enum { TURNS = 200000, APART = 64 };
+    static uint64_t seen[TURNS + 1], others[TURNS + 1];
+    struct window it = open_window(ALLOCATED, APART, 0);
+    MPI_Win_lock_all(0, it.win);
+    for (int way = 0; way < 2; way++) {
+        uint64_t turns = 0, *word = &it.words[way * APART / 2];
+        MPI_Barrier(it.comm);
+        if (rank > 1) continue;
+        for (double end = MPI_Wtime() + 0.03; turns < TURNS && (turns % 64 || MPI_Wtime() < end);) {
+            turns++;
+            MPI_Put(&turns, 1, WORD, 1 - rank, at(&it, 1 - rank, way * APART / 2), 1, WORD, it.win);
+            way ? MPI_Win_flush_all(it.win) : MPI_Win_flush(1 - rank, it.win);
+            seen[turns] = __atomic_load_n(word, __ATOMIC_RELAXED);
+        }
+        seen[0] = turns;
+        MPI_Sendrecv(seen, (int)turns + 1, WORD, 1 - rank, 0, others, TURNS + 1, WORD, 1 - rank, 0, it.comm, MPI_STATUS_IGNORE);
+        for (uint64_t turn = 1; turn <= turns; turn++) CHECK(seen[turn] >= others[0] || others[seen[turn] + 1] >= turn);
+    }
+    MPI_Win_unlock_all(it.win);
+    close_window(&it);
+}
+
 void check_bursts(void) {
+    a_flush_comes_before_later_loads();
     long_lists_are_replaced();
     for (int kind = CREATED; kind <= DYNAMIC; kind++) {
         struct window window = open_window(kind, WORDS, 0);

@@ -52,6 +52,7 @@ void settle(const struct window *window);
 void check_point_to_point(void);
 void check_matching(void);
 void check_matched_receives(void);
+void check_answers(void);
 void check_send_modes(void);
 void check_graphs(void);
 void check_collectives(void);
@@ -64,6 +65,7 @@ void check_complex(void);
 /* These need the layer to serve the windows. */
 void check_layouts(void);
 void check_bursts(void);
+void check_vectors(void);
 void check_progress(void);
 void check_mistakes(void);
 void check_attributes(void);

@@ -20,7 +20,8 @@ static const struct {
     {"pause", check_pause},                   {"layouts", check_layouts},
     {"bursts", check_bursts},                 {"progress", check_progress},
     {"mistakes", check_mistakes},             {"attributes", check_attributes},
-    {"policies", check_policies},
+    {"policies", check_policies},             {"answers", check_answers},
+    {"vectors", check_vectors},
 };
 
 void fail(const char *file, int line, const char *claim) {

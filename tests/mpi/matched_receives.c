@@ -54,6 +54,52 @@ static void each_handle_has_its_own_message(void) {
     CHECK(!memcmp(in, out, sizeof in));
 }
 
+enum start { IMMEDIATE, PERSISTENT, TOGETHER, STARTS };
+
+/* Two synchronous sends have one envelope. The later is received first, and it alone completes. */
+static void each_send_has_its_own_answer(enum start start, int count, int probes) {
+    int *out = (int *)pattern(rank, 8 * count), *in = malloc(8 * count + 1), is_done;
+    MPI_Request sends[2];
+    MPI_Message messages[2];
+    for (int place = 0; place < 2; place++) {
+        (start == IMMEDIATE ? MPI_Issend : MPI_Ssend_init)(out + place * count, count, MPI_INT, next, 6, WORLD, &sends[place]);
+        if (start == PERSISTENT) MPI_Start(&sends[place]);
+    }
+    if (start == TOGETHER) MPI_Startall(2, sends);
+    for (int place = 0; place < probes; place++) messages[place] = probe(1, previous, 6, WORLD);
+    if (probes == 2) MPI_Mrecv(in + count, count, MPI_INT, &messages[1], MPI_STATUS_IGNORE);
+    else MPI_Recv(in + count, count, MPI_INT, previous, 6, WORLD, MPI_STATUS_IGNORE);
+    int index;
+    MPI_Waitany(2, sends, &index, MPI_STATUS_IGNORE);
+    MPI_Test(&sends[0], &is_done, MPI_STATUS_IGNORE);
+    CHECK(index == 1 && !is_done);
+    MPI_Barrier(WORLD);
+    MPI_Mrecv(in, count, MPI_INT, &messages[0], MPI_STATUS_IGNORE);
+    MPI_Wait(&sends[0], MPI_STATUS_IGNORE);
+    CHECK(is_pattern(in, previous, 8 * count));
+    for (int place = 0; start != IMMEDIATE && place < 2; place++) MPI_Request_free(&sends[place]);
+    free(out);
+    free(in);
+}
+
+/* The later send blocks, and the earlier is received only once that has returned. */
+static void a_blocking_send_has_its_own_answer(void) {
+    int first = 1, second = 2, is_done;
+    MPI_Request send;
+    MPI_Message message;
+    if (rank == 0) {
+        MPI_Issend(&first, 1, MPI_INT, 1, 6, WORLD, &send);
+        MPI_Ssend(&second, 1, MPI_INT, 1, 6, WORLD);
+        MPI_Test(&send, &is_done, MPI_STATUS_IGNORE);
+        CHECK(!is_done);
+    }
+    if (rank == 1) message = probe(1, 0, 6, WORLD), MPI_Recv(&first, 1, MPI_INT, 0, 6, WORLD, MPI_STATUS_IGNORE);
+    MPI_Barrier(WORLD);
+    if (rank == 0) MPI_Wait(&send, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Mrecv(&second, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+    CHECK(rank != 1 || (first == 2 && second == 1));
+}
+
 static void a_long_message_is_truncated(int waits) {
     int out[4] = {1, 2, 3, 4}, in[3] = {0, 0, UNTOUCHED}, code, class;
     MPI_Request send, receive;
@@ -105,4 +151,27 @@ void check_matched_receives(void) {
     }
     each_handle_has_its_own_message();
     a_message_outlives_its_communicator();
+}
+
+/* More are unanswered than the NIC's queue holds. */
+static void many_sends_have_their_answers(void) {
+    enum { SENDS = 5000 };
+    static MPI_Request sends[SENDS];
+    static MPI_Status statuses[SENDS];
+    static int out[SENDS];
+    for (int place = 0; place < SENDS; place++) out[place] = place, MPI_Issend(&out[place], 1, MPI_INT, next, 6, WORLD, &sends[place]);
+    for (int place = 0, in; place < SENDS; place++) {
+        MPI_Recv(&in, 1, MPI_INT, previous, 6, WORLD, MPI_STATUS_IGNORE);
+        CHECK(in == place);
+    }
+    MPI_Waitall(SENDS, sends, statuses);
+}
+
+void check_answers(void) {
+    static const int COUNTS[] = {0, 1, 3000, 100000};
+    for (int start = 0; start < STARTS; start++)
+        for (int choice = 0; choice < 2 * COUNT(COUNTS); choice++)
+            each_send_has_its_own_answer(start, COUNTS[choice / 2], 1 + choice % 2);
+    a_blocking_send_has_its_own_answer();
+    many_sends_have_their_answers();
 }

@@ -98,6 +98,43 @@ static void detached_memory_is_refused(const struct window *it) {
     MPI_Win_unlock_all(it->win);
 }
 
+/* A rank detaches one of two regions behind its own gets from both. That is a race, which it repeats
+ * until two have failed. Each request has its data or its own failure, and so has the flush. */
+static void each_request_has_its_own_outcome(const struct window *it) {
+    enum { GETS = 16, ATTEMPTS = 10000 };
+    static uint64_t doomed = 7;
+    MPI_Aint places[2] = {at(it, rank, 0)};
+    MPI_Get_address(&doomed, &places[1]);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, it->win);
+    for (int attempt = 0, failures = 0; failures < 2; attempt++) {
+        uint64_t words[GETS];
+        MPI_Request requests[GETS];
+        CHECK(attempt < ATTEMPTS);
+        memset(words, 1, sizeof words);
+        MPI_Win_attach(it->win, &doomed, sizeof doomed);
+        MPI_Get(words, 1, WORD, rank, places[1], 1, WORD, it->win);
+        MPI_Win_flush(rank, it->win);
+        /* What follows a burst waits for company. */
+        for (int put = 0; put < GETS; put++) MPI_Put(ONES, 1, WORD, rank, at(it, rank, 1), 1, WORD, it->win);
+        for (int get = 0; get < GETS; get++) MPI_Rget(&words[get], 1, WORD, rank, places[get % 2], 1, WORD, it->win, &requests[get]);
+        handled = MPI_SUCCESS, failures = 0;
+        MPI_Win_detach(it->win, &doomed);
+        for (int get = 0, class; get < GETS; get++) {
+            MPI_Error_class(MPI_Wait(&requests[get], MPI_STATUS_IGNORE), &class);
+            CHECK(class == MPI_SUCCESS ? words[get] == (get % 2 ? doomed : 0) : get % 2 && class == MPI_ERR_RMA_RANGE);
+            failures += class != MPI_SUCCESS;
+        }
+        MPI_Win_flush(rank, it->win);
+        CHECK(handled == (failures ? MPI_ERR_RMA_RANGE : MPI_SUCCESS));
+    }
+    it->words[1] = 0;
+    MPI_Win_unlock(rank, it->win);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+}
+
 void check_mistakes(void) {
     MPI_Errhandler handler;
     MPI_Win_create_errhandler(handle, &handler);
@@ -106,7 +143,7 @@ void check_mistakes(void) {
         MPI_Win_set_errhandler(window.win, handler);
         epochs_are_checked(&window);
         arguments_are_checked(&window);
-        if (kind == DYNAMIC) detached_memory_is_refused(&window);
+        if (kind == DYNAMIC) detached_memory_is_refused(&window), each_request_has_its_own_outcome(&window);
         CHECK(MPI_Win_fence(0, window.win) == MPI_SUCCESS && !memcmp(window.words, (uint64_t[WORDS]){0}, 8 * WORDS));
         close_window(&window);
     }

@@ -13,6 +13,8 @@ use std::sync::{Once, OnceLock};
 
 use ferrule::process::say;
 
+use crate::synchronous::{begin as begin_synchronous, end as end_synchronous};
+
 const ATTACH: &CStr = c"ferrule_layer_attach_v2";
 
 thread_local! {
@@ -41,6 +43,8 @@ struct Provider {
     hand_over: extern "C" fn(usize),
     when_idle: extern "C" fn(extern "C" fn()),
     pause: extern "C" fn(bool),
+    begin_synchronous: extern "C" fn(),
+    end_synchronous: extern "C" fn(),
 }
 
 static WHEN_IDLE: OnceLock<extern "C" fn()> = OnceLock::new();
@@ -70,6 +74,15 @@ extern "C" fn hand_over(claim: usize) {
     HANDED_OVER.set(claim);
 }
 
+/// Lets a preloaded layer act before libfabric starts its other providers.
+pub fn prepare() {
+    if let Some(function) = find(None, c"ferrule_layer_prepare_v1") {
+        // SAFETY: the name's version stands for this type.
+        let prepare = unsafe { transmute::<*mut c_void, extern "C" fn()>(function) };
+        prepare();
+    }
+}
+
 /// For a program that has chosen the provider.
 pub fn attach() {
     static ONCE: Once = Once::new();
@@ -77,7 +90,14 @@ pub fn attach() {
         Some(function) => {
             // SAFETY: the name's version stands for this type.
             let attach = unsafe { transmute::<*mut c_void, extern "C" fn(&Provider)>(function) };
-            attach(&Provider { take_claim, hand_over, when_idle, pause });
+            attach(&Provider {
+                take_claim,
+                hand_over,
+                when_idle,
+                pause,
+                begin_synchronous,
+                end_synchronous,
+            });
         }
         None if crate::open_mpi::is_loaded() || find(None, c"PMPI_Init").is_some() => {
             say(format_args!(

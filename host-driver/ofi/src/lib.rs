@@ -19,4 +19,5 @@ mod offer;
 mod open_mpi;
 mod pieces;
 mod services;
+mod synchronous;
 mod wait;

@@ -73,6 +73,13 @@ impl Name {
         format!("{}, port {}", self.offer, self.port)
     }
 
+    /// Whether the two will try to share memory.
+    pub fn is_near(&self, other: &Self) -> bool {
+        (self.host, self.loopback) == (other.host, other.loopback)
+            && !self.ticket.is_none()
+            && !other.ticket.is_none()
+    }
+
     /// Whether these bytes can be a name that this version of Ferrule has made.
     pub fn is_valid(&self) -> bool {
         self.signature == SIGNATURE

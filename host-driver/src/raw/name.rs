@@ -66,6 +66,11 @@ impl Name {
         self.place().is_some()
     }
 
+    /// Whether both are software NICs that will try to share memory.
+    pub fn is_near(&self, other: &Self) -> bool {
+        matches!((self.place(), other.place()), (Some(Place::Soft(a)), Some(Place::Soft(b))) if a.is_near(&b))
+    }
+
     /// The endpoint's port, which is 0 if it [has messages](super::Needs::has_messages).
     #[inline]
     pub fn port(&self) -> u8 {

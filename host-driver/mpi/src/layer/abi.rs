@@ -52,6 +52,25 @@ impl Abi {
         Some(Self::OpenMpi([next()?, next()?, next()?]))
     }
 
+    pub fn handle_bytes(self) -> usize {
+        if let Self::Mpich { int: MPICH_INT, .. } = self { 4 } else { size_of::<Handle>() }
+    }
+
+    /// The MPI's own handle at `place`, as one that can be compared. For null it is zero.
+    ///
+    /// # Safety
+    /// `place` has one, or is null.
+    pub unsafe fn read(self, place: *const Handle) -> Handle {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.handle_bytes() {
+                _ if place.is_null() => Handle(0),
+                4 => Handle(place.cast::<u32>().read() as usize),
+                _ => place.read(),
+            }
+        }
+    }
+
     pub fn is_known(self) -> bool {
         !matches!(self, Self::Other)
     }

@@ -14,12 +14,13 @@ use super::abi::{Abi, Buffer, Code, ERR_COUNT, Handle, SUCCESS};
 use super::datatypes::Data;
 use super::faults::accumulates::accumulate;
 use super::faults::persistent_sends::{self, Send};
-use super::faults::{graphs, matched_receives, swaps, windows};
+use super::faults::{graphs, matched_receives, swaps, synchronous_sends, windows};
 use super::pmpi::{self, Result, symbol};
 use super::rma::creation::{self, Flavor, Wish};
 use super::rma::passed::{self, Count};
 use super::rma::{self, Remote, Side};
 use super::{PROVIDER, loaded};
+use crate::nic::add_in_lane;
 
 pub struct Entry {
     /// With its `P`.
@@ -31,11 +32,11 @@ fn kept(count: c_int, is_whole: bool) -> c_int {
     if is_whole { count } else { 0 }
 }
 
-/// Each line is a call, what is done `on` a window that the layer serves, and otherwise on which
-/// MPIs what is done in its place.
+/// Each line is a call, a short way that is tried `first`, what is done `on` a window that the layer
+/// serves, and otherwise on which MPIs what is done in its place.
 macro_rules! entries {
     ($(
-        $name:ident($($argument:ident: $type:ty),*) $(or $narrow:ident)?
+        $name:ident($($argument:ident: $type:ty),*) $(or $narrow:ident)? $(first $short:block)?
         $(on $window:ident as $it:ident $served:block)? $(if $applies:path => $action:expr)?;
     )*) => {
         /// The MPI's own functions for the same calls.
@@ -86,6 +87,18 @@ macro_rules! entries {
             pub unsafe extern "C" fn serve($($argument: $type),*) -> Code {
                 // SAFETY: the call's contract.
                 unsafe {
+                    $(if $short {
+                        return SUCCESS;
+                    })?
+                    serve_fully($($argument),*)
+                }
+            }
+
+            /// Apart, so that the short way saves no registers.
+            #[inline(never)]
+            unsafe extern "C" fn serve_fully($($argument: $type),*) -> Code {
+                // SAFETY: the call's contract.
+                unsafe {
                     $(if let Some($it) = rma::find($window) {
                         return $it.report($served);
                     })?
@@ -126,6 +139,15 @@ entries! {
     Imrecv(into: Buffer, count: c_int, datatype: Handle, message: *mut Handle, request: *mut Handle)
         if Abi::is_open_mpi => matched_receives::start(into, count, datatype, message, request);
 
+    Ssend(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle)
+        if Abi::is_known => synchronous_sends::complete(|request| pmpi::Issend(from, count, datatype, target, tag, comm, request));
+    Ssend_c(from: Buffer, count: i64, datatype: Handle, target: c_int, tag: c_int, comm: Handle) or Ssend
+        if Abi::is_known => synchronous_sends::complete(|request| pmpi::Issend_c(from, count, datatype, target, tag, comm, request));
+    Issend(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
+        if Abi::is_known => synchronous_sends::start(|| pmpi::Issend(from, count, datatype, target, tag, comm, request));
+    Issend_c(from: Buffer, count: i64, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle) or Issend
+        if Abi::is_known => synchronous_sends::start(|| pmpi::Issend_c(from, count, datatype, target, tag, comm, request));
+
     Send_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
         if persistent_sends::loses_offsets
         => Send { from, count, datatype, target, tag, comm }.rebased(pmpi::Send_init, request);
@@ -133,14 +155,16 @@ entries! {
         if persistent_sends::loses_offsets
         => Send { from, count, datatype, target, tag, comm }.rebased(pmpi::Rsend_init, request);
     Ssend_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
-        if persistent_sends::loses_offsets
-        => Send { from, count, datatype, target, tag, comm }.rebased(pmpi::Ssend_init, request);
+        if Abi::is_known => Send { from, count, datatype, target, tag, comm }.synchronous(request);
+    Ssend_init_c(from: Buffer, count: i64, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle) or Ssend_init
+        if Abi::is_known
+        => pmpi::Ssend_init_c(from, count, datatype, target, tag, comm, request).map(|()| persistent_sends::note_synchronous(request));
     Bsend_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
         if Abi::is_open_mpi => Send { from, count, datatype, target, tag, comm }.buffered(request);
-    Start(request: *mut Handle) if persistent_sends::has_buffered => persistent_sends::start(request);
+    Start(request: *mut Handle) if persistent_sends::has_special => persistent_sends::start(request);
     Startall(count: c_int, requests: *mut Handle)
-        if persistent_sends::has_buffered => persistent_sends::start_all(count, requests);
-    Request_free(request: *mut Handle) if persistent_sends::has_buffered => persistent_sends::free(request);
+        if persistent_sends::has_special => persistent_sends::start_all(count, requests);
+    Request_free(request: *mut Handle) if persistent_sends::has_special => persistent_sends::free(request);
 
     Dist_graph_create(comm: Handle, count: c_int, sources: *const c_int, degrees: *const c_int, ends: *const c_int, weights: *const c_int, info: Handle, reorder: c_int, graph: *mut Handle)
         if Abi::is_known
@@ -222,7 +246,8 @@ entries! {
             |is_whole| if is_whole { pmpi::Fetch_and_op(operand, old, datatype, target, place, op, window) } else { Ok(()) },
         );
     Accumulate(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle)
-        on window as it { it.accumulate(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type), op) }
+        first { count == 1 && target_count == 1 && add_in_lane([window.0, op.0, datatype.0, target_type.0], target, place, from.cast()) }
+        on window as it { it.update(Side(from, count.into(), datatype), None, Remote(target, place, target_count.into(), target_type), op) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), None, (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Accumulate(
@@ -231,7 +256,7 @@ entries! {
             ),
         );
     Raccumulate(from: Buffer, count: c_int, datatype: Handle, target: c_int, place: isize, target_count: c_int, target_type: Handle, op: Handle, window: Handle, request: *mut Handle)
-        on window as it { it.with_request(target, request, || it.accumulate(Side(from, count.into(), datatype), Remote(target, place, target_count.into(), target_type), op)) }
+        on window as it { it.with_request(target, request, || it.update(Side(from, count.into(), datatype), None, Remote(target, place, target_count.into(), target_type), op)) }
         if Abi::is_open_mpi_4 => accumulate(
             Data(from, count, datatype), None, (target, place, target_count, target_type), op, window,
             |is_whole| pmpi::Raccumulate(
@@ -267,9 +292,10 @@ entries! {
     Rget_c(into: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, window: Handle, request: *mut Handle) or Rget
         on window as it { it.with_request(target, request, || it.get(Side(into, count, datatype), Remote(target, place, target_count, target_type))) };
     Accumulate_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle) or Accumulate
-        on window as it { it.accumulate(Side(from, count, datatype), Remote(target, place, target_count, target_type), op) };
+        first { count == 1 && target_count == 1 && add_in_lane([window.0, op.0, datatype.0, target_type.0], target, place, from.cast()) }
+        on window as it { it.update(Side(from, count, datatype), None, Remote(target, place, target_count, target_type), op) };
     Raccumulate_c(from: Buffer, count: i64, datatype: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle, request: *mut Handle) or Raccumulate
-        on window as it { it.with_request(target, request, || it.accumulate(Side(from, count, datatype), Remote(target, place, target_count, target_type), op)) };
+        on window as it { it.with_request(target, request, || it.update(Side(from, count, datatype), None, Remote(target, place, target_count, target_type), op)) };
     Get_accumulate_c(from: Buffer, count: i64, datatype: Handle, into: Buffer, room: i64, into_type: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle) or Get_accumulate
         on window as it { it.update(Side(from, count, datatype), Some(Side(into, room, into_type)), Remote(target, place, target_count, target_type), op) };
     Rget_accumulate_c(from: Buffer, count: i64, datatype: Handle, into: Buffer, room: i64, into_type: Handle, target: c_int, place: isize, target_count: i64, target_type: Handle, op: Handle, window: Handle, request: *mut Handle) or Rget_accumulate

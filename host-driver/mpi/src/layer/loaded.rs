@@ -99,13 +99,18 @@ pub fn tool(name: &CStr) -> Option<usize> {
     })
 }
 
+/// The first object that defines `name`.
+pub fn owner(name: &CStr) -> Option<Object> {
+    let address = objects().iter().find_map(|it| it.find(name))?;
+    objects().into_iter().find(|it| it.holds(address))
+}
+
 /// The MPI's library.
 pub fn mpi() -> Option<&'static Scope> {
     static MPI: OnceLock<Scope> = OnceLock::new();
     if MPI.get().is_none() {
         // No tool has a reason to define this one.
-        let address = objects().iter().find_map(|it| it.find(c"PMPI_Get_library_version"))?;
-        let _ = MPI.set(objects().iter().find(|it| it.holds(address))?.scope()?);
+        let _ = MPI.set(owner(c"PMPI_Get_library_version")?.scope()?);
     }
     MPI.get()
 }

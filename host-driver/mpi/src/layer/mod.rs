@@ -32,6 +32,9 @@ struct Provider {
     when_idle: extern "C" fn(extern "C" fn()),
     /// Counts a poll of the layer's own. After some that found no work, it yields the core.
     pause: extern "C" fn(bool),
+    /// Between these, the MPI starts a synchronous send, which gets an answer of its own.
+    begin_synchronous: extern "C" fn(),
+    end_synchronous: extern "C" fn(),
 }
 
 static PROVIDER: OnceLock<Provider> = OnceLock::new();

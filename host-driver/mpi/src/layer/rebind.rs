@@ -2,8 +2,8 @@
 //! loader has given, or would give, for the MPI's functions. A profiling tool keeps its place.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, slice};
 
 use libc::{Elf64_Rela, Elf64_Sym, PROT_READ, PROT_WRITE, PT_DYNAMIC, PT_GNU_RELRO};
 
@@ -21,22 +21,39 @@ pub fn take_over(entries: &[Entry]) {
     let Some(mpi) = loaded::mpi() else { return };
     for object in loaded::objects() {
         let Some(scope) = object.scope() else { continue };
-        for (name, slot, is_lazy) in imports(&object).unwrap_or_default() {
+        let is_mpi = |name: &CStr| matches!(name.to_bytes(), [b'M', b'P', ..] | [b'P', b'M', ..]);
+        for (name, slot, is_lazy) in imports(&object, is_mpi).unwrap_or_default() {
             let is_named = |it: &&Entry| it.name == name || it.name[1..] == *name;
             let Some(entry) = entries.iter().find(is_named) else { continue };
             let bound = match is_lazy {
                 true => loaded::global(name).or_else(|| scope.find(name)),
                 false => Some(slot.load(Ordering::Relaxed)),
             };
-            if bound == mpi.find(name) {
-                rewrite(&object, slot, (entry.address)());
+            if bound == mpi.find(name)
+                && let Err(cause) = rewrite(&object, slot, (entry.address)())
+            {
+                ferrule::process::say(format_args!(
+                    "cannot put the MPI layer in place ({cause}); add libferrule_mpi.so to LD_PRELOAD"
+                ));
+                std::process::abort();
             }
         }
     }
 }
 
-/// Each MPI function that the object refers to, the word for its address, and whether that is lazy.
-fn imports(object: &Object) -> Option<Vec<(&CStr, &AtomicUsize, bool)>> {
+/// Has the library that defines `landmark` call `address` for the function `name`, if that can be done.
+pub fn divert(landmark: &CStr, name: &CStr, address: usize) {
+    let Some(object) = loaded::owner(landmark) else { return };
+    for (_, slot, _) in imports(&object, |it| it == name).unwrap_or_default() {
+        let _ = rewrite(&object, slot, address);
+    }
+}
+
+/// Each wanted function that the object refers to, the word for its address, and whether that is lazy.
+fn imports(
+    object: &Object,
+    is_wanted: impl Fn(&CStr) -> bool,
+) -> Option<Vec<(&CStr, &AtomicUsize, bool)>> {
     let dynamic = object.segments.iter().find(|it| it.p_type == PT_DYNAMIC)?;
     // SAFETY: these are tables of a loaded object, as its own headers describe them.
     unsafe {
@@ -55,9 +72,7 @@ fn imports(object: &Object) -> Option<Vec<(&CStr, &AtomicUsize, bool)>> {
                 let symbol = &*symbols.add((relocation.r_info >> 32) as usize);
                 let name = CStr::from_ptr((names + symbol.st_name as usize) as *const c_char);
                 let slot = (object.base + relocation.r_offset as usize) as *mut usize;
-                if matches!(name.to_bytes(), [b'M', b'P', ..] | [b'P', b'M', ..])
-                    && slot.is_aligned()
-                {
+                if is_wanted(name) && slot.is_aligned() {
                     found.push((name, AtomicUsize::from_ptr(slot), table == LAZY));
                 }
             }
@@ -66,7 +81,7 @@ fn imports(object: &Object) -> Option<Vec<(&CStr, &AtomicUsize, bool)>> {
     }
 }
 
-fn rewrite(object: &Object, slot: &AtomicUsize, address: usize) {
+fn rewrite(object: &Object, slot: &AtomicUsize, address: usize) -> io::Result<()> {
     // SAFETY: it only reads a constant.
     let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let page_of = |address: usize| address & !(page_bytes - 1);
@@ -78,14 +93,11 @@ fn rewrite(object: &Object, slot: &AtomicUsize, address: usize) {
     // SAFETY: the page holds only data, which stays readable.
     let protect = |access| unsafe { libc::mprotect(page as *mut c_void, page_bytes, access) } == 0;
     if is_sealed && !protect(PROT_READ | PROT_WRITE) {
-        ferrule::process::say(format_args!(
-            "cannot put the MPI layer in place ({}); add libferrule_mpi.so to LD_PRELOAD",
-            std::io::Error::last_os_error()
-        ));
-        std::process::abort();
+        return Err(io::Error::last_os_error());
     }
     slot.store(address, Ordering::Relaxed);
     if is_sealed {
         protect(PROT_READ);
     }
+    Ok(())
 }

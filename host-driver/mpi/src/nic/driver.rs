@@ -7,7 +7,7 @@ pub use ferrule::process::{say, spawn};
 pub use ferrule::raw::Name;
 use ferrule::raw::{self, Endpoint, Needs};
 use ferrule_abi::{Completion, Descriptor, Policy};
-use ferrule_core::{Backend, token};
+use ferrule_core::{Backend, Visitor, token};
 pub use ferrule_core::{Hosted, Record, leave_counts};
 
 /// A cause and its cure.
@@ -37,12 +37,6 @@ impl Crank {
     pub fn was_busy(&self) -> bool {
         self.0.was_served()
     }
-
-    /// Applies an inline operation to a shared window, if it can, and gives its result.
-    #[inline]
-    pub fn visit(&self, descriptor: &Descriptor) -> Option<[u64; 2]> {
-        self.0.visit(descriptor, 0, &[])
-    }
 }
 
 impl<T: Record> Driver<T> {
@@ -61,6 +55,10 @@ impl<T: Record> Driver<T> {
 
     pub fn crank(&self) -> Crank {
         Crank(self.0.backend().clone())
+    }
+
+    pub fn visitor(&self) -> Option<Visitor> {
+        self.0.visitor()
     }
 
     /// Only that kind sees the CPU's caches, and works on the process's own addresses.

@@ -14,10 +14,11 @@ use std::thread;
 use std::time::Duration;
 
 use ferrule_abi::Descriptor;
+use ferrule_core::Visitor;
 
 use self::driver::{Crank, Driver, Result};
-pub use self::gather::Lane;
-pub use self::queue::{Failure, Owner, Peer, Queue, Then, store};
+pub use self::gather::{Lane, add_in_lane};
+pub use self::queue::{Failure, Owner, Peer, Queue, Then};
 
 /// The longest that an operation of a burst waits.
 const TICK: Duration = Duration::from_millis(2);
@@ -42,6 +43,9 @@ static NIC: OnceLock<Nic> = OnceLock::new();
 pub struct Nic {
     queue: Mutex<Queue>,
     crank: Crank,
+    visitor: Option<Visitor>,
+    /// The key of all the process's addresses.
+    everything: u64,
     owners: AtomicU32,
     idle_turns: AtomicU32,
 }
@@ -56,9 +60,16 @@ impl Nic {
         let driver = Driver::open()?;
         let sweeper = driver::spawn("ferrule-mpi", || NIC.wait().sweep())
             .map_err(|cause| format!("cannot start a thread: {cause}; check `ulimit -u`"))?;
-        let crank = driver.crank();
+        let (crank, visitor, [everything, _]) = (driver.crank(), driver.visitor(), driver.local(0));
         let queue = Queue::new(driver, sweeper.thread().clone()).into();
-        Ok(NIC.get_or_init(|| Self { queue, crank, owners: 1.into(), idle_turns: 0.into() }))
+        Ok(NIC.get_or_init(|| Self {
+            queue,
+            crank,
+            visitor,
+            everything,
+            owners: 1.into(),
+            idle_turns: 0.into(),
+        }))
     }
 
     pub fn opened() -> Option<&'static Self> {
@@ -100,12 +111,34 @@ impl Nic {
         self.crank.was_busy()
     }
 
-    /// Applies an inline operation on this thread with no lock, if the window is shared and the
-    /// operation would overtake nothing. Gives its result.
+    /// A descriptor's `local` for the bytes at `address`.
     #[inline]
-    pub fn visit(&self, peer: &Peer, descriptor: &Descriptor) -> Option<[u64; 2]> {
+    pub fn local(&self, address: usize) -> [u64; 2] {
+        [self.everything, address as u64]
+    }
+
+    /// Whether operations on the shared windows of `peer` can be visits.
+    #[inline]
+    pub fn may_visit(&self, peer: &Peer, owner: Owner) -> bool {
+        peer.visited.get().is_some()
+            || self.lock().meet(peer, owner).and(peer.visited.get()).is_some()
+    }
+
+    /// Applies an operation on this thread with no lock, if the window is shared and the operation
+    /// would overtake nothing. Gives its result.
+    ///
+    /// # Safety
+    /// As for [`Visitor::visit`].
+    #[inline]
+    pub unsafe fn visit(
+        &self,
+        peer: &Peer,
+        descriptor: &Descriptor,
+        bytes: &[u8],
+    ) -> Option<[u64; 2]> {
         let number = peer.visited.get().filter(|_| peer.is_settled())?;
-        self.crank.visit(&Descriptor { peer: *number, ..*descriptor })
+        // SAFETY: the caller's promise.
+        unsafe { self.visitor.as_ref()?.visit(&Descriptor { peer: *number, ..*descriptor }, bytes) }
     }
 
     /// Polls until `look` finds something. Other threads get the queue between two polls.

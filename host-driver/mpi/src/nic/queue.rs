@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::ptr::with_exposed_provenance_mut;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use ferrule_abi::{Completion, Datatype, Descriptor, Flags, Status};
+use ferrule_abi::{Completion, Descriptor, Status};
+use ferrule_core::gather::{self, Streak, deliver};
 use zerocopy::IntoBytes;
 
 use super::HOLDS_WORK;
@@ -18,9 +18,10 @@ use super::gather::{Gather, Lane};
 
 /// An operation that follows another on its peer within this time is part of a burst.
 const GAP: Duration = Duration::from_micros(1);
-const LONGEST_STREAK: u32 = 8;
 /// No more descriptors than this wait for company.
 const MOST_HELD: u32 = 64;
+/// Full lists of entries that leave together over a network, where each start is a system call.
+const FAR_LISTS: u32 = 4;
 /// Posting waits while the copies for unfinished operations take more bytes than this.
 const MOST_KEPT: usize = 8 << 20;
 /// A peer keeps so many runs of failed operations apart. Beyond that, a window's last run grows.
@@ -36,16 +37,15 @@ pub struct Failure {
 }
 
 /// Another process's NIC, or this one.
-#[derive(Default)]
 pub struct Peer {
     index: usize,
-    pub gather: Gather,
+    gather: Gather,
     /// Whether all that has been asked of it is complete, with no failure that is yet to be heard of.
     is_settled: AtomicBool,
     /// The NIC's number for it, once that has met it and if any thread may visit its windows.
     pub(super) visited: OnceLock<u32>,
-    /// Updates in a row that have been visits, of which some may be missed.
-    streak: AtomicU32,
+    /// Updates in a row that have been visits.
+    pub streak: Streak,
 }
 
 impl Peer {
@@ -53,21 +53,6 @@ impl Peer {
     pub fn is_settled(&self) -> bool {
         // Pairs with the release in `note_settling`.
         self.is_settled.load(Acquire)
-    }
-
-    /// Counts an update, and says whether so many have come in a row that gathering them is cheaper.
-    #[inline]
-    pub fn extend_streak(&self) -> bool {
-        let streak = self.streak.load(Relaxed);
-        self.streak.store(streak.saturating_add(1), Relaxed);
-        streak >= LONGEST_STREAK
-    }
-
-    #[inline]
-    pub fn end_streak(&self) {
-        if self.streak.load(Relaxed) != 0 {
-            self.streak.store(0, Relaxed);
-        }
     }
 }
 
@@ -84,22 +69,6 @@ impl Then {
     pub fn keep<T: Send + 'static>(memory: Vec<T>) -> Self {
         let bytes = size_of_val(&memory[..]);
         Self::Call(Box::new(move || drop(memory)), bytes)
-    }
-}
-
-/// Writes the first `length` bytes of an inline result.
-///
-/// # Safety
-/// So many can be written at `address`.
-#[inline]
-pub unsafe fn store(value: [u64; 2], address: usize, length: usize) {
-    let to = with_exposed_provenance_mut::<u8>(address);
-    // SAFETY: the caller's promise.
-    unsafe {
-        match length {
-            8 => to.cast::<u64>().write_unaligned(value[0]),
-            _ => to.copy_from_nonoverlapping(value.as_bytes()[..length].as_ptr(), length),
-        }
     }
 }
 
@@ -171,7 +140,13 @@ impl Queue {
         let index = *self.by_name.entry(name.as_bytes().into()).or_insert(self.flows.len());
         if index == self.flows.len() {
             self.flows.push(Flow {
-                peer: Box::leak(Box::new(Peer { index, ..Peer::default() })),
+                peer: Box::leak(Box::new(Peer {
+                    index,
+                    gather: Gather::new(),
+                    is_settled: true.into(),
+                    visited: OnceLock::new(),
+                    streak: Streak::default(),
+                })),
                 name,
                 number: None,
                 posted: 0,
@@ -290,17 +265,28 @@ impl Queue {
     }
 
     /// Posts an inline atomic on one word of a burst, as an entry of an indexed operation.
-    pub fn gather(&mut self, peer: &Peer, owner: Owner, atomic: Descriptor, lane: Option<Lane>) {
-        let (offset, operand) = (atomic.offset, atomic.local[0]);
-        let kind = Descriptor { flags: Flags::INDEXED, offset: 0, local: [0; 2], ..atomic };
+    pub fn gather(
+        &mut self,
+        peer: &'static Peer,
+        owner: Owner,
+        atomic: Descriptor,
+        lane: Option<Lane>,
+    ) {
+        let entry = [atomic.offset, atomic.local[0]];
+        let kind = Descriptor { offset: 0, local: [0; 2], ..atomic };
         let open = self.flows[peer.index].gathered.map(|(owner, kind, _)| (owner, kind));
-        if open != Some((owner, kind)) || !peer.gather.add(offset, operand) {
+        if open != Some((owner, kind)) || !peer.gather.add(entry) {
             self.end_gather(peer.index);
-            if open == Some((owner, kind)) || self.held >= MOST_HELD {
+            let most = match open == Some((owner, kind)) {
+                true if peer.visited.get().is_some() => 1,
+                true => FAR_LISTS,
+                false => MOST_HELD,
+            };
+            if self.held >= most {
                 self.ring();
             }
             peer.gather.start_afresh();
-            peer.gather.add(offset, operand);
+            peer.gather.add(entry);
             self.flows[peer.index].gathered = Some((owner, kind, 0));
             self.gathering.push(peer.index);
             peer.is_settled.store(false, Relaxed);
@@ -319,9 +305,8 @@ impl Queue {
             return false;
         }
         *posted += entries.len();
-        let width = Datatype::decode(kind.datatype).map_or(0, Datatype::width);
         let local = self.driver.local(entries.as_ptr().expose_provenance());
-        let descriptor = Descriptor { length: (entries.len() * width) as u64, local, ..*kind };
+        let descriptor = gather::indexed(kind, entries.len(), local);
         let owner = *owner;
         // SAFETY: the operation keeps its entries.
         unsafe { self.push(peer, owner, descriptor, Then::keep(entries)) };
@@ -339,7 +324,7 @@ impl Queue {
     /// Posts all that the program has asked of `peer`. Its next operation there is a lone one.
     #[inline]
     pub fn end_burst(&mut self, peer: &Peer) {
-        peer.end_streak();
+        peer.streak.end();
         let flow = &mut self.flows[peer.index];
         (flow.started, flow.held_at) = (None, None);
         if flow.gathered.is_some() {
@@ -394,7 +379,7 @@ impl Queue {
         match then {
             // SAFETY: the promise made to `post`.
             Then::Store(address, length) if has_succeeded => unsafe {
-                store(completion.value, address, length);
+                deliver(&completion.value.as_bytes()[..length], address);
             },
             Then::Call(call, bytes) => {
                 self.kept_bytes -= bytes;

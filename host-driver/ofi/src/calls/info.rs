@@ -31,6 +31,7 @@ static mut PROVIDER: fi_provider = fi_provider {
 
 #[unsafe(no_mangle)]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    crate::layer::prepare();
     &raw mut PROVIDER
 }
 

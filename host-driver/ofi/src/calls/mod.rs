@@ -16,6 +16,8 @@ mod queue;
 mod transfers;
 mod vector;
 
+pub use self::endpoint::with as with_endpoint;
+
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;
 

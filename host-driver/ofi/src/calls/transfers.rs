@@ -5,8 +5,8 @@ use ferrule_ofi_abi::*;
 use super::{given, list};
 use crate::endpoint::{Call, Place};
 use crate::error::{Errno, Result};
-use crate::layer;
 use crate::pieces::Pieces;
+use crate::{layer, synchronous};
 
 /// A table of functions that each call one of an endpoint's methods.
 macro_rules! table {
@@ -101,6 +101,13 @@ pub static TAGGED: fi_ops_tagged = {
         ignore: u64,
         context: Any,
     ) -> isize {
+        if length == 0
+            && ignore == 0
+            && synchronous::is_any_starting()
+            && synchronous::hold(endpoint, Call::new(from, context), tag)
+        {
+            return 0;
+        }
         // SAFETY: the contract.
         unsafe {
             let Some(claim) = layer::handed_over() else {
@@ -149,17 +156,17 @@ const PLAIN_TAGGED: fi_ops_tagged = table! {
         Some(((*message).tag, (*message).ignore))
     );
     send(start: Any, length: usize, _: Any, to: u64, tag: u64, context: Any)
-        => send(Call::new(to, context), one(start, length)?, Some(tag));
+        => send_tagged(Call::new(to, context), one(start, length)?, tag);
     sendv(pieces: Iov, _: Any, count: usize, to: u64, tag: u64, context: Any)
-        => send(Call::new(to, context), many(pieces, count)?, Some(tag));
+        => send_tagged(Call::new(to, context), many(pieces, count)?, tag);
     sendmsg(message: *const fi_msg_tagged, flags: u64)
-        => send(call_of!(message, flags), pieces_of!(message), Some((*message).tag));
+        => send_tagged(call_of!(message, flags), pieces_of!(message), (*message).tag);
     inject(start: Any, length: usize, to: u64, tag: u64)
-        => send(Call::inject(to), one(start, length)?, Some(tag));
+        => send_tagged(Call::inject(to), one(start, length)?, tag);
     senddata(start: Any, length: usize, _: Any, data: u64, to: u64, tag: u64, context: Any)
-        => send(Call::new(to, context).with_data(data), one(start, length)?, Some(tag));
+        => send_tagged(Call::new(to, context).with_data(data), one(start, length)?, tag);
     injectdata(start: Any, length: usize, data: u64, to: u64, tag: u64)
-        => send(Call::inject(to).with_data(data), one(start, length)?, Some(tag));
+        => send_tagged(Call::inject(to).with_data(data), one(start, length)?, tag);
 };
 
 pub static RMA: fi_ops_rma = table! {

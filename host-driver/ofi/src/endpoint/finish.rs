@@ -5,7 +5,7 @@ use ferrule_ofi_abi::*;
 use zerocopy::IntoBytes;
 
 use super::access::NOTICE;
-use super::messages::HAS_DATA;
+use super::messages::{HAS_DATA, ticket};
 use super::posting::{Pending, Rest, UNRECORDED};
 use super::{COUNTED, Endpoint, Half};
 use crate::completions::{Entry, Outlet};
@@ -163,8 +163,8 @@ impl Endpoint {
     #[inline(always)]
     fn finish_plainly(&mut self, completion: &Completion) -> Option<Entry> {
         let id = completion.id as usize;
-        let has_succeeded = completion.seal.status == Status::Success as u8;
-        self.nic.table.get_mut(id).filter(|it| it.rest.is_none() && has_succeeded)?;
+        let is_plain = completion.seal.status == Status::Success as u8 && ticket(completion) == 0;
+        self.nic.table.get_mut(id).filter(|it| it.rest.is_none() && is_plain)?;
         Some(entry(&self.nic.table.remove(id)?, completion))
     }
 
@@ -251,6 +251,10 @@ impl Endpoint {
             }
             Some(Rest::Discard) if entry.error == FI_ETRUNC => entry.error = 0,
             Some(Rest::Discard) => {}
+        }
+        let is_received = entry.fields.flags & FI_RECV != 0 && matches!(entry.error, 0 | FI_ETRUNC);
+        if is_received && ticket(&completion) != 0 {
+            self.answer(&completion);
         }
         self.report(resources, entry);
     }

@@ -1,7 +1,7 @@
 //! Sends and receives, with and without tags.
 
 use ferrule_abi::message::{ANY_SOURCE, Assurance};
-use ferrule_abi::{Descriptor, Flags, Key, Opcode};
+use ferrule_abi::{Completion, Descriptor, Flags, Key, Opcode};
 use ferrule_ofi_abi::*;
 
 use super::leavers::UNMET;
@@ -11,12 +11,21 @@ use crate::completions::Entry;
 use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::pieces::Pieces;
+use crate::synchronous::{TICKET_BITS, answer_tag};
 
 /// Set in a message's immediate data if the bits below are remote CQ data.
 pub const HAS_DATA: u64 = 1 << 32;
+/// The bits above that are a ticket.
+const TICKET_SHIFT: u32 = 64 - TICKET_BITS;
 
 /// In place of the record of a claim whose message another receive has taken. No record is zero.
 const EMPTIED: u64 = 0;
+
+/// Of a completed receive: the ticket that its sender wants answered, or zero.
+#[inline(always)]
+pub fn ticket(completion: &Completion) -> u32 {
+    (completion.immediate >> TICKET_SHIFT) as u32
+}
 
 #[inline(always)]
 fn kind(is_tagged: bool) -> (u64, Flags) {
@@ -40,6 +49,7 @@ impl Endpoint {
         if draft.flags & FI_REMOTE_CQ_DATA != 0 {
             draft.descriptor.offset = HAS_DATA | (call.data % HAS_DATA);
         }
+        draft.descriptor.offset |= u64::from(call.ticket) << TICKET_SHIFT;
         if self.needs_acknowledgement(&draft) {
             draft.descriptor.atomic_op = Assurance::Delivered as u8;
         }
@@ -163,6 +173,18 @@ impl Endpoint {
             });
         }
         self.progress(resources);
+    }
+
+    /// Tells the sender of a message with a ticket that it has been received.
+    pub(super) fn answer(&mut self, received: &Completion) {
+        self.backlog.push_back(Descriptor {
+            opcode: Opcode::Send as u8,
+            flags: Flags::INLINE,
+            peer: received.peer,
+            id: UNHEARD,
+            key: Key(answer_tag(ticket(received))),
+            ..Descriptor::default()
+        });
     }
 
     /// Drops the claimed message in `record`.

@@ -25,13 +25,15 @@ pub struct Call {
     /// Whether success gets no entry, whatever the flags.
     pub is_quiet: bool,
     pub data: u64,
+    /// Of an MPI's [synchronous send](crate::synchronous), or zero.
+    pub ticket: u32,
 }
 
 impl Call {
     #[inline(always)]
     pub fn new(address: u64, context: Any) -> Self {
         let context = context.expose_provenance();
-        Self { address, context, flags: None, implied: 0, is_quiet: false, data: 0 }
+        Self { address, context, flags: None, implied: 0, is_quiet: false, data: 0, ticket: 0 }
     }
 
     #[inline(always)]

@@ -18,10 +18,10 @@ use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, STENCIL, Totals};
 use crate::tools::{self, Workspace};
 
 const MESSAGES: &str =
-    "point-to-point send-modes matching matched-receives collectives graphs datatypes";
+    "point-to-point send-modes matching matched-receives answers collectives graphs datatypes";
 const ONE_SIDED: &str = "transfers atomics arithmetic complex";
 /// What only the layer's own windows promise.
-const SERVED: &str = "layouts bursts progress mistakes attributes policies";
+const SERVED: &str = "layouts bursts vectors progress mistakes attributes policies";
 const LINKS: [&str; 2] = ["shm", "udp"];
 
 /// What the suite has built and installed.

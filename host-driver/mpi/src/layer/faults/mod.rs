@@ -3,8 +3,10 @@
 
 pub mod accumulates;
 pub mod graphs;
+mod kernel_symbols;
 pub mod matched_receives;
 mod own_operation;
 pub mod persistent_sends;
 pub mod swaps;
+pub mod synchronous_sends;
 pub mod windows;

@@ -5,12 +5,15 @@
 //!
 //! A buffered send that is started again has its old data in version 4, and in version 5 too much
 //! data if the last has not left yet. So each start is an `MPI_Bsend` of its own.
+//!
+//! On any MPI, each start of a synchronous send is [announced](super::synchronous_sends).
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::synchronous_sends;
 use crate::layer::abi::open_mpi::PROC_NULL;
 use crate::layer::abi::{Abi, Buffer, Handle};
 use crate::layer::pmpi::{self, Result};
@@ -30,17 +33,35 @@ unsafe impl std::marker::Send for Send {}
 
 type Init = unsafe fn(Buffer, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> Result;
 
-/// By the program's request, which sends to no process. With each is the MPI's own request, which
-/// is never started, but keeps the datatype and the communicator.
-static BUFFERED: Mutex<BTreeMap<Handle, (Send, Handle)>> = Mutex::new(BTreeMap::new());
-static WAS_ANY_BUFFERED: AtomicBool = AtomicBool::new(false);
+#[derive(Clone, Copy)]
+enum Special {
+    /// The program's request sends to no process. This is the MPI's own, which is never started,
+    /// but keeps the datatype and the communicator.
+    Buffered(Send, Handle),
+    Synchronous,
+}
+
+/// By the program's request.
+static SPECIAL: Mutex<BTreeMap<Handle, Special>> = Mutex::new(BTreeMap::new());
+static WAS_ANY_SPECIAL: AtomicBool = AtomicBool::new(false);
 
 pub fn loses_offsets(abi: Abi) -> bool {
     abi.is_open_mpi_before([4, 1, 6])
 }
 
-pub fn has_buffered(_: Abi) -> bool {
-    WAS_ANY_BUFFERED.load(Ordering::Relaxed)
+pub fn has_special(_: Abi) -> bool {
+    WAS_ANY_SPECIAL.load(Ordering::Relaxed)
+}
+
+unsafe fn note(request: *mut Handle, special: Special) {
+    // SAFETY: the MPI has just written it.
+    SPECIAL.lock().unwrap().insert(unsafe { Abi::get().read(request) }, special);
+    WAS_ANY_SPECIAL.store(true, Ordering::Relaxed);
+}
+
+pub unsafe fn note_synchronous(request: *mut Handle) {
+    // SAFETY: the caller's promise.
+    unsafe { note(request, Special::Synchronous) }
 }
 
 impl Send {
@@ -70,6 +91,17 @@ impl Send {
         }
     }
 
+    pub unsafe fn synchronous(self, request: *mut Handle) -> Result {
+        // SAFETY: the call's contract.
+        unsafe {
+            match loses_offsets(Abi::get()) {
+                true => self.rebased(pmpi::Ssend_init, request),
+                false => self.init(pmpi::Ssend_init, request),
+            }
+            .map(|()| note_synchronous(request))
+        }
+    }
+
     pub unsafe fn buffered(self, request: *mut Handle) -> Result {
         // SAFETY: the call's contract.
         unsafe {
@@ -77,8 +109,7 @@ impl Send {
             if self.target != PROC_NULL {
                 let keeper = *request;
                 Self { target: PROC_NULL, ..self }.init(pmpi::Send_init, request)?;
-                BUFFERED.lock().unwrap().insert(*request, (self, keeper));
-                WAS_ANY_BUFFERED.store(true, Ordering::Relaxed);
+                note(request, Special::Buffered(self, keeper));
             }
         }
         Ok(())
@@ -88,9 +119,14 @@ impl Send {
 pub unsafe fn start(request: *mut Handle) -> Result {
     // SAFETY: the call's contract, and the send's memory is the request's.
     unsafe {
-        pmpi::Start(request)?;
-        let Some((it, _)) = BUFFERED.lock().unwrap().get(&*request).copied() else { return Ok(()) };
-        pmpi::Bsend(it.from, it.count, it.datatype, it.target, it.tag, it.comm)
+        let special = SPECIAL.lock().unwrap().get(&Abi::get().read(request)).copied();
+        match special {
+            Some(Special::Buffered(it, _)) => pmpi::Start(request).and_then(|()| {
+                pmpi::Bsend(it.from, it.count, it.datatype, it.target, it.tag, it.comm)
+            }),
+            Some(Special::Synchronous) => synchronous_sends::start(|| pmpi::Start(request)),
+            None => pmpi::Start(request),
+        }
     }
 }
 
@@ -100,15 +136,18 @@ pub unsafe fn start_all(count: c_int, requests: *mut Handle) -> Result {
         if count <= 0 || requests.is_null() {
             return pmpi::Startall(count, requests);
         }
-        (0..count as usize).try_for_each(|index| start(requests.add(index)))
+        let stride = Abi::get().handle_bytes();
+        (0..count as usize).try_for_each(|index| start(requests.byte_add(index * stride)))
     }
 }
 
 pub unsafe fn free(request: *mut Handle) -> Result {
     // SAFETY: the call's contract.
     unsafe {
-        let buffered = request.as_ref().and_then(|it| BUFFERED.lock().unwrap().remove(it));
-        buffered.map_or(Ok(()), |(_, mut keeper)| pmpi::Request_free(&mut keeper))?;
+        let special = SPECIAL.lock().unwrap().remove(&Abi::get().read(request));
+        if let Some(Special::Buffered(_, mut keeper)) = special {
+            pmpi::Request_free(&mut keeper)?;
+        }
         pmpi::Request_free(request)
     }
 }

@@ -13,7 +13,7 @@ use super::elements::{self, Element, Family};
 use super::error::Result;
 use super::layout::{Data, Layout, Run};
 use super::passed;
-use super::transfer::{Action, Piece, Pieces};
+use super::transfer::{Action, Piece, Pieces, is_scattered};
 use super::window::{Flavor, Target, Window};
 use crate::layer::abi::{Buffer, Handle};
 use crate::layer::pmpi;
@@ -102,9 +102,49 @@ impl Window {
         Ok(pieces)
     }
 
+    /// The target and the number of a call whose `sides` each have one of the same, if that is
+    /// aligned in a window that is not dynamic. Any other call takes the general way, as do mistakes.
+    #[inline(always)]
+    fn single<const N: usize>(
+        &self,
+        sides: [Side; N],
+        Remote(rank, place, count, datatype): Remote,
+    ) -> Option<(&Target, Piece, Element, Datatype)> {
+        let datatype = self.dialect.clean(datatype);
+        let is_like = |it: &Side| it.1 == 1 && self.dialect.clean(it.2) == datatype;
+        let target =
+            self.targets.get(rank as usize).filter(|_| count == 1 && sides.iter().all(is_like))?;
+        let element = Layout::recent(datatype)?.element?;
+        let (number, offset) =
+            (element.number?, usize::try_from(place.checked_mul(target.unit)?).ok()?);
+        let piece = Piece::of(target.memory, offset, element.size);
+        (offset + element.size <= target.memory.length && piece.suits(number))
+            .then_some((target, piece, element, number))
+    }
+
+    /// For the like accumulates that may follow one.
+    #[inline(always)]
+    fn lane(&self, target: &Target, region: Region, element: Element, op: Handle) -> Option<Lane> {
+        (region.address & (element.size - 1) == 0 && !self.is_threaded).then(|| Lane {
+            names: [self.shell.0, op.0, element.handle.0],
+            mask: self.dialect.mask,
+            rank: target.rank as c_int,
+            unit: target.unit as usize,
+            width: element.size,
+            start: if self.flavor == Flavor::Dynamic { region.address } else { 0 },
+            last: region.length - element.size,
+        })
+    }
+
     pub unsafe fn put(&self, from: Side, to: Remote) -> Result {
         // SAFETY: the call's contract.
         unsafe {
+            if let Some((target, piece, ..)) = self.single([from], to) {
+                let (put, from) = (Action::copy(Opcode::Put), Some(from.0.expose_provenance()));
+                return self
+                    .admit(target)
+                    .map(|()| self.transfer_inline(target, put, piece, from, None));
+            }
             let (from, (Some(target), shape)) = (self.data(from)?, self.remote(to)?) else {
                 return Ok(());
             };
@@ -117,6 +157,12 @@ impl Window {
     pub unsafe fn get(&self, into: Side, from: Remote) -> Result {
         // SAFETY: the call's contract.
         unsafe {
+            if let Some((target, piece, ..)) = self.single([into], from) {
+                let (get, into) = (Action::copy(Opcode::Get), Some(into.0.expose_provenance()));
+                return self
+                    .admit(target)
+                    .map(|()| self.transfer_inline(target, get, piece, None, into));
+            }
             let (into, (Some(target), shape)) = (self.data(into)?, self.remote(from)?) else {
                 return Ok(());
             };
@@ -126,31 +172,34 @@ impl Window {
         Ok(())
     }
 
-    /// One that is like the last on its peer has been checked already, but for its displacement.
-    #[inline(always)]
-    pub unsafe fn accumulate(&self, from: Side, to: Remote, op: Handle) -> Result {
-        let Remote(rank, place, count, datatype) = to;
-        let mask = self.dialect.mask;
-        if from.1 == 1
-            && count == 1
-            && (from.2.0 ^ datatype.0) & mask == 0
-            && let Some(target) = self.targets.get(rank as usize)
-            && let Some(place) = place.checked_mul(target.unit)
-            // SAFETY: the call's contract.
-            && unsafe {
-                let names = [op.0 & mask, datatype.0 & mask];
-                target.peer.gather.add_in_lane(self.owner, names, place as usize, from.0.cast())
-            }
-        {
-            return Ok(());
-        }
-        // SAFETY: the call's contract.
-        unsafe { self.update(from, None, to, op) }
-    }
-
     /// An accumulate, which may fetch.
     #[inline(never)]
     pub unsafe fn update(&self, from: Side, into: Option<Side>, at: Remote, op: Handle) -> Result {
+        if let Some((target, piece, element, datatype)) =
+            self.single([from, into.unwrap_or(from)], at)
+            && let Some(operation) = elements::operation(self.dialect, op)?
+            && operation != AtomicOp::Read
+            && element.family.accepts(Some(operation))
+        {
+            self.admit(target)?;
+            self.enter_gate(target)?;
+            let (opcode, lane) = match into {
+                Some(_) => (Opcode::FetchAtomic, None),
+                None => (Opcode::Atomic, self.lane(target, piece.region, element, op)),
+            };
+            let [from, into] =
+                [Some(from), into].map(|side| side.map(|it| it.0.expose_provenance()));
+            let action = Action { opcode, op: operation, datatype, lane };
+            // SAFETY: the call's contract.
+            unsafe { self.transfer_inline(target, action, piece, from, into) };
+            return Ok(());
+        }
+        // SAFETY: the call's contract.
+        unsafe { self.update_any(from, into, at, op) }
+    }
+
+    #[inline(never)]
+    unsafe fn update_any(&self, from: Side, into: Option<Side>, at: Remote, op: Handle) -> Result {
         let operation = elements::operation(self.dialect, op)?;
         let only_reads = operation == Some(AtomicOp::Read);
         // SAFETY: the call's contract, by which an operation that only reads has no operands.
@@ -184,22 +233,22 @@ impl Window {
                 .number
                 .filter(|&it| bytes == reached && pieces.iter().all(|piece| piece.suits(it)));
             let (Some(operation), Some(datatype)) = (operation, number) else {
+                self.enter_gate(target)?;
                 return self.update_in_parts(target, &pieces, element, op, operands, results);
             };
             let opcode = if results.is_some() { Opcode::FetchAtomic } else { Opcode::Atomic };
             let mut action = Action { opcode, op: operation, datatype, lane: None };
+            // A byte is never seen half written.
+            if self.has_gate && !(only_reads && element.size == 1) {
+                if bytes > element.size && !is_scattered(&pieces, bytes) {
+                    return self.update_vector(target, action, &pieces, operands, results);
+                }
+                self.enter_gate(target)?;
+            }
             if let [piece] = pieces[..]
                 && self.dialect.clean(at.3) == element.handle
-                && piece.region.address.is_multiple_of(element.size)
-                && !self.is_threaded
             {
-                action.lane = Some(Lane {
-                    owner: self.owner,
-                    names: [self.dialect.clean(op).0, element.handle.0],
-                    width: element.size,
-                    start: if self.flavor == Flavor::Dynamic { piece.region.address } else { 0 },
-                    last: piece.region.length - element.size,
-                });
+                action.lane = self.lane(target, piece.region, element, op);
             }
             self.transfer(target, action, &pieces, operands, results);
         }
@@ -219,6 +268,7 @@ impl Window {
             require!(is_allowed, Type, "a compare-and-swap needs a predefined integer; use one");
             let (Some(target), size) = (target, shape.bytes()) else { return Ok(()) };
             let pieces = self.locate(target, at.1, shape, size)?;
+            self.enter_gate(target)?;
             let bytes = |start: Buffer| slice::from_raw_parts(start.cast::<u8>(), size);
             let old = Data { address: old.expose_provenance(), ..shape };
             let bits = Family::Unsigned

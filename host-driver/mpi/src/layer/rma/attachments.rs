@@ -117,8 +117,8 @@ impl Window {
     }
 
     fn read_table(&self, target: &Target) -> Result<Vec<Region>> {
-        let enrol = (self.listed(List::Readers, self.rank), AtomicOp::Write, 1);
-        let [_, count] = self.fetch(target, [enrol, (SLOTS, AtomicOp::Read, 0)])?;
+        let enrol = (self.listed(List::Readers, self.rank), AtomicOp::Write, [1, 0]);
+        let [_, count] = self.fetch(target, [enrol, (SLOTS, AtomicOp::Read, [0; 2])])?;
         let (mut slots, mut queue) = (vec![[0_u64; 4]; MOST.min(count as usize)], self.nic.lock());
         let get = Descriptor {
             opcode: Opcode::Get as u8,

@@ -6,6 +6,7 @@ use std::iter::once;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
 
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
 
@@ -21,9 +22,13 @@ pub const ACCUMULATE_LOCK: usize = 8;
 pub const COMPLETES: usize = 16;
 /// The slots of the table of attachments that have ever been used.
 pub const SLOTS: usize = 17;
+/// How many more times this rank is to leave a [gate](super::gate).
+pub const COURTESY: usize = 18;
 /// For each round of a barrier, the signals that have come.
 const ROUNDS: usize = 24;
-const LISTS: usize = ROUNDS + 32;
+/// It has a cache line to itself.
+pub const GATE: usize = ROUNDS + 32;
+const LISTS: usize = GATE + 8;
 
 /// These have a word for each rank.
 #[derive(Clone, Copy)]
@@ -44,6 +49,8 @@ pub const READER: u64 = 1 << 32;
 
 /// Polls between two looks at the health of a peer that is waited for.
 const POLLS_PER_CHECK: u32 = 1024;
+/// The longest time between two looks at a lock.
+const LONGEST_REST: Duration = Duration::from_millis(2);
 
 pub fn bytes(flavor: Flavor, ranks: usize) -> usize {
     let table = List::Table as usize * ranks + TABLE_WORDS;
@@ -64,7 +71,7 @@ impl Window {
         }
     }
 
-    fn atomic(target: &Target, word: usize, op: AtomicOp, operand: u64) -> Descriptor {
+    pub fn atomic(target: &Target, word: usize, op: AtomicOp, arguments: [u64; 2]) -> Descriptor {
         Descriptor {
             opcode: Opcode::Atomic as u8,
             flags: Flags::INLINE,
@@ -73,33 +80,52 @@ impl Window {
             key: target.control,
             offset: 8 * word as u64,
             length: 8,
-            local: [operand, 0],
+            local: arguments,
             ..Descriptor::default()
         }
     }
 
     /// Adds to a word of `target`, after all that has been posted for that rank.
     pub fn signal(&self, queue: &mut Queue, target: &Target, word: usize, addend: u64) {
-        let descriptor = Self::atomic(target, word, AtomicOp::Sum, addend);
+        let descriptor = Self::atomic(target, word, AtomicOp::Sum, [addend, 0]);
         // SAFETY: it has no local memory.
         unsafe { queue.post(target.peer, self.owner, descriptor, Then::Nothing) };
     }
 
+    /// The same, but it starts at once.
+    pub fn signal_now(&self, target: &Target, word: usize, addend: u64) {
+        let descriptor = Self::atomic(target, word, AtomicOp::Sum, [addend, 0]);
+        // SAFETY: it has no local memory.
+        if unsafe { self.nic.visit(target.peer, &descriptor, &[]) }.is_none() {
+            let mut queue = self.nic.lock();
+            self.signal(&mut queue, target, word, addend);
+            queue.poll();
+        }
+    }
+
     /// Applies atomics to words of `target`, in order, and returns their old values.
+    #[inline]
     pub fn fetch<const N: usize>(
         &self,
         target: &Target,
-        atomics: [(usize, AtomicOp, u64); N],
+        atomics: [(usize, AtomicOp, [u64; 2]); N],
     ) -> Result<[u64; N]> {
-        let (old, mut queue) = ([const { Cell::new(0) }; N], self.nic.lock());
-        for ((word, op, operand), old) in atomics.into_iter().zip(&old) {
-            let atomic = Self::atomic(target, word, op, operand);
+        let (old, mut queue) = ([const { Cell::new(0) }; N], None);
+        for ((word, op, arguments), old) in atomics.into_iter().zip(&old) {
+            let atomic = Self::atomic(target, word, op, arguments);
             let descriptor = Descriptor { opcode: Opcode::FetchAtomic as u8, ..atomic };
-            let then = Then::Store(old.as_ptr().expose_provenance(), 8);
-            // SAFETY: the flush outlasts the operation.
-            unsafe { queue.post(target.peer, self.owner, descriptor, then) };
+            // SAFETY: it has no local memory, and the flush outlasts the operation.
+            unsafe {
+                if let Some([value, _]) = self.nic.visit(target.peer, &descriptor, &[]) {
+                    old.set(value);
+                    continue;
+                }
+                let then = Then::Store(old.as_ptr().expose_provenance(), 8);
+                let queue = queue.get_or_insert_with(|| self.nic.lock());
+                queue.post(target.peer, self.owner, descriptor, then);
+            }
         }
-        self.nic.flush(queue, self.owner, once(target.peer))?;
+        queue.map(|queue| self.nic.flush(queue, self.owner, once(target.peer))).transpose()?;
         Ok(old.map(Cell::into_inner))
     }
 
@@ -132,21 +158,38 @@ impl Window {
 
     /// Takes a lock of `target` as a `WRITER` or a `READER`, in the order of asking.
     pub fn acquire(&self, target: &Target, lock: usize, role: u64) -> Result {
-        let look = (lock + 1, AtomicOp::Read, 0);
-        let [ticket, mut returned] = self.fetch(target, [(lock, AtomicOp::Sum, role), look])?;
+        let look = (lock + 1, AtomicOp::Read, [0; 2]);
+        let [ticket, mut returned] =
+            self.fetch(target, [(lock, AtomicOp::Sum, [role, 0]), look])?;
         let awaited = if role == WRITER { u64::MAX } else { READER - 1 };
-        let mut polls = 0_u32;
+        let (mut polls, mut round_trip) = (0, Duration::ZERO);
         while (ticket ^ returned) & awaited != 0 {
-            polls = polls.wrapping_add(1);
-            super::progress::pause(polls, false);
-            if polls.is_multiple_of(POLLS_PER_CHECK) {
-                // Any rank may hold it.
-                let mut queue = self.nic.lock();
-                self.targets.iter().try_for_each(|it| queue.check_alive(it.peer, self.owner))?;
-            }
-            self.nic.serve();
+            // Each writer before the last needs a round trip, and looks would only keep it waiting.
+            let writers = (ticket as u32).wrapping_sub(returned as u32);
+            let rest = LONGEST_REST.min(round_trip.saturating_mul(writers.saturating_sub(1)));
+            let start = Instant::now();
+            let looked = loop {
+                self.pause_for_holder(&mut polls)?;
+                let now = Instant::now();
+                if now - start >= rest {
+                    break now;
+                }
+            };
             [returned] = self.fetch(target, [look])?;
+            round_trip = looked.elapsed();
         }
+        Ok(())
+    }
+
+    /// Between two looks at something that any rank may hold. Fails if one has crashed.
+    pub fn pause_for_holder(&self, polls: &mut u32) -> Result {
+        *polls = polls.wrapping_add(1);
+        super::progress::pause(*polls, false);
+        if polls.is_multiple_of(POLLS_PER_CHECK) {
+            let mut queue = self.nic.lock();
+            self.targets.iter().try_for_each(|it| queue.check_alive(it.peer, self.owner))?;
+        }
+        self.nic.serve();
         Ok(())
     }
 

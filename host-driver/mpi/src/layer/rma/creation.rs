@@ -121,6 +121,10 @@ impl Wish {
             if self.flavor == Flavor::Allocated {
                 self.base.cast::<Buffer>().write(self.address(&memory));
             }
+            let has_gate = self.flavor == Flavor::Allocated
+                && offers.iter().all(|it| {
+                    it.name.is_near(&offers[0].name) && (it.is_shared != 0 || it.length == 0)
+                });
             let mut queue = nic.lock();
             let is_cached = policy != Policy::Transient && !queue.is_software;
             let target = |(rank, offer): (usize, Offer)| Target {
@@ -136,6 +140,7 @@ impl Wish {
                 control: offer.control,
                 permit: Default::default(),
                 posts: Default::default(),
+                entries: Default::default(),
                 attached: Default::default(),
             };
             let targets = offers.into_iter().enumerate().map(target).collect();
@@ -153,6 +158,8 @@ impl Wish {
                 model: if is_cached { dialect.separate } else { dialect.unified },
                 policy,
                 is_threaded: level == THREAD_MULTIPLE,
+                has_gate,
+                hindered_vectors: Default::default(),
                 memory,
                 control,
                 epochs: Default::default(),

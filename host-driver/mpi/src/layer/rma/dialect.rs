@@ -151,12 +151,8 @@ impl Dialect {
     /// # Safety
     /// `list` has more than `index` of the MPI's own handles.
     pub unsafe fn read(&self, list: *const Handle, index: usize) -> Handle {
+        let abi = Abi::get();
         // SAFETY: the caller's promise.
-        unsafe {
-            match self.is_open_mpi {
-                true => list.add(index).read(),
-                false => Handle(list.cast::<u32>().add(index).read() as usize),
-            }
-        }
+        unsafe { abi.read(list.byte_add(index * abi.handle_bytes())) }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::iter::once;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 
 use super::control::{COMPLETES, EPOCH_LOCK, List, READER, WRITER};
 use super::error::Result;
@@ -12,6 +12,7 @@ use super::progress;
 use super::window::{Target, Window};
 use crate::layer::abi::Handle;
 use crate::layer::pmpi;
+use crate::nic::Peer;
 
 /// Why a rank may access a target, if it may. From `UNCHECKED` on, it has a lock there.
 pub type Permit = AtomicU8;
@@ -33,6 +34,8 @@ pub struct Epochs {
     barriers: AtomicU64,
     /// The locks that this rank has, or one after `MPI_Win_start`.
     open: AtomicUsize,
+    /// Whether an operation has been admitted since the last memory barrier.
+    has_accessed: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -50,6 +53,9 @@ impl Window {
     /// Checks that an operation on `target` may start, or waits until it may.
     #[inline]
     pub fn admit(&self, target: &Target) -> Result {
+        if !self.epochs.has_accessed.load(Relaxed) {
+            self.epochs.has_accessed.store(true, Relaxed);
+        }
         match target.permit.load(Relaxed) {
             NONE => {
                 let Epochs { fence, open, .. } = &self.epochs;
@@ -96,11 +102,15 @@ impl Window {
 
     fn flush_everyone(&self) -> Result {
         let peers = self.targets.iter().map(|it| it.peer);
+        if peers.clone().inspect(|it| it.streak.end()).all(Peer::is_settled) {
+            return Ok(());
+        }
         Ok(self.nic.flush(self.nic.lock(), self.owner, peers)?)
     }
 
     /// Completes every rank's operations. Collective, even after a failure.
     pub fn settle(&self) -> Result {
+        self.leave_gates(self.targets.iter(), true);
         let flushed = self.flush_everyone().and(self.synchronize());
         let count = self.epochs.barriers.fetch_add(1, Relaxed) + 1;
         flushed.and(self.barrier(count)).and(self.synchronize())
@@ -176,6 +186,7 @@ impl Window {
         require!(started.is_some(), Synchronization, "no access epoch is open; call MPI_Win_start");
         let targets = started.iter().flatten().map(|&rank| &self.targets[rank]);
         let mut outcome = Ok(());
+        self.leave_gates(targets.clone(), true);
         for target in targets.clone() {
             // Before its post, the signal would count for an earlier epoch of other origins.
             outcome = outcome.and(self.admit(target));
@@ -229,14 +240,24 @@ impl Window {
     fn give_back<'a>(&self, targets: impl Iterator<Item = &'a Target> + Clone) -> Result {
         let own = targets.clone().find(|it| it.rank == self.rank);
         let synchronized = own.map_or(Ok(()), |_| self.synchronize());
+        self.leave_gates(targets.clone(), true);
+        // With nothing else to wait for, nobody needs the answer to a release.
+        let is_settled = targets.clone().all(|it| it.peer.is_settled());
         let mut queue = self.nic.lock();
         for target in targets.clone() {
+            target.peer.streak.end();
             if let Some(role) = role(target.permit.swap(NONE, Relaxed)) {
                 self.release(&mut queue, target, EPOCH_LOCK, role);
             }
             self.epochs.open.fetch_sub(1, Relaxed);
         }
-        self.nic.flush(queue, self.owner, targets.map(|it| it.peer))?;
+        if is_settled {
+            queue.poll();
+            drop(queue);
+        } else {
+            self.nic.flush(queue, self.owner, targets.map(|it| it.peer))?;
+        }
+        self.order_accesses();
         progress::note_poll();
         synchronized
     }
@@ -302,18 +323,29 @@ impl Window {
         Ok(())
     }
 
+    /// A direct store must be visible before any later load. A barrier covers only its own thread.
+    #[inline]
+    fn order_accesses(&self) {
+        if self.epochs.has_accessed.load(Relaxed) {
+            fence(SeqCst);
+            if !self.is_threaded {
+                self.epochs.has_accessed.store(false, Relaxed);
+            }
+        }
+    }
+
     #[inline]
     pub fn flush(&self, rank: c_int, is_local: bool) -> Result {
         let Some(target) = self.locked(rank)? else { return Ok(()) };
-        if !is_local {
-            target.peer.end_streak();
-            // A visit's plain store must be visible before any later load.
-            fence(SeqCst);
-        }
+        self.leave_gates(once(target), false);
         match is_local {
             _ if target.peer.is_settled() => {}
             true => self.take_back(once(target))?,
             false => self.nic.flush(self.nic.lock(), self.owner, once(target.peer))?,
+        }
+        if !is_local {
+            target.peer.streak.end();
+            self.order_accesses();
         }
         progress::note_poll();
         Ok(())
@@ -322,10 +354,13 @@ impl Window {
     pub fn flush_all(&self, is_local: bool) -> Result {
         let is_locked = self.targets.iter().any(|it| it.permit.load(Relaxed) >= UNCHECKED);
         require!(is_locked, Synchronization, "no rank is locked; lock one first");
-        if !is_local {
-            fence(SeqCst);
+        self.leave_gates(self.targets.iter(), false);
+        if is_local {
+            self.take_back(self.targets.iter())?;
+        } else {
+            self.flush_everyone()?;
+            self.order_accesses();
         }
-        if is_local { self.take_back(self.targets.iter()) } else { self.flush_everyone() }?;
         progress::note_poll();
         Ok(())
     }

@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use ferrule_device::racy;
+
 use super::dialect::Dialect;
 use super::elements::{Element, Family};
 use super::error::Result;
@@ -62,12 +64,16 @@ impl Layout {
     #[inline]
     pub unsafe fn of<'a>(dialect: &Dialect, datatype: Handle) -> Result<&'a Arc<Self>> {
         let datatype = dialect.clean(datatype);
+        // SAFETY: the caller's promise.
+        Self::recent(datatype).map_or_else(|| unsafe { Self::look_up(dialect, datatype) }, Ok)
+    }
+
+    /// That of a predefined datatype which has been used lately, by its clean handle.
+    #[inline(always)]
+    pub fn recent(datatype: Handle) -> Option<&'static Arc<Self>> {
         // SAFETY: entries are never freed.
-        match unsafe { RECENT[spread(datatype)].load(Acquire).as_ref() } {
-            Some((handle, layout)) if *handle == datatype => Ok(layout),
-            // SAFETY: the caller's promise.
-            _ => unsafe { Self::look_up(dialect, datatype) },
-        }
+        let (handle, layout) = unsafe { RECENT[spread(datatype)].load(Acquire).as_ref() }?;
+        (*handle == datatype).then_some(layout)
     }
 
     unsafe fn look_up<'a>(dialect: &Dialect, datatype: Handle) -> Result<&'a Arc<Self>> {
@@ -252,7 +258,8 @@ unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
     unsafe {
         match length {
             8 => copy_nonoverlapping(from, to, 8),
-            _ => copy_nonoverlapping(from, to, length),
+            // On some CPUs the C library is slow at long copies.
+            _ => racy::write(to, std::slice::from_raw_parts(from, length)),
         }
     }
 }

@@ -14,6 +14,7 @@ pub mod creation;
 mod dialect;
 mod elements;
 mod epochs;
+mod gate;
 mod layout;
 pub mod passed;
 mod progress;

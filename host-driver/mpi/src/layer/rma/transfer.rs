@@ -5,13 +5,14 @@ use std::slice;
 use std::sync::Arc;
 
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, INLINE_BYTES, Opcode};
+use ferrule_core::gather::deliver;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::attachments::Region;
 use super::layout::Data;
 use super::window::{Target, Window};
-use crate::nic::{Lane, Queue, Then, store};
+use crate::nic::{Lane, Peer, Queue, Then};
 
 /// Up to this, what a put or an accumulate sends is copied, so that the program need not wait for
 /// the target's answer to have its memory back.
@@ -62,7 +63,7 @@ impl Action {
     }
 
     #[inline]
-    fn on(&self, piece: Piece, flags: Flags, local: [u64; 2]) -> Descriptor {
+    pub fn on(&self, piece: Piece, flags: Flags, local: [u64; 2]) -> Descriptor {
         Descriptor {
             opcode: self.opcode as u8,
             flags,
@@ -110,6 +111,20 @@ impl Window {
             // SAFETY: the caller's promise.
             return unsafe { self.transfer_long(target, action, pieces, source, sink) };
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer_inline(target, action, piece, from, into) }
+    }
+
+    /// The same for a piece that fits in a descriptor, and sides with no gap.
+    #[inline(always)]
+    pub unsafe fn transfer_inline(
+        &self,
+        target: &Target,
+        action: Action,
+        piece: Piece,
+        from: Option<usize>,
+        into: Option<usize>,
+    ) {
         let mut local = [0_u64; 2];
         if let Some(from) = from {
             // SAFETY: the caller's promise.
@@ -144,7 +159,7 @@ impl Window {
         unsafe { self.post_inline(target, action.on(piece, Flags::INLINE, local), Some(old), None) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post_inline(
         &self,
         &Target { peer, is_shared, .. }: &Target,
@@ -154,14 +169,26 @@ impl Window {
     ) {
         // Threads would have to take turns to gather.
         if is_shared
-            && !(lane.is_some() && into.is_none() && peer.extend_streak())
-            && let Some(value) = self.nic.visit(peer, &descriptor)
+            && !(lane.is_some() && into.is_none() && peer.streak.extend())
+            // SAFETY: it has no local memory.
+            && let Some(value) = unsafe { self.nic.visit(peer, &descriptor, &[]) }
         {
+            let result = &value.as_bytes()[..descriptor.length as usize];
             // SAFETY: the caller's promise.
-            return into
-                .into_iter()
-                .for_each(|it| unsafe { store(value, it, descriptor.length as usize) });
+            return into.into_iter().for_each(|it| unsafe { deliver(result, it) });
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_inline(peer, descriptor, into, lane) }
+    }
+
+    #[inline(never)]
+    unsafe fn queue_inline(
+        &self,
+        peer: &'static Peer,
+        descriptor: Descriptor,
+        into: Option<usize>,
+        lane: Option<Lane>,
+    ) {
         let mut queue = self.nic.lock();
         let is_in_burst = queue.is_in_burst(peer);
         if is_in_burst && descriptor.opcode == Opcode::Atomic as u8 && descriptor.length <= 8 {
@@ -195,6 +222,14 @@ impl Window {
             action.as_copy().filter(|it| action.datatype.width() == 1 && is_safe(it))
         {
             action = Action::copy(opcode);
+        }
+        if let (true, false, &[piece]) = (target.is_shared, action.is_atomic(), pieces)
+            && let Some(address) = source.or(sink).and_then(Data::gapless)
+            && let descriptor = action.on(piece, Flags::empty(), self.nic.local(address))
+            // SAFETY: the caller's promise.
+            && unsafe { self.nic.visit(peer, &descriptor, &[]) }.is_some()
+        {
+            return;
         }
         let mut queue = self.nic.lock();
         let Some(number) = queue.meet(peer, self.owner) else { return };
@@ -338,13 +373,16 @@ impl Window {
     }
 }
 
+pub fn is_scattered(pieces: &[Piece], bytes: usize) -> bool {
+    pieces.len() >= LEAST_SCATTERED && bytes <= SCATTERED_BYTES * pieces.len()
+}
+
 /// Whether an indexed operation is the better, for which it then adapts `action`.
 fn choose_indexing(action: &mut Action, pieces: &[Piece], bytes: usize, is_direct: bool) -> bool {
-    let is_scattered = pieces.len() >= LEAST_SCATTERED && bytes <= SCATTERED_BYTES * pieces.len();
     // A vector of atomics always goes to the target, whose program may be computing.
     let spares_target =
         is_direct && action.is_atomic() && action.datatype.alignment() == action.datatype.width();
-    if !(is_scattered || spares_target)
+    if !(is_scattered(pieces, bytes) || spares_target)
         || pieces.iter().any(|it| it.region.key != pieces[0].region.key)
     {
         return false;

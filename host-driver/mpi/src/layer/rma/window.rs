@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ferrule_abi::{Key, Policy};
 
@@ -37,6 +37,8 @@ pub struct Target {
     pub permit: Permit,
     /// How many of its posts have been matched.
     pub posts: AtomicU64,
+    /// How many times this rank is counted inside its [gate](super::gate).
+    pub entries: AtomicU64,
     /// What it was last seen to have attached, by address.
     pub attached: Mutex<Vec<Region>>,
 }
@@ -56,6 +58,10 @@ pub struct Window {
     pub policy: Policy,
     /// Whether several threads may be in calls at once.
     pub is_threaded: bool,
+    /// Whether it is shared, and on one host.
+    pub has_gate: bool,
+    /// This rank's vectors that have found another inside a gate.
+    pub hindered_vectors: AtomicU32,
     pub memory: Option<Hosted>,
     pub control: Hosted,
     pub epochs: Epochs,
