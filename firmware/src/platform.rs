@@ -108,6 +108,8 @@ pub trait Coherent: Bus {
     fn update(&mut self, at: HostAddress, width: usize, change: impl Fn(u128) -> u128) -> u128;
     /// Hints that the line at `at` will soon be written. Any address is harmless.
     fn prefetch(&mut self, at: HostAddress);
+    /// The same for a line that will only be read, and so may stay in other caches.
+    fn prefetch_for_reading(&mut self, _at: HostAddress) {}
     /// The operations that [`Visitor`](crate::Visitor)s have applied beside this NIC.
     fn visits(&self) -> u64 {
         0

@@ -12,8 +12,15 @@ use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Peer, Status};
 const NICS: usize = 5;
 
 fn open(far_peers: usize) -> Endpoint<()> {
-    Endpoint::open(Needs { depth: 64, operations: 1024, cap: None, far_peers, has_messages: true })
-        .unwrap()
+    Endpoint::open(Needs {
+        depth: 64,
+        operations: 1024,
+        cap: None,
+        far_peers,
+        has_messages: true,
+        is_notified: false,
+    })
+    .unwrap()
 }
 
 fn post(nic: &mut Endpoint<()>, opcode: Opcode, peer: Peer, value: usize) {

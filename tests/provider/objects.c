@@ -23,9 +23,9 @@ static void only_hints_that_can_be_met_get_an_offer(struct side *a, struct side 
     (void)b;
     CHECK(is_offered(NULL) && is_offered(fi_allocinfo()) && is_offered(fi_dupinfo(a->info)));
     CHECK(OFFERED_WITH(domain_attr->threading = FI_THREAD_DOMAIN));
-    CHECK(!OFFERED_WITH(caps |= FI_RMA_EVENT) && !OFFERED_WITH(caps |= FI_SOURCE));
+    CHECK(OFFERED_WITH(caps |= FI_RMA_EVENT) && !OFFERED_WITH(caps |= FI_SOURCE));
     CHECK(!OFFERED_WITH(ep_attr->type = FI_EP_MSG) && !OFFERED_WITH(addr_format = FI_SOCKADDR_IN));
-    CHECK(!OFFERED_WITH(domain_attr->mr_mode = FI_MR_LOCAL) && !OFFERED_WITH(domain_attr->cq_data_size = 8));
+    CHECK(!OFFERED_WITH(domain_attr->mr_mode = 1 /* FI_MR_BASIC */) && !OFFERED_WITH(domain_attr->cq_data_size = 8));
     CHECK(!OFFERED_WITH(tx_attr->msg_order = FI_ORDER_SAW) && !OFFERED_WITH(tx_attr->op_flags = FI_MATCH_COMPLETE));
     CHECK(!OFFERED_WITH(tx_attr->inject_size = a->info->tx_attr->inject_size + 1));
 }

@@ -62,6 +62,7 @@ struct fid_ep *open_endpoint(struct side *side, uint64_t bind_flags) {
 struct side open_side(struct options options) {
     struct side side;
     struct fi_info *hints = hints_for(options.caps ? options.caps : EVERYTHING);
+    if (options.chooses_keys) hints->domain_attr->mr_mode = 0;
     OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &side.info));
     fi_freeinfo(hints);
     struct fi_cq_attr cq = {.format = options.format ? options.format : FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
@@ -75,8 +76,8 @@ struct side open_side(struct options options) {
 }
 
 void close_side(struct side *side) {
-    struct fid *all[] = {&side->ep->fid, &side->counter->fid, &side->cq->fid,
-                         &side->av->fid, &side->domain->fid,  &side->fabric->fid};
+    struct fid *all[] = {&side->counter->fid, &side->cq->fid, &side->av->fid, &side->domain->fid, &side->fabric->fid};
+    if (side->ep) OK(fi_close(&side->ep->fid));
     for (size_t at = 0; at < sizeof all / sizeof *all; at++) OK(fi_close(all[at]));
     fi_freeinfo(side->info);
 }
@@ -125,7 +126,7 @@ unsigned char *pattern(size_t length, unsigned seed) {
 }
 
 int main(int count, char **names) {
-    const struct test *groups[] = {object_tests, message_tests, access_tests, peer_tests, thread_tests,
+    const struct test *groups[] = {object_tests, message_tests, access_tests, peer_tests, thread_tests, runtime_tests,
                                    level_tests, departure_tests, named_tests, process_tests, device_tests};
     int passed = 0;
     for (size_t group = 0; group < sizeof groups / sizeof *groups; group++) {

@@ -43,6 +43,7 @@ struct options {
     uint64_t caps, bind_flags;
     enum fi_cq_format format;
     enum fi_av_type av_type;
+    bool chooses_keys;
 };
 
 void check_equal(long long found, long long wanted, const char *what, const char *file, int line);
@@ -50,6 +51,7 @@ struct fi_info *hints_for(uint64_t caps);
 struct side open_side(struct options options);
 /* Another endpoint on the side's vector and queue. */
 struct fid_ep *open_endpoint(struct side *side, uint64_t bind_flags);
+/* Its endpoint is null if that is closed already. */
 void close_side(struct side *side);
 /* Inserts an endpoint's address, and returns the side's name for it. */
 fi_addr_t introduce(struct side *side, struct fid_ep *other);
@@ -76,5 +78,5 @@ struct test {
 };
 #define TEST_ON(devices, function) {#function, function, devices}
 #define TEST(function) TEST_ON(SOFT | MODEL | CARD, function)
-extern const struct test departure_tests[], device_tests[], level_tests[], process_tests[], named_tests[];
+extern const struct test departure_tests[], device_tests[], level_tests[], process_tests[], named_tests[], runtime_tests[];
 extern const struct test message_tests[], access_tests[], object_tests[], peer_tests[], thread_tests[];

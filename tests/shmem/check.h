@@ -24,4 +24,6 @@ extern int me, pes, next, previous;
 
 void test_memory(void), test_transfers(void), test_atomics(void), test_loops(void), test_waits(void);
 void test_teams(void), test_collectives(void), test_threads(void);
+/* Returns whether `counted.c` has that name. */
+int run_counted(const char *name);
 void make_mistake(const char *name);

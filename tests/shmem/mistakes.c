@@ -5,7 +5,7 @@
 #include "check.h"
 
 void make_mistake(const char *name) {
-    static long words[2];
+    static long words[2], many[20];
     long local;
 #define IS(mistake) (!strcmp(name, mistake))
     if (IS("exhaustion")) {
@@ -17,6 +17,8 @@ void make_mistake(const char *name) {
         exit(0);
     }
     if (IS("sizes")) shmem_malloc(8 + me);
+    if (IS("lengths")) shmem_long_sum_reduce(SHMEM_TEAM_WORLD, many, many, me == 1 ? 20 : 1);
+    if (IS("deserting") && me != 1) shmem_barrier_all();
     if (me == 1) {
         if (IS("address")) shmem_long_p(&local, 1, 0);
         if (IS("pe")) shmem_long_g(words, pes);
@@ -25,7 +27,7 @@ void make_mistake(const char *name) {
         if (IS("exit-0")) shmem_global_exit(0);
         if (IS("exit-7")) shmem_global_exit(7);
         if (IS("death")) raise(SIGKILL);
-        if (IS("leaving")) exit(0);
+        if (IS("leaving") || IS("deserting")) exit(0);
     }
     if (me == 0) shmem_long_wait_until(words, SHMEM_CMP_EQ, 1);
     for (;;) pause();

@@ -2,10 +2,16 @@
 
 #include "check.h"
 
-enum { THREADS = 4, STEPS = 300 };
+enum { THREADS = 20, STEPS = 90 };
 
 static long counters[THREADS], total, sums[THREADS];
 static shmem_team_t teams[THREADS];
+
+static void reduce(long thread) {
+    sums[thread] = thread;
+    shmem_long_sum_reduce(teams[thread], sums + thread, sums + thread, 1);
+    CHECK(sums[thread] == thread * pes);
+}
 
 static void *work(void *argument) {
     long thread = (long)argument;
@@ -16,9 +22,7 @@ static void *work(void *argument) {
         if (step % 30 == 0) CHECK(shmem_ctx_long_atomic_fetch_inc(context, counters + thread, next) == step / 30);
     }
     shmem_ctx_quiet(context);
-    sums[thread] = thread;
-    shmem_long_sum_reduce(teams[thread], sums + thread, sums + thread, 1);
-    CHECK(sums[thread] == thread * pes);
+    if (me != pes - 1) reduce(thread);
     return NULL;
 }
 
@@ -29,5 +33,7 @@ void test_threads(void) {
         CHECK(!pthread_create(threads + thread, NULL, work, (void *)thread));
     }
     for (int thread = 0; thread < THREADS; thread++) pthread_join(threads[thread], NULL);
+    /* The last PE comes to the teams one by one, and in another order than the others did. */
+    for (long thread = THREADS - 1; me == pes - 1 && thread >= 0; thread--) reduce(thread);
     CHECK(shmem_long_g(&total, 0) == pes * THREADS * STEPS);
 }

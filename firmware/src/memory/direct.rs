@@ -120,6 +120,11 @@ impl<C: Coherent> Memory for Direct<C> {
         self.0.prefetch(to);
     }
 
+    #[inline(always)]
+    fn expect_word(&mut self, from: HostAddress) {
+        self.0.prefetch_for_reading(from);
+    }
+
     fn report(&self, counters: &mut Counters) {
         let (visits, sends) = (self.0.visits(), self.0.sends_beside());
         counters.descriptors += visits + sends;

@@ -112,6 +112,8 @@ pub trait Memory {
     /// Announces the next few reads of one that takes `whole` in pieces, and is at the first.
     #[inline(always)]
     fn expect_pieces(&mut self, _stream: Stream, _whole: Span, _piece: u64) {}
+    /// Announces a later `read` of a word, on a direct platform.
+    fn expect_word(&mut self, _from: HostAddress) {}
     /// Announces a later `write`.
     fn expect_write(&mut self, _to: HostAddress) {}
     /// Announces a later `update`, by a request that is this many frames after the stream's oldest.

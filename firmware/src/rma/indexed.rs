@@ -94,7 +94,10 @@ impl Elements<'_> {
     ) -> Result<(), Halt> {
         let (width, first) = (self.indexing.width(), *done);
         if first == 0 {
-            *done = words::apply_pairs(memory, stream, self, results);
+            *done = match self.action {
+                Action::Get => words::read_offsets(memory, stream, self, results),
+                _ => words::apply_pairs(memory, stream, self, results),
+            };
         }
         while let (Some(at), Some((_, arguments))) = (self.locate(*done), self.entry(*done)) {
             if let Some((later, _)) = self.entry(*done + AHEAD) {

@@ -48,12 +48,16 @@ impl<C: Coherent> Visitor<C> {
         }
         let memory = &mut self.memory;
         if flags.contains(Flags::INLINE) {
-            let (stream, word) = (Stream::Payload(0), Descriptor { length: 8, ..*descriptor });
+            // Each arm has a copy, so that a caller's constants outlive the other's uses of memory.
+            let (stream, with) =
+                (Stream::Payload(0), |length| Descriptor { length, ..*descriptor });
             return match length {
                 // With its length as a constant, a word stays in registers.
-                8 => Some((apply_inline(memory, stream, &word, action, window).ok()?[0], 0)),
+                8 => Some((apply_inline(memory, stream, &with(8), action, window).ok()?[0], 0)),
                 _ if length as usize * action.sends().max(1) > INLINE_BYTES => None,
-                _ => apply_inline(memory, stream, descriptor, action, window).ok().map(Into::into),
+                _ => {
+                    apply_inline(memory, stream, &with(length), action, window).ok().map(Into::into)
+                }
             };
         }
         let remote = regions::admit(window, action.access(), offset, length).ok()?;

@@ -409,6 +409,37 @@ pub fn apply_pairs<M: Memory>(
     applied
 }
 
+/// The same for an indexed get of words, whose entries are offsets alone.
+#[inline(always)]
+pub fn read_offsets<M: Memory>(
+    memory: &mut M,
+    stream: Stream,
+    elements: &Elements<'_>,
+    results: &mut [u8],
+) -> usize {
+    let is_words = M::DIRECT && elements.indexing.width() == WORD as usize;
+    let words = Words::admit(*elements.window, Action::Get).filter(|_| is_words);
+    let (Some(words), Ok(offsets)) = (words, <[u64]>::ref_from_bytes(elements.entries)) else {
+        return 0;
+    };
+    let prefetch = |memory: &mut M, offset: &u64| {
+        memory.expect_word(words.region.base + elements.base.wrapping_add(*offset));
+    };
+    offsets.iter().take(AHEAD).for_each(|offset| prefetch(memory, offset));
+    let mut read = 0;
+    for (&offset, result) in offsets.iter().zip(results.as_chunks_mut().0) {
+        let at = elements.base.checked_add(offset).and_then(|offset| words.at(offset));
+        let Some(Ok(value)) = at.map(|at| words.apply((memory, stream), Action::Get, at, [0; 2]))
+        else {
+            break;
+        };
+        *result = value.to_le_bytes();
+        offsets.get(read + AHEAD).inspect(|later| prefetch(memory, later));
+        read += 1;
+    }
+    read
+}
+
 /// Serves requests that each get an answer or notify, and returns their bytes.
 #[inline(always)]
 fn serve_each<P: Platform>(

@@ -1,13 +1,13 @@
 //! What a driver sees of any device: registers, interrupts, DMA mappings and a clock. Everything
 //! else goes through the queues that `ferrule_abi` defines.
 
+use std::any::Any;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ferrule_abi::{Boot, ContextId, Descriptor, DoorbellPage, HostAddress, Identity, Key, Peer};
+use ferrule_abi::{Boot, ContextId, Descriptor, DoorbellPage, HostAddress, Identity};
 
 use crate::pages::Pages;
 
@@ -32,7 +32,7 @@ pub enum HostWork {
 }
 
 /// A NIC, from its host's side. Times are on the device's own clock, which `now` reads.
-pub trait Backend: Send + Sync {
+pub trait Backend: Any + Send + Sync {
     /// Its first registers.
     fn identity(&self) -> Identity;
 
@@ -124,10 +124,9 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// Where a peer's shared window is in this process, and the mapping that keeps it there.
-    fn view(&self, _peer: Peer, _key: Key) -> Option<(usize, Arc<Pages>)> {
-        None
-    }
+    /// Says that a thread begins or ends a wait in which it sleeps on an `interrupt_fd` by itself,
+    /// and so leaves its core free.
+    fn note_sleeper(&self, _begins: bool) {}
 
     /// Like `progress`, for a host that polls its memory in a loop and has found nothing `round`
     /// times. A model skips ahead until the NIC publishes a word there, or until `deadline`.

@@ -126,6 +126,11 @@ impl Sink {
         self.changed();
     }
 
+    pub fn add(&mut self, successes: u64) {
+        self.successes = self.successes.wrapping_add(successes);
+        self.changed();
+    }
+
     #[inline(always)]
     pub fn changed(&mut self) {
         if self.is_armed {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ferrule::raw;
 use ferrule_abi::{Access, Key};
+use ferrule_core::WindowKey;
 use ferrule_ofi_abi::*;
 use slab::Slab;
 
@@ -13,10 +14,15 @@ use crate::endpoint::{Endpoint, LOOK, Settings};
 use crate::error::{Errno, Result, require};
 use crate::limits;
 
+/// The place of a region that has no window. The lowest slots are the driver's own.
+const NO_WINDOW: usize = 0;
+
 #[derive(Default)]
 pub struct Domain {
     pub endpoints: Slab<Endpoint>,
     pub resources: Resources,
+    /// Whether its program chooses the keys of its regions.
+    pub chooses_keys: bool,
 }
 
 /// What endpoints share.
@@ -25,21 +31,24 @@ pub struct Resources {
     pub sinks: Slab<Sink>,
     pub vectors: Slab<AddressVector>,
     /// By their keys' slots.
-    windows: BTreeMap<u16, Window>,
+    pub windows: BTreeMap<u16, Window>,
 }
 
 /// Registered memory. Every endpoint's NIC has it under the same key.
-struct Window {
-    key: ferrule_core::WindowKey,
+pub struct Window {
+    pub key: WindowKey,
+    /// Counts the operations that change it.
+    pub counter: Option<usize>,
     address: usize,
     length: usize,
     access: Access,
 }
 
 impl Window {
-    fn expose<T: ferrule_core::Record>(&self, nic: &mut raw::Endpoint<T>) -> Result {
+    fn expose(&self, endpoint: &mut Endpoint) -> Result {
+        let (&Self { address, length, access, .. }, ids) = (self, endpoint.notifications());
         // SAFETY: the promise made to `register`.
-        Ok(unsafe { nic.expose(&self.key, self.address, self.length, self.access) }?)
+        Ok(unsafe { endpoint.nic.expose(&self.key, address, length, access, ids) }?)
     }
 }
 
@@ -57,14 +66,17 @@ impl Resources {
 impl Domain {
     pub fn open_endpoint(&mut self, settings: Settings) -> Result<usize> {
         require(self.endpoints.len() < limits::OBJECTS, FI_ENOSPC)?;
-        let mut endpoint = Endpoint::open(settings)?;
-        self.resources.windows.values().try_for_each(|window| window.expose(&mut endpoint.nic))?;
-        Ok(self.endpoints.insert(endpoint))
+        let mut endpoint = Endpoint::open(settings, self.endpoints.iter().map(|(_, it)| it))?;
+        self.resources.windows.values().try_for_each(|window| window.expose(&mut endpoint))?;
+        let place = self.endpoints.insert(endpoint);
+        self.connect_window_counters().inspect_err(|_| self.close_endpoint(place))?;
+        Ok(place)
     }
 
     pub fn close_endpoint(&mut self, place: usize) {
         let mut endpoint = self.endpoints.remove(place);
         endpoint.settle(&mut self.resources);
+        endpoint.count_arrivals(&mut self.resources);
         for (_, sink) in &mut self.resources.sinks {
             sink.endpoints.retain(|&other| other != place);
             sink.bell.iter().zip(endpoint.nic.fd()).for_each(|(bell, fd)| bell.ignore(fd));
@@ -82,8 +94,34 @@ impl Domain {
         Ok(())
     }
 
+    /// Connects the counters of windows to the endpoints that count for them.
+    fn connect_window_counters(&mut self) -> Result {
+        let counting = self.endpoints.iter().filter(|(_, it)| it.counts_arrivals());
+        let counters = || self.resources.windows.values().filter_map(|window| window.counter);
+        let pairs: Vec<_> =
+            counting.flat_map(|(it, _)| counters().map(move |sink| (it, sink))).collect();
+        pairs.into_iter().try_for_each(|(endpoint, sink)| self.connect(endpoint, sink))
+    }
+
+    /// Makes `counter` count what changes a window from now on.
+    pub fn bind_window(&mut self, place: usize, counter: usize) -> Result {
+        self.count_arrivals();
+        let unbound =
+            self.resources.windows.get_mut(&(place as u16)).filter(|it| it.counter.is_none());
+        unbound.ok_or(Errno(FI_EINVAL))?.counter = Some(counter);
+        self.connect_window_counters()
+    }
+
+    pub fn count_arrivals(&mut self) {
+        self.endpoints.iter_mut().for_each(|(_, it)| it.count_arrivals(&mut self.resources));
+    }
+
+    /// A counter may close before the windows that it is bound to, or after them.
     pub fn close_sink(&mut self, place: usize) -> Result {
-        require(self.resources.sinks[place].endpoints.is_empty(), FI_EBUSY)?;
+        require(!self.endpoints.iter().any(|(_, it)| it.is_bound_to(place)), FI_EBUSY)?;
+        for window in self.resources.windows.values_mut() {
+            window.counter.take_if(|counter| *counter == place);
+        }
         self.resources.sinks.remove(place);
         Ok(())
     }
@@ -95,9 +133,15 @@ impl Domain {
             let endpoint = self.resources.sinks[sink].endpoints[at];
             let endpoint = &mut self.endpoints[endpoint];
             endpoint.poll(&mut self.resources);
+            endpoint.count_new_arrivals(&mut self.resources);
             endpoint.notice_failure(&mut self.resources);
         }
         &mut self.resources.sinks[sink]
+    }
+
+    /// The devices of a sink's endpoints.
+    pub fn backends(&self, sink: usize) -> impl Iterator<Item = &ferrule_core::Backend> {
+        self.resources.sinks[sink].endpoints.iter().map(|&it| self.endpoints[it].nic.backend())
     }
 
     /// Fills `outlet` from a completion queue, and returns how many entries it got.
@@ -153,7 +197,7 @@ impl Domain {
         Ok(())
     }
 
-    /// Returns the window's place and key.
+    /// Returns the window's place, and what the program calls its key.
     ///
     /// # Safety
     /// What peers touch of the memory stays valid for `rights` until `deregister`.
@@ -162,22 +206,37 @@ impl Domain {
         address: usize,
         length: usize,
         rights: u64,
-    ) -> Result<(usize, Key)> {
+        requested: u64,
+    ) -> Result<(usize, u64)> {
         require(address.checked_add(length).is_some(), FI_EINVAL)?;
         let mut access = Access::empty();
         access.set(Access::READ, rights & FI_REMOTE_READ != 0);
         access.set(Access::WRITE | Access::ATOMIC, rights & FI_REMOTE_WRITE != 0);
-        let key = ferrule_core::WindowKey::new()?.ok_or(Errno(FI_ENOSPC))?;
-        let window = Window { key, address, length, access };
-        let exposed = self.endpoints.iter_mut().try_for_each(|(_, it)| window.expose(&mut it.nic));
-        let (key, place) = (window.key.get(), window.key.get().slot().into());
-        self.resources.windows.insert(key.slot(), window);
-        exposed.map(|()| (place, key)).inspect_err(|_| self.deregister(place))
+        let key = match self.chooses_keys {
+            // Memory that no peer may touch needs no window, and so takes no key from those that do.
+            true if access.is_empty() => return Ok((NO_WINDOW, requested)),
+            true => WindowKey::chosen(requested.try_into().or(Err(Errno(FI_EKEYREJECTED)))?),
+            false => WindowKey::new()?.ok_or(Errno(FI_ENOSPC))?,
+        };
+        let (slot, number) =
+            (key.get().slot(), if self.chooses_keys { requested } else { key.get().0 });
+        require(!self.resources.windows.contains_key(&slot), FI_ENOKEY)?;
+        let window = Window { key, counter: None, address, length, access };
+        // On a card, one that counts must come before those that ride on its NIC.
+        let mut endpoints: Vec<_> = self.endpoints.iter_mut().map(|(_, it)| it).collect();
+        endpoints.sort_by_key(|it| !it.counts_arrivals());
+        let exposed = endpoints.into_iter().try_for_each(|it| window.expose(it));
+        self.resources.windows.insert(slot, window);
+        exposed.map(|()| (slot.into(), number)).inspect_err(|_| self.deregister(slot.into()))
     }
 
     pub fn deregister(&mut self, place: usize) {
+        self.count_arrivals();
         if let Some(window) = self.resources.windows.remove(&(place as u16)) {
-            self.endpoints.iter_mut().for_each(|(_, endpoint)| endpoint.nic.revoke(&window.key));
+            for (_, endpoint) in &mut self.endpoints {
+                endpoint.nic.revoke(&window.key);
+                endpoint.forget_arrivals(place as u16);
+            }
         }
     }
 }

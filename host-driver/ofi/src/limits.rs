@@ -9,8 +9,13 @@ pub const ACCESS_DIRECTIONS: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMO
 pub const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
 pub const TRANSMIT_CAPS: u64 = KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
-pub const RECEIVE_CAPS: u64 =
-    KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV;
+pub const RECEIVE_CAPS: u64 = KINDS
+    | FI_RECV
+    | FI_REMOTE_READ
+    | FI_REMOTE_WRITE
+    | FI_RMA_EVENT
+    | FI_DIRECTED_RECV
+    | FI_MULTI_RECV;
 pub const CAPS: u64 = TRANSMIT_CAPS | RECEIVE_CAPS | REACH;
 
 /// The completion levels that need a word from the target.
@@ -47,6 +52,6 @@ pub const OPERATIONS: usize = (1 << 21) - OWN_OPERATIONS;
 pub const CAP_VARIABLE: &str = "FERRULE_UNEXPECTED_MIB";
 
 /// Endpoints of a domain, and how many completion queues and counters it is meant for.
-pub const OBJECTS: usize = 256;
+pub const OBJECTS: usize = 1024;
 /// An endpoint's peers on other hosts, unless `FI_UNIVERSE_SIZE` is higher.
 pub const FAR_PEERS: usize = 4096;

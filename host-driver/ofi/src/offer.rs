@@ -18,6 +18,9 @@ pub struct Attributes {
     pub domain: fi_domain_attr,
 }
 
+/// A mode of old, in which windows are addressed by pointers. Newer headers warn of its name.
+const FI_MR_BASIC: c_int = 1;
+
 const PRIMARY: u64 = KINDS | FI_DIRECTED_RECV;
 
 /// Those asked for, with the directions that they imply and the capabilities that cost nothing.
@@ -39,12 +42,17 @@ fn chosen(wanted: c_int, unspecified: c_int, default: c_int) -> c_int {
 }
 
 impl Attributes {
+    /// Whether the program has RMA or atomics, with keys of its own choosing.
+    pub fn chooses_keys(&self) -> bool {
+        self.caps & (FI_RMA | FI_ATOMIC) != 0 && self.domain.mr_mode & FI_MR_PROV_KEY == 0
+    }
+
     /// What a program with these hints gets, unless the provider cannot meet them.
     pub fn offer(&self) -> Option<Self> {
         let Self { transmit, receive, endpoint, domain, .. } = self;
         let has_keys = domain.mr_mode & FI_MR_PROV_KEY != 0;
         let wanted = self.caps | transmit.caps | receive.caps;
-        // A program that takes anything, but not our keys, can still have messages.
+        // Keys that are no secret are only for a program that asks for RMA or atomics.
         let fallback =
             if wanted & KINDS == 0 && !has_keys { PRIMARY & !(FI_RMA | FI_ATOMIC) } else { 0 };
         let caps = granted_caps(wanted | fallback);
@@ -75,7 +83,7 @@ impl Attributes {
                 iov_limit: limits::PIECES,
             },
             endpoint: self.offered_endpoint(),
-            domain: self.offered_domain(has_keys),
+            domain: self.offered_domain(has_keys, caps & (FI_RMA | FI_ATOMIC) != 0),
         };
         let flags = [
             (caps, limits::CAPS),
@@ -91,7 +99,8 @@ impl Attributes {
             && endpoint.protocol == FI_PROTO_UNSPEC
             && matches!(domain.av_type, FI_AV_UNSPEC | FI_AV_MAP | FI_AV_TABLE)
             && !(domain.data_progress == FI_PROGRESS_AUTO && raw::is_modelled())
-            && (has_keys || caps & (FI_RMA | FI_ATOMIC) == 0);
+            && (!offer.chooses_keys()
+                || domain.mr_mode & FI_MR_BASIC == 0 && domain.mr_key_size <= size_of::<u16>());
         is_met.then_some(offer)
     }
 
@@ -117,13 +126,13 @@ impl Attributes {
         }
     }
 
-    fn offered_domain(&self, has_keys: bool) -> fi_domain_attr {
+    fn offered_domain(&self, has_keys: bool, has_windows: bool) -> fi_domain_attr {
         let wanted = &self.domain;
         // Only pages that exist can be pinned.
-        let (backed, mr_cnt) = match raw::pins_memory() {
-            true => (FI_MR_ALLOCATED, WindowKey::MOST_PINNED),
-            false => (0, WindowKey::MOST),
-        };
+        let backed =
+            if raw::pins_memory() && (has_keys || has_windows) { FI_MR_ALLOCATED } else { 0 };
+        let chooses_keys = has_windows && !has_keys;
+        let has_half = raw::pins_memory() || chooses_keys;
         let progress = if raw::is_modelled() { FI_PROGRESS_MANUAL } else { FI_PROGRESS_AUTO };
         fi_domain_attr {
             domain: wanted.domain,
@@ -133,8 +142,8 @@ impl Attributes {
             data_progress: chosen(wanted.data_progress, FI_PROGRESS_UNSPEC, progress),
             resource_mgmt: FI_RM_ENABLED,
             av_type: wanted.av_type,
-            mr_mode: wanted.mr_mode & if has_keys { FI_MR_PROV_KEY | backed } else { 0 },
-            mr_key_size: size_of::<u64>(),
+            mr_mode: wanted.mr_mode & (FI_MR_PROV_KEY | backed),
+            mr_key_size: if chooses_keys { size_of::<u16>() } else { size_of::<u64>() },
             cq_data_size: limits::DATA_BYTES,
             cq_cnt: limits::OBJECTS,
             ep_cnt: limits::OBJECTS,
@@ -151,7 +160,7 @@ impl Attributes {
             auth_key: null_mut(),
             auth_key_size: 0,
             max_err_data: 0,
-            mr_cnt,
+            mr_cnt: if has_half { WindowKey::MOST_PINNED } else { WindowKey::MOST },
             tclass: 0,
         }
     }

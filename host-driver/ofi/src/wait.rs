@@ -16,7 +16,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, p
 
 use crate::error::{Errno, Result, require};
 
-/// How long a wait polls before it sleeps.
+/// How long a wait polls an idle NIC before it sleeps.
 const SPIN: Duration = Duration::from_micros(200);
 /// The longest sleep. Of several threads on one bell, one may silence it before another has woken.
 const NAP: Duration = Duration::from_millis(100);
@@ -109,17 +109,19 @@ impl Bell {
 
     /// Calls `check` until it finds something, the bell is signalled, or the time is up. A negative
     /// time never is. `check` is told when a sleep would follow, and must then arm the bell first.
+    /// It also says whether the NIC has had work, which peers that use RMA give it unseen.
     pub fn wait<T>(
         &self,
         milliseconds: c_int,
-        mut check: impl FnMut(bool) -> Result<Option<T>>,
+        mut check: impl FnMut(bool) -> Result<(Option<T>, bool)>,
     ) -> Result<Option<T>> {
         let limit = u64::try_from(milliseconds).map_or(Duration::MAX, Duration::from_millis);
-        let (start, mut waited) = (Instant::now(), Duration::ZERO);
+        let (start, mut waited, mut busy) = (Instant::now(), Duration::ZERO, Duration::ZERO);
         loop {
-            let sleeps = waited > SPIN;
-            if let Some(found) = check(sleeps)? {
-                return Ok(Some(found));
+            let sleeps = waited - busy > SPIN;
+            let (found, mut is_busy) = check(sleeps)?;
+            if found.is_some() {
+                return Ok(found);
             }
             if waited >= limit || self.is_signalled.swap(false, SeqCst) {
                 return Ok(None);
@@ -127,9 +129,14 @@ impl Bell {
             if sleeps {
                 let nap = Timespec::try_from(NAP.min(limit - waited)).ok();
                 // A signal only ends the sleep early.
-                let _ = poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], nap.as_ref());
+                is_busy =
+                    poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], nap.as_ref()) == Ok(1);
             }
             waited = start.elapsed();
+            if is_busy {
+                busy = waited;
+                note_activity();
+            }
         }
     }
 }

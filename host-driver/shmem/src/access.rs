@@ -6,12 +6,13 @@
 use std::ptr::{slice_from_raw_parts, with_exposed_provenance};
 
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, INLINE_BYTES, Opcode};
+use ferrule_core::gather::deliver;
 use zerocopy::IntoBytes;
 
-use crate::batch::deliver;
-use crate::channel::{Pending, Ticket};
+use crate::channel::{Pending, Ticket, copy};
 use crate::context::{Caller, Handle};
-use crate::{Call, die};
+use crate::segments::Segment;
+use crate::{Call, die, sleepers, visits};
 
 /// A blocking put of up to this many bytes is copied. A longer one waits for its target.
 const COPIED_BYTES: usize = 16 << 10;
@@ -19,39 +20,43 @@ const COPIED_BYTES: usize = 16 << 10;
 pub const SIGNAL_SET: i32 = 0;
 pub const SIGNAL_ADD: i32 = 1;
 
-/// What is done to one element. It fits a register.
-#[derive(Clone, Copy)]
-#[repr(C, align(4))]
-pub struct Action {
-    opcode: Opcode,
-    op: AtomicOp,
-    datatype: Datatype,
-    width: u8,
+/// What is done to one element: its opcode, its operation, its type and its width. It is a constant
+/// of each call, so that the firmware's decoding is done as this is compiled.
+pub type Action = u32;
+
+/// Two's complement adds alike for both signs, and a float is only ever moved.
+pub const fn action(opcode: Opcode, op: AtomicOp, width: usize) -> Action {
+    let datatype = match width {
+        1 => Datatype::U8,
+        2 => Datatype::U16,
+        4 => Datatype::U32,
+        _ => Datatype::U64,
+    };
+    Action::from_le_bytes([opcode as u8, op as u8, datatype as u8, width as u8])
 }
 
-impl Action {
-    /// Two's complement adds alike for both signs, and a float is only ever moved.
-    #[inline(always)]
-    pub const fn new(opcode: Opcode, op: AtomicOp, width: usize) -> Self {
-        let datatype = match width {
-            1 => Datatype::U8,
-            2 => Datatype::U16,
-            4 => Datatype::U32,
-            _ => Datatype::U64,
-        };
-        Self { opcode, op, datatype, width: width as u8 }
-    }
-
-    #[inline(always)]
-    pub const fn put(width: usize) -> Self {
-        Self::new(Opcode::Put, AtomicOp::Write, width)
-    }
-
-    #[inline(always)]
-    pub const fn get(width: usize) -> Self {
-        Self::new(Opcode::Get, AtomicOp::Read, width)
-    }
+pub const fn putting(width: usize) -> Action {
+    action(Opcode::Put, AtomicOp::Write, width)
 }
+
+pub const fn getting(width: usize) -> Action {
+    action(Opcode::Get, AtomicOp::Read, width)
+}
+
+/// Calls `$function` with the action that `$kind` is on an element of `$width`.
+macro_rules! by_width {
+    ($width:expr, $function:ident::<$kind:ident>$arguments:tt) => {
+        match $width {
+            8 => $function::<{ $kind(8) }>$arguments,
+            4 => $function::<{ $kind(4) }>$arguments,
+            2 => $function::<{ $kind(2) }>$arguments,
+            _ => $function::<{ $kind(1) }>$arguments,
+        }
+    };
+}
+
+/// A descriptor, and the segment that it is aimed at.
+type Aimed = (Descriptor, &'static Segment);
 
 /// Whether `length` bytes at `address` are one aligned element.
 #[inline(always)]
@@ -61,47 +66,43 @@ fn is_element(address: usize, length: usize) -> bool {
 
 impl Caller {
     #[inline(always)]
-    fn element(self, action: Action, address: usize, local: [u64; 2], pe: i32) -> Descriptor {
-        let Action { opcode, op, datatype, width } = action;
-        let target = self.aim(address, width.into(), pe);
-        if address & (usize::from(width) - 1) != 0
-            && matches!(opcode, Opcode::Atomic | Opcode::FetchAtomic)
-        {
+    fn element(self, action: Action, address: usize, local: [u64; 2], pe: i32) -> Aimed {
+        let [opcode, atomic_op, datatype, width] = action.to_le_bytes();
+        let (target, segment) = self.aim(address, width.into(), pe);
+        let is_atomic = opcode == Opcode::Atomic as u8 || opcode == Opcode::FetchAtomic as u8;
+        if is_atomic && address & (usize::from(width) - 1) != 0 {
             misaligned(self.call, address, width);
         }
-        let (opcode, atomic_op, datatype) = (opcode as u8, op as u8, datatype as u8);
-        Descriptor { opcode, flags: Flags::INLINE, atomic_op, datatype, local, ..target }
+        (Descriptor { opcode, flags: Flags::INLINE, atomic_op, datatype, local, ..target }, segment)
+    }
+
+    /// Applies an operation at once, if its window is mapped here and it would overtake nothing.
+    #[inline(always)]
+    unsafe fn visit(self, (descriptor, segment): &Aimed) -> Option<u64> {
+        let window = segment.window(descriptor.peer)?;
+        if self.context.channel.awaits(descriptor.peer) {
+            return None;
+        }
+        // SAFETY: the module's rule.
+        unsafe { visits::visit(window, descriptor, &[]) }
     }
 
     #[inline(always)]
-    unsafe fn visit(self, descriptor: &Descriptor) -> Option<u64> {
-        let is_near = self.world.is_near[descriptor.peer as usize];
+    unsafe fn start(self, descriptor: Descriptor, record: Option<Pending>) {
         // SAFETY: the module's rule.
-        if is_near { unsafe { self.context.channel.visit(descriptor) } } else { None }
-    }
-
-    #[inline(never)]
-    unsafe fn start(self, descriptor: &Descriptor, record: Option<Pending>) {
-        let mut turn = self.context.channel.turn(self.call);
-        // SAFETY: the module's rule.
-        unsafe { turn.start(*descriptor, record) };
-        turn.ring();
+        unsafe { self.context.channel.start(self.call, descriptor, record) }
     }
 
     #[inline(always)]
-    unsafe fn complete(self, descriptor: &Descriptor) -> u64 {
+    unsafe fn complete(self, aimed: &Aimed) -> u64 {
         self.context.channel.fence(self.call);
         // SAFETY: the module's rule.
-        unsafe { self.visit(descriptor).unwrap_or_else(|| self.complete_by_queue(descriptor)) }
-    }
-
-    #[inline(never)]
-    unsafe fn complete_by_queue(self, descriptor: &Descriptor) -> u64 {
-        let (channel, ticket) = (self.context.channel, Ticket::default());
-        let mut turn = channel.turn(self.call);
-        // SAFETY: the module's rule.
-        unsafe { turn.start_awaited(*descriptor, &ticket) };
-        channel.redeem(turn, &ticket)
+        unsafe {
+            match self.visit(aimed) {
+                Some(value) => value,
+                None => self.context.channel.complete(self.call, copy(&aimed.0)),
+            }
+        }
     }
 
     /// A put of the program's bytes, with the record that it needs unless it is waited for.
@@ -110,15 +111,16 @@ impl Caller {
         (to, from, length): Transfer,
         pe: i32,
         blocks: bool,
-    ) -> (Descriptor, Option<Pending>) {
-        let mut put = Descriptor { opcode: Opcode::Put as u8, ..self.aim(to, length, pe) };
+    ) -> (Aimed, Option<Pending>) {
+        let (target, segment) = self.aim(to, length, pe);
+        let mut put = Descriptor { opcode: Opcode::Put as u8, ..target };
         if length <= INLINE_BYTES {
             // SAFETY: the module's rule.
             put.local.as_mut_bytes()[..length].copy_from_slice(unsafe { bytes(from, length) });
-            return (Descriptor { flags: Flags::INLINE, ..put }, None);
+            return ((Descriptor { flags: Flags::INLINE, ..put }, segment), None);
         }
         put.local = self.context.channel.local(from);
-        (put, (!blocks).then_some(Pending::Lent))
+        ((put, segment), (!blocks).then_some(Pending::Lent))
     }
 
     /// Posts that put, and `then` with the same doorbell.
@@ -172,29 +174,29 @@ unsafe fn bytes<'a>(address: usize, length: usize) -> &'a [u8] {
 pub type Transfer = (usize, usize, usize);
 
 /// An operation on one element that does not block. Its result goes to `sink`, unless that is zero.
-pub unsafe fn post(
+#[inline(never)]
+pub unsafe fn post<const ACTION: Action>(
     call: Call,
     handle: Handle,
-    action: Action,
     (address, sink): (usize, usize),
     operand: u64,
     pe: i32,
 ) {
     // SAFETY: the module's rule.
-    unsafe { post_inline(Caller::new(call, handle), action, (address, sink), [operand, 0], pe) }
+    unsafe { post_inline(Caller::new(call, handle), ACTION, (address, sink), [operand, 0], pe) }
 }
 
-/// The same with no result, whose arguments all fit registers.
-pub unsafe fn update(
+/// The same with no result.
+#[inline(never)]
+pub unsafe fn update<const ACTION: Action>(
     call: Call,
     handle: Handle,
-    action: Action,
     address: usize,
     operand: u64,
     pe: i32,
 ) {
     // SAFETY: the module's rule.
-    unsafe { post_inline(Caller::new(call, handle), action, (address, 0), [operand, 0], pe) }
+    unsafe { post_inline(Caller::new(call, handle), ACTION, (address, 0), [operand, 0], pe) }
 }
 
 #[inline(always)]
@@ -205,26 +207,28 @@ unsafe fn post_inline(
     local: [u64; 2],
     pe: i32,
 ) {
-    let (descriptor, channel) =
-        (caller.element(action, address, local, pe), caller.context.channel);
-    if channel.is_in_streak() && is_element(address, action.width.into()) && !action.op.compares() {
+    let (aimed, channel) = (caller.element(action, address, local, pe), caller.context.channel);
+    let (descriptor, width) = (aimed.0, aimed.0.length as usize);
+    let compares = descriptor.atomic_op == AtomicOp::SwapIfEqual as u8;
+    if channel.streak.is_loop(|| channel.now()) && is_element(address, width) && !compares {
         return channel.gather(caller.call, &descriptor, sink);
     }
     // SAFETY: the module's rule.
     unsafe {
-        match caller.visit(&{ descriptor }) {
-            Some(value) if sink != 0 => deliver(&value.as_bytes()[..action.width.into()], sink),
+        match caller.visit(&aimed) {
+            Some(value) if sink != 0 => deliver(&value.as_bytes()[..width], sink),
             Some(_) => {}
-            None => caller.start(&{ descriptor }, (sink != 0).then_some(Pending::Sink(sink))),
+            None => caller.start(copy(&descriptor), (sink != 0).then_some(Pending::Sink(sink))),
         }
     }
+    channel.streak.add_lone(|| channel.now());
 }
 
 /// An operation on one element that returns its old value.
-pub unsafe fn fetch(
+#[inline(never)]
+pub unsafe fn fetch<const ACTION: Action>(
     call: Call,
     handle: Handle,
-    action: Action,
     address: usize,
     operand: u64,
     pe: i32,
@@ -232,21 +236,21 @@ pub unsafe fn fetch(
     // SAFETY: the module's rule.
     unsafe {
         let caller = Caller::new(call, handle);
-        caller.complete(&caller.element(action, address, [operand, 0], pe))
+        caller.complete(&caller.element(ACTION, address, [operand, 0], pe))
     }
 }
 
 /// It blocks unless it has a `sink`.
-pub unsafe fn compare_swap(
+#[inline(never)]
+pub unsafe fn compare_swap<const WIDTH: usize>(
     call: Call,
     handle: Handle,
-    width: usize,
     (address, sink): (usize, usize),
     [expected, new]: [u64; 2],
     pe: i32,
 ) -> u64 {
-    let action = Action::new(Opcode::FetchAtomic, AtomicOp::SwapIfEqual, width);
-    let local = if width == 8 { [new, expected] } else { [expected << 32 | new, 0] };
+    let action = action(Opcode::FetchAtomic, AtomicOp::SwapIfEqual, WIDTH);
+    let local = if WIDTH == 8 { [new, expected] } else { [expected << 32 | new, 0] };
     // SAFETY: the module's rule.
     unsafe {
         let caller = Caller::new(call, handle);
@@ -258,6 +262,7 @@ pub unsafe fn compare_swap(
     0
 }
 
+#[inline(never)]
 pub unsafe fn put(
     call: Call,
     handle: Handle,
@@ -270,49 +275,64 @@ pub unsafe fn put(
         if is_element(to, length) {
             let mut value = 0_u64;
             deliver(bytes(from, length), (&raw mut value).expose_provenance());
-            update(call, handle, Action::put(length), to, value, pe);
+            by_width!(length, update::<putting>(call, handle, to, value, pe));
         } else if length != 0 {
-            let caller = Caller::new(call, handle);
-            let put = caller.describe_put(transfer, pe, blocks);
-            if caller.visit(&put.0).is_none() {
-                caller.start_put(put, None);
-            }
-        }
-    }
-}
-
-pub unsafe fn get(call: Call, handle: Handle, (to, from, length): Transfer, pe: i32, blocks: bool) {
-    // SAFETY: the module's rule.
-    unsafe {
-        if is_element(from, length) && !blocks {
-            post_inline(Caller::new(call, handle), Action::get(length), (from, to), [0; 2], pe);
-        } else if is_element(from, length) {
-            deliver(
-                &fetch(call, handle, Action::get(length), from, 0, pe).as_bytes()[..length],
-                to,
-            );
-        } else if length != 0 {
-            get_bytes(Caller::new(call, handle), (to, from, length), pe, blocks);
+            put_bytes(Caller::new(call, handle), transfer, pe, blocks);
         }
     }
 }
 
 #[inline(never)]
-unsafe fn get_bytes(caller: Caller, (to, from, length): Transfer, pe: i32, blocks: bool) {
-    let local = caller.context.channel.local(to);
-    let get = Descriptor { opcode: Opcode::Get as u8, local, ..caller.aim(from, length, pe) };
+unsafe fn put_bytes(caller: Caller, transfer: Transfer, pe: i32, blocks: bool) {
     // SAFETY: the module's rule.
     unsafe {
+        let (put, record) = caller.describe_put(transfer, pe, blocks);
+        if caller.visit(&put).is_none() {
+            caller.start_put((put.0, record), None);
+        }
+    }
+}
+
+#[inline(always)]
+pub unsafe fn get(call: Call, handle: Handle, (to, from, length): Transfer, pe: i32, blocks: bool) {
+    // SAFETY: the module's rule.
+    unsafe {
+        if is_element(from, length) && !blocks {
+            by_width!(length, post::<getting>(call, handle, (from, to), 0, pe));
+        } else if is_element(from, length) {
+            let value = by_width!(length, fetch::<getting>(call, handle, from, 0, pe));
+            deliver(&value.as_bytes()[..length], to);
+        } else if length != 0 {
+            get_bytes(call, handle, (to, from, length), pe, blocks);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn get_bytes(
+    call: Call,
+    handle: Handle,
+    (to, from, length): Transfer,
+    pe: i32,
+    blocks: bool,
+) {
+    // SAFETY: the module's rule.
+    unsafe {
+        let caller = Caller::new(call, handle);
+        let ((target, segment), local) =
+            (caller.aim(from, length, pe), caller.context.channel.local(to));
+        let get = (Descriptor { opcode: Opcode::Get as u8, local, ..target }, segment);
         if blocks {
             caller.complete(&get);
         } else if caller.visit(&get).is_none() {
-            caller.start(&get, Some(Pending::Lent));
+            caller.start(get.0, Some(Pending::Lent));
         }
     }
 }
 
 /// The put and the signal's atomic share a doorbell and a frame, and the NIC applies them in order.
-/// The atomic notifies, and so wakes a target that sleeps. On a shared window both are visits.
+/// The atomic notifies, and so wakes a target that sleeps. On a shared window both are visits,
+/// and a notification follows only for a target that sleeps.
 pub unsafe fn put_signal(
     call: Call,
     handle: Handle,
@@ -330,13 +350,13 @@ pub unsafe fn put_signal(
     unsafe {
         let caller = Caller::new(call, handle);
         caller.context.channel.fence(call);
-        let signal = caller.element(Action::new(Opcode::Atomic, op, 8), address, [signal, 0], pe);
-        let notifying = Descriptor { flags: Flags::INLINE | Flags::NOTIFY, ..signal };
+        let signal = caller.element(action(Opcode::Atomic, op, 8), address, [signal, 0], pe);
+        let notifying = Descriptor { flags: Flags::INLINE | Flags::NOTIFY, ..signal.0 };
         let put = (transfer.2 != 0).then(|| caller.describe_put(transfer, pe, blocks));
         match put.filter(|put| caller.visit(&put.0).is_none()) {
-            Some(put) => caller.start_put(put, Some(notifying)),
-            None if caller.visit(&signal).is_none() => caller.start(&notifying, None),
-            None => {}
+            Some((put, record)) => caller.start_put((put.0, record), Some(notifying)),
+            None if caller.visit(&signal).is_none() => caller.start(notifying, None),
+            None => sleepers::wake(caller.world, call, notifying.peer),
         }
     }
 }
@@ -357,7 +377,7 @@ pub unsafe fn strided(
         let (length, count) =
             if is_whole { (length.saturating_mul(count), 1) } else { (length, count) };
         if count > 2 {
-            channel.expect_streak();
+            channel.streak.expect();
         }
         for index in 0..count as isize {
             let at =

@@ -1,12 +1,8 @@
 //! Small operations on one PE that are alike, gathered into an indexed one.
 
-use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
-
-use ferrule_abi::{Descriptor, Flags, Opcode};
+use ferrule_abi::{Descriptor, Opcode};
+use ferrule_core::gather::{ELEMENTS, deliver, indexed};
 use zerocopy::IntoBytes;
-
-/// The most elements of one.
-const ELEMENTS: usize = 1024;
 
 #[derive(Default)]
 pub struct Batch {
@@ -54,8 +50,7 @@ impl Batch {
     /// Its descriptor, given how one names an address.
     pub fn descriptor(&mut self, local: impl FnOnce(usize) -> [u64; 2]) -> Descriptor {
         let local = local(self.entries.as_mut_ptr().expose_provenance());
-        let length = self.leader.length * self.count as u64;
-        Descriptor { flags: Flags::INDEXED, offset: 0, length, local, ..self.leader }
+        indexed(&self.leader, self.count, local)
     }
 
     /// Its only operation and that one's sink, if it has no other.
@@ -72,20 +67,6 @@ impl Batch {
         for (&sink, result) in self.sinks.iter().zip(self.entries.as_bytes().chunks_exact(width)) {
             // SAFETY: the caller's promise.
             unsafe { deliver(result, sink) };
-        }
-    }
-}
-
-/// # Safety
-/// `sink` has room for `result`.
-#[inline(always)]
-pub unsafe fn deliver(result: &[u8], sink: usize) {
-    let to = with_exposed_provenance_mut(sink);
-    // SAFETY: the caller's promise. A word needs no call of `memcpy`.
-    unsafe {
-        match result.len() {
-            8 => copy_nonoverlapping(result.as_ptr(), to, 8),
-            length => copy_nonoverlapping(result.as_ptr(), to, length),
         }
     }
 }

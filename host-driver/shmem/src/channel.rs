@@ -8,19 +8,25 @@ use std::time::Duration;
 
 use ferrule::{Result, Status};
 use ferrule_abi::{Descriptor, Flags, Opcode, Policy};
-use ferrule_core::{Backend, Endpoint, Hosted, Port, Record, Shape, Space, Visitor, token};
+use ferrule_core::gather::{Streak, deliver};
+use ferrule_core::{Backend, Endpoint, Hosted, Port, Record, Shape, Space, token};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use zerocopy::IntoBytes;
 
-use crate::batch::{Batch, deliver};
-use crate::{Call, Pe, die, watcher};
+use crate::batch::Batch;
+use crate::{Call, Pe, die, sleepers, watcher};
 
-/// Small operations in a row that start at once, before the next are gathered.
-const LONE: u32 = 8;
-/// A nap takes this share of the wait so far, up to a limit. A peer's direct store wakes nobody.
+/// A nap takes this share of the wait so far, up to a limit. A plain put wakes nobody.
 const NAP: (u32, Duration) = (16, Duration::from_millis(10));
 /// Emptied batches that are kept for their memory.
 const SPARES: usize = 16;
+
+/// For a call off the fast path. A plain copy is optimised away, and the original is then in memory
+/// on the fast path too.
+#[inline(always)]
+pub fn copy(descriptor: &Descriptor) -> Descriptor {
+    Descriptor { id: 0, ..*descriptor }
+}
 
 /// What a caller waits for. It stays where it is until it is over.
 #[derive(Default)]
@@ -39,6 +45,8 @@ pub enum Pending {
     Batch(Box<Batch>),
     /// A ticket's address, and the length that its completion must have.
     Awaited(usize, u64),
+    /// Nothing, even if it fails: its PE may have woken by itself, and ended.
+    Nudge,
 }
 
 impl Record for Pending {}
@@ -47,10 +55,8 @@ pub struct Channel {
     state: SpinMutex<State>,
     backend: Backend,
     context: ferrule_abi::ContextId,
-    visitor: Option<Visitor>,
     everything: u64,
-    /// Small operations since the program last waited or ordered.
-    streak: AtomicU32,
+    pub streak: Streak,
     holds: AtomicBool,
     /// Whether any PE, and each, has had an operation since the last quiet that may not be over.
     is_busy: AtomicBool,
@@ -134,7 +140,6 @@ impl Turn<'_> {
         }
     }
 
-    #[inline(never)]
     fn begin_batch(&mut self, leader: &Descriptor, sink: usize) {
         let pe = leader.peer;
         self.await_later(pe);
@@ -199,15 +204,11 @@ impl Turn<'_> {
                     .iter()
                     .any(|&it| it as u8 == completion.seal.status)
             {
-                die(
-                    self.call,
-                    format_args!(
-                        "PE {pe} has sent {length} bytes for {expected}; all must make the same collective calls"
-                    ),
-                );
+                disagree(self.call, pe, length, expected);
             }
             match Status::decode(completion.seal.status).unwrap_or(Status::BadDescriptor) {
                 Status::Success => {}
+                _ if matches!(record, Some(Pending::Nudge)) => {}
                 Status::PeerLost | Status::Unreachable => lose(self.call, pe),
                 status => {
                     die(self.call, format_args!("an operation on PE {pe} has failed: {status}"))
@@ -228,7 +229,7 @@ impl Turn<'_> {
                         ticket.value.store(completion.value[0], Relaxed);
                         ticket.unfinished.fetch_sub(1, Release);
                     }
-                    Some(Pending::Lent | Pending::Copy(_)) | None => {}
+                    Some(Pending::Lent | Pending::Copy(_) | Pending::Nudge) | None => {}
                 }
             }
         }
@@ -241,6 +242,12 @@ pub fn lose(call: Call, pe: Pe) -> ! {
     die(call, format_args!("PE {pe} has died, or ended without shmem_finalize; see its output"))
 }
 
+#[cold]
+pub fn disagree(call: Call, pe: Pe, length: u64, expected: u64) -> ! {
+    let cure = "all must make the same collective calls";
+    die(call, format_args!("PE {pe} has sent {length} bytes for {expected}; {cure}"))
+}
+
 impl Channel {
     pub fn open(space: &Arc<Space>, port: Option<Port>) -> Result<&'static Self> {
         let shape = Shape { depth: 256, completion_depth: None, spin: None, port };
@@ -249,9 +256,8 @@ impl Channel {
         Ok(Box::leak(Box::new(Self {
             backend: endpoint.backend().clone(),
             context: endpoint.context(),
-            visitor: endpoint.visitor(),
             everything: endpoint.local(0)[0],
-            streak: 0.into(),
+            streak: Streak::default(),
             holds: false.into(),
             is_busy: false.into(),
             is_awaited: std::iter::repeat_with(AtomicBool::default).take(pes).collect(),
@@ -292,42 +298,68 @@ impl Channel {
         [self.everything, address as u64]
     }
 
-    /// Applies an operation at once, if its window is mapped here and it would overtake nothing.
+    /// Whether a visit to `pe` might overtake an operation.
+    #[inline(always)]
+    pub fn awaits(&self, pe: Pe) -> bool {
+        self.is_busy.load(Acquire) && self.is_awaited[pe as usize].load(Acquire)
+    }
+
+    /// Starts an operation that the next quiet waits for.
+    ///
+    /// # Safety
+    /// As for [`Turn::start`].
+    #[inline(never)]
+    pub unsafe fn start(&self, call: Call, descriptor: Descriptor, record: Option<Pending>) {
+        let mut turn = self.turn(call);
+        // SAFETY: the caller's promise.
+        unsafe { turn.start(descriptor, record) };
+        turn.ring();
+    }
+
+    /// Waits for an operation, and returns its value.
     ///
     /// # Safety
     /// Its local memory is valid through the call.
-    #[inline(always)]
-    pub unsafe fn visit(&self, descriptor: &Descriptor) -> Option<u64> {
-        let visitor = self
-            .visitor
-            .as_ref()
-            .filter(|_| !self.is_awaited[descriptor.peer as usize].load(Acquire))?;
+    #[inline(never)]
+    pub unsafe fn complete(&self, call: Call, descriptor: Descriptor) -> u64 {
+        let (ticket, mut turn) = (Ticket::default(), self.turn(call));
         // SAFETY: the caller's promise.
-        unsafe { visitor.visit(descriptor, &[]) }.map(|value| value[0])
+        unsafe { turn.start_awaited(descriptor, &ticket) };
+        self.redeem(turn, &ticket)
     }
 
-    /// Counts a small operation, and says whether it is part of a loop.
-    #[inline(always)]
-    pub fn is_in_streak(&self) -> bool {
-        let streak = self.streak.load(Relaxed);
-        if streak < LONE {
-            self.streak.store(streak + 1, Relaxed);
-        }
-        streak >= LONE
+    /// Wakes the owner of the window that `target` is aimed at.
+    #[cold]
+    pub fn nudge(&self, call: Call, target: Descriptor) {
+        let (opcode, flags) = (Opcode::Put as u8, Flags::INLINE | Flags::NOTIFY);
+        let mut turn = self.turn(call);
+        // SAFETY: it names no memory.
+        unsafe { turn.post(Descriptor { opcode, flags, ..target }, Some(Pending::Nudge)) };
+        turn.ring();
     }
 
-    /// Gathers the next small operations from the first.
-    pub fn expect_streak(&self) {
-        self.streak.store(LONE, Relaxed);
+    pub fn now(&self) -> Duration {
+        self.backend.now()
     }
 
     /// Holds an inline operation on one aligned element. Its result goes to `sink`, unless that is zero.
     #[inline(always)]
     pub fn gather(&self, call: Call, descriptor: &Descriptor, sink: usize) {
+        if let Some(mut state) = self.state.try_lock()
+            && let Some(batch) = &mut state.batches[descriptor.peer as usize]
+            && batch.takes(descriptor)
+        {
+            return batch.push(descriptor, sink);
+        }
+        self.gather_slowly(call, copy(descriptor), sink);
+    }
+
+    #[inline(never)]
+    fn gather_slowly(&self, call: Call, descriptor: Descriptor, sink: usize) {
         let mut turn = self.turn(call);
         match &mut turn.state.batches[descriptor.peer as usize] {
-            Some(batch) if batch.takes(descriptor) => batch.push(descriptor, sink),
-            _ => turn.begin_batch(&{ *descriptor }, sink),
+            Some(batch) if batch.takes(&descriptor) => batch.push(&descriptor, sink),
+            _ => turn.begin_batch(&descriptor, sink),
         }
     }
 
@@ -338,9 +370,7 @@ impl Channel {
     /// Ends a streak, and starts what is gathered. The NIC keeps each PE's operations in order.
     #[inline(always)]
     pub fn fence(&self, call: Call) {
-        if self.streak.load(Relaxed) != 0 {
-            self.streak.store(0, Relaxed);
-        }
+        self.streak.end();
         if self.holds() {
             self.release(call);
         }
@@ -357,7 +387,7 @@ impl Channel {
     pub fn try_release(&self) -> bool {
         let holds = self.holds();
         if let Some(state) = holds.then(|| self.state.try_lock()).flatten() {
-            self.streak.store(0, Relaxed);
+            self.streak.end();
             let mut turn = Turn { channel: self, state, call: watcher::EARLIER };
             turn.release();
             turn.ring();
@@ -452,11 +482,12 @@ impl Channel {
                 turn.reap();
                 drop(turn);
                 before_nap();
-                if is_over() {
+                // A failure ends the next pause.
+                let nap =
+                    || self.backend.sleep(self.context, Some(now + (idle / NAP.0).min(NAP.1)));
+                if sleepers::while_counted(|| (!is_over()).then(nap)).is_none() {
                     return;
                 }
-                // A failure ends the next pause.
-                let _ = self.backend.sleep(self.context, Some(now + (idle / NAP.0).min(NAP.1)));
                 round = u32::MAX;
             }
         }

@@ -22,20 +22,27 @@ pub struct Channels {
     tried: AtomicUsize,
     /// For the job's end, when the device may have no queue left.
     herald: Mutex<Endpoint<()>>,
+    visiting_domain: Option<u32>,
 }
 
 impl Channels {
     pub fn new(space: Arc<Space>) -> Result<Self> {
         let first = Channel::open(&space, Some(Port::default()))?;
         let shape = Shape { depth: 64, completion_depth: None, spin: None, port: None };
-        let herald = Endpoint::over(&space, shape, None)?.into();
+        let herald = Endpoint::over(&space, shape, None)?;
         Ok(Self {
+            visiting_domain: herald.visitor().map(|visitor| visitor.domain()),
             space,
             first,
             others: std::array::from_fn(|_| OnceLock::new()),
             tried: 0.into(),
-            herald,
+            herald: herald.into(),
         })
+    }
+
+    /// The domain of local memory, unless every operation needs a queue, as for a trace.
+    pub fn visiting_domain(&self) -> Option<u32> {
+        self.visiting_domain
     }
 
     pub fn first(&self) -> &'static Channel {

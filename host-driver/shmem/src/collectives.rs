@@ -1,5 +1,5 @@
 //! Collectives that move data. They are made of tagged messages, so a member's memory is written only
-//! once it has called, and a dead member ends the wait.
+//! once it has called, and a dead member ends the wait. On one host the shortest are `notes`.
 //!
 //! Unsafe functions here need their pointers to lead to as many bytes as the specification asks.
 
@@ -9,8 +9,9 @@ use ferrule_abi::{Descriptor, INLINE_BYTES, Key, Opcode};
 use zerocopy::IntoBytes;
 
 use crate::Call;
-use crate::channel::Ticket;
+use crate::channel::{Ticket, disagree};
 use crate::context::no_such_pe;
+use crate::notes::{NOTE_BYTES, Note};
 use crate::teams::Members;
 use crate::world::World;
 
@@ -87,6 +88,39 @@ impl Group {
         channel.redeem(turn, &ticket);
     }
 
+    /// The same for a step of a collective that no member leaves before all have entered it.
+    #[inline]
+    pub unsafe fn step(&self, send: Option<Part>, receive: Option<Part>) {
+        let Some(notes) = &self.world.notes else {
+            // SAFETY: the module's rule.
+            return unsafe { self.trade(send.as_slice(), receive.as_slice()) };
+        };
+        self.world.channels.iter().for_each(|channel| channel.fence(self.call));
+        let pe = |member: u32| self.members.get(member as i32).expect("it is a member");
+        let is_long = |(_, bytes): &Part| bytes.len() > NOTE_BYTES;
+        // SAFETY: the module's rule, and a note has room for what is not long.
+        unsafe {
+            if let Some(part @ (member, bytes)) = send {
+                let mut note = Note { tag: self.tag, length: bytes.len() as u64, bytes: [0; _] };
+                if !is_long(&part) {
+                    copy(bytes.cast(), note.bytes.as_mut_ptr(), bytes.len());
+                }
+                notes.send((self.world, self.call), pe(member), &note);
+            }
+            if let Some(part @ (member, bytes)) = receive {
+                let note = notes.receive((self.world, self.call), pe(member), self.tag);
+                if note.length != bytes.len() as u64 {
+                    disagree(self.call, pe(member), note.length, bytes.len() as u64);
+                } else if !is_long(&part) {
+                    copy(note.bytes.as_ptr(), bytes.cast(), bytes.len());
+                }
+            }
+            if send.or(receive).is_some_and(|part| is_long(&part)) {
+                self.trade(send.as_slice(), receive.as_slice());
+            }
+        }
+    }
+
     /// Trades with every other member, a few at a time.
     pub unsafe fn trade_with_all(&self, send: impl Fn(u32) -> Part, receive: impl Fn(u32) -> Part) {
         for first in (1..self.size()).step_by(FAN) {
@@ -99,10 +133,10 @@ impl Group {
     }
 
     pub fn sync(&self) {
-        let nothing = |member| [part(member, std::ptr::dangling(), 0)];
+        let nothing = |member| Some(part(member, std::ptr::dangling(), 0));
         for distance in self.doublings() {
             // SAFETY: there are no bytes.
-            unsafe { self.trade(&nothing(self.after(distance)), &nothing(self.before(distance))) };
+            unsafe { self.step(nothing(self.after(distance)), nothing(self.before(distance))) };
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferrule_abi::Descriptor;
 
 use crate::channel::Channel;
+use crate::segments::Segment;
 use crate::teams::{Members, TeamHandle};
 use crate::world::{self, World};
 use crate::{Call, Pe, die};
@@ -64,12 +65,13 @@ impl Caller {
     }
 
     /// A descriptor with only its target: the `length` bytes of `pe` that are at `address` here.
+    /// They are of that segment.
     #[inline(always)]
-    pub fn aim(self, address: usize, length: usize, pe: i32) -> Descriptor {
+    pub fn aim(self, address: usize, length: usize, pe: i32) -> (Descriptor, &'static Segment) {
         let Some((segment, offset)) = self.world.segments.find(address, length) else {
             not_symmetric(self.call, address, length)
         };
-        Descriptor { length: length as u64, ..segment.aim(self.pe(pe), offset) }
+        (Descriptor { length: length as u64, ..segment.aim(self.pe(pe), offset) }, segment)
     }
 }
 

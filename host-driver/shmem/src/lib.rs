@@ -5,9 +5,9 @@
 //! | `exports` | the calls, in all their types |
 //! | `world`, `watcher`, `environment` | the job's start and end |
 //! | `segments`, `globals`, `heap` | symmetric memory |
-//! | `access`, `context`, `channels`, `channel`, `batch` | puts, gets and atomics, from a call to its descriptor |
-//! | `waits`, `locks` | waiting for a word |
-//! | `teams`, `collectives`, `reductions`, `arithmetic` | what PEs do together, by tagged messages |
+//! | `access`, `context`, `channels`, `channel`, `batch`, `visits` | puts, gets and atomics, from a call to its descriptor |
+//! | `waits`, `locks`, `sleepers` | waiting for a word |
+//! | `teams`, `collectives`, `reductions`, `arithmetic`, `notes` | what PEs do together |
 //!
 //! Pointers are the program's, and are valid as the specification asks. A mistake that can be seen
 //! ends the job.
@@ -24,9 +24,12 @@ mod exports;
 mod globals;
 mod heap;
 mod locks;
+mod notes;
 mod reductions;
 mod segments;
+mod sleepers;
 mod teams;
+mod visits;
 mod waits;
 mod watcher;
 mod world;

@@ -5,12 +5,16 @@
 
 use ferrule_abi::{AtomicOp, Opcode};
 
-use crate::access::{Action, compare_swap, fetch};
+use crate::access::{Action, action, compare_swap, fetch};
 use crate::context::{DEFAULT, not_symmetric};
 use crate::world::{self, World};
-use crate::{Call, die, waits};
+use crate::{Call, die, sleepers, waits};
 
 const GRANTED: u32 = 1 << 31;
+
+const READ: Action = action(Opcode::FetchAtomic, AtomicOp::Read, 4);
+const SWAP: Action = action(Opcode::FetchAtomic, AtomicOp::Write, 4);
+const OR: Action = action(Opcode::FetchAtomic, AtomicOp::Or, 4);
 
 pub struct Lock {
     call: Call,
@@ -26,17 +30,16 @@ impl Lock {
         Self { call, world, tail, home: (offset / 8 % world.pes as usize) as i32 }
     }
 
-    fn apply(&self, op: AtomicOp, address: usize, operand: u32, pe: i32) -> u32 {
-        let action = Action::new(Opcode::FetchAtomic, op, 4);
+    fn apply<const ACTION: Action>(&self, address: usize, operand: u32, pe: i32) -> u32 {
         // SAFETY: the default context is alive, and there is no local memory.
-        unsafe { fetch(self.call, DEFAULT, action, address, operand.into(), pe) as u32 }
+        unsafe { fetch::<ACTION>(self.call, DEFAULT, address, operand.into(), pe) as u32 }
     }
 
     fn swap_tail_if(&self, expected: u32, new: u32) -> bool {
         let values = [expected.into(), new.into()];
         // SAFETY: as above.
         unsafe {
-            compare_swap(self.call, DEFAULT, 4, (self.tail, 0), values, self.home) == values[0]
+            compare_swap::<4>(self.call, DEFAULT, (self.tail, 0), values, self.home) == values[0]
         }
     }
 
@@ -50,11 +53,11 @@ impl Lock {
 
     pub fn set(&self) {
         let me = self.world.me + 1;
-        match self.apply(AtomicOp::Write, self.tail, me, self.home) {
+        match self.apply::<SWAP>(self.tail, me, self.home) {
             0 => {}
             last if last == me => die(self.call, "this PE has the lock already"),
             last => {
-                self.apply(AtomicOp::Or, self.tail + 4, me, last as i32 - 1);
+                self.apply::<OR>(self.tail + 4, me, last as i32 - 1);
                 self.await_own(GRANTED);
             }
         }
@@ -69,12 +72,14 @@ impl Lock {
     pub fn clear(&self) {
         self.world.context.channel.quiet(self.call);
         let is_last = self.swap_tail_if(self.world.me + 1, 0);
-        if !is_last && self.apply(AtomicOp::Read, self.tail, 0, self.home) == 0 {
+        if !is_last && self.apply::<READ>(self.tail, 0, self.home) == 0 {
             die(self.call, "no PE has the lock");
         }
         let next = (!is_last).then(|| self.await_own(!GRANTED));
-        self.apply(AtomicOp::Write, self.tail + 4, 0, self.world.me as i32);
-        next.into_iter()
-            .for_each(|next| _ = self.apply(AtomicOp::Or, self.tail + 4, GRANTED, next as i32 - 1));
+        self.apply::<SWAP>(self.tail + 4, 0, self.world.me as i32);
+        if let Some(next) = next {
+            self.apply::<OR>(self.tail + 4, GRANTED, next as i32 - 1);
+            sleepers::wake(self.world, self.call, next - 1);
+        }
     }
 }

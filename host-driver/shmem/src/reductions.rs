@@ -60,15 +60,15 @@ impl Group {
         // SAFETY: the module's rule.
         unsafe {
             if self.me >= core {
-                self.trade(&[part(partner, own, length)], &[]);
-                return self.trade(&[], &[part(partner, own, length)]);
+                self.step(Some(part(partner, own, length)), None);
+                return self.step(None, Some(part(partner, own, length)));
             }
             if has_partner {
-                self.trade(&[], &[part(partner, other, length)]);
+                self.step(None, Some(part(partner, other, length)));
                 kernel.combine(own, other, count);
             }
             for peer in self.doublings().filter(|&it| it < core).map(|it| self.me ^ it) {
-                self.trade(&[part(peer, own, length)], &[part(peer, other, length)]);
+                self.step(Some(part(peer, own, length)), Some(part(peer, other, length)));
                 if peer < self.me {
                     kernel.combine(other, own, count);
                     copy(other, own, length);
@@ -77,7 +77,7 @@ impl Group {
                 }
             }
             if has_partner {
-                self.trade(&[part(partner, own, length)], &[]);
+                self.step(Some(part(partner, own, length)), None);
             }
         }
     }

@@ -1,29 +1,33 @@
 //! Symmetric memory: ranges of addresses, each with a window on every PE.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, OnceLock};
 
 use ferrule::Result;
 use ferrule_abi::{Descriptor, Key};
-use ferrule_core::{Device, Hosted};
-use ferrule_device::Pages;
+use ferrule_core::{Backend, Hosted};
+use ferrule_soft::LastingWindow;
 
 use crate::Pe;
 
 /// The heap grows by half at a time, so it needs fewer.
 pub const MOST: usize = 64;
 
-/// A peer's window in this process, and the mapping that keeps it there.
-type View = (usize, Arc<Pages>);
+/// A segment on one PE.
+struct Place {
+    key: Key,
+    /// Where in its window the segment starts.
+    start: u64,
+    /// That window in this process, once it has been asked for.
+    window: OnceLock<Option<LastingWindow>>,
+}
 
 pub struct Segment {
     pub range: Range<usize>,
-    /// Each PE's key, and where in its window the segment starts.
-    places: Box<[[u64; 2]]>,
-    /// Where each PE's is mapped here, once that has been asked.
-    views: Box<[OnceLock<Option<View>>]>,
+    places: Box<[Place]>,
+    backend: Backend,
     _window: Hosted,
 }
 
@@ -31,15 +35,20 @@ impl Segment {
     /// A descriptor with only its target.
     #[inline(always)]
     pub fn aim(&self, peer: Pe, offset: usize) -> Descriptor {
-        let [key, start] = self.places[peer as usize];
-        Descriptor { peer, key: Key(key), offset: start + offset as u64, ..Descriptor::default() }
+        let Place { key, start, .. } = self.places[peer as usize];
+        Descriptor { peer, key, offset: start + offset as u64, ..Descriptor::default() }
+    }
+
+    /// Its window on `pe`, if that can be mapped here.
+    #[inline(always)]
+    pub fn window(&self, pe: Pe) -> Option<&LastingWindow> {
+        let Place { key, window, .. } = &self.places[pe as usize];
+        window.get_or_init(move || LastingWindow::open(&self.backend, pe, *key)).as_ref()
     }
 
     /// The address of its first byte on `pe`, if loads and stores reach that.
-    pub fn view(&self, device: &Device, pe: Pe) -> Option<usize> {
-        let [key, start] = self.places[pe as usize];
-        let view = self.views[pe as usize].get_or_init(|| device.backend().view(pe, Key(key)));
-        view.as_ref().map(|(address, _)| address + start as usize)
+    pub fn view(&self, pe: Pe) -> Option<usize> {
+        Some(self.window(pe)?.address() + self.places[pe as usize].start as usize)
     }
 }
 
@@ -47,15 +56,14 @@ impl Segment {
 pub struct Segments {
     all: [OnceLock<Segment>; MOST],
     count: AtomicUsize,
-}
-
-impl Default for Segments {
-    fn default() -> Self {
-        Self { all: std::array::from_fn(|_| OnceLock::new()), count: 0.into() }
-    }
+    backend: Backend,
 }
 
 impl Segments {
+    pub fn new(backend: Backend) -> Self {
+        Self { all: std::array::from_fn(|_| OnceLock::new()), count: 0.into(), backend }
+    }
+
     pub fn count(&self) -> usize {
         self.count.load(Acquire)
     }
@@ -68,11 +76,13 @@ impl Segments {
         window: Hosted,
         meet: impl FnOnce([u64; 2]) -> Result<Vec<u64>>,
     ) -> Result<&Segment> {
-        let places: Box<[_]> = meet([window.key().0, start as u64])?.as_chunks().0.into();
-        let views = places.iter().map(|_| OnceLock::new()).collect();
-        let count = self.count();
+        let place =
+            |&[key, start]: &[u64; 2]| Place { key: Key(key), start, window: OnceLock::new() };
+        let places =
+            meet([window.key().0, start as u64])?.as_chunks().0.iter().map(place).collect();
+        let (count, backend) = (self.count(), self.backend.clone());
         let segment =
-            self.all[count].get_or_init(|| Segment { range, places, views, _window: window });
+            self.all[count].get_or_init(|| Segment { range, places, backend, _window: window });
         self.count.store(count + 1, Release);
         Ok(segment)
     }

@@ -2,8 +2,8 @@
 //! ending this PE with its job.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -75,9 +75,7 @@ fn watch(world: &'static World) {
 }
 
 fn obey_notice(world: &World) {
-    // SAFETY: it is the aligned word of a window that lasts as long as the process.
-    let notice =
-        unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(world.notice)) };
+    let notice = world::own_word(world.notice);
     if notice.load(Relaxed) != 0 && !is_ending() {
         leave(notice.load(Relaxed) as i32);
     }

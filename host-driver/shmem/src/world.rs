@@ -1,7 +1,7 @@
 //! The job, from the first `shmem_init` until the process ends.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ferrule::{Job, Result};
@@ -10,6 +10,7 @@ use ferrule_core::{Device, Space};
 use crate::channels::Channels;
 use crate::context::Context;
 use crate::heap::Heap;
+use crate::notes::Notes;
 use crate::segments::Segments;
 use crate::teams::{Members, Team};
 use crate::{Call, Pe, die, environment, globals, watcher};
@@ -19,14 +20,16 @@ pub struct World {
     pub pes: u32,
     pub device: Device,
     pub segments: Segments,
-    /// For each PE: whether its shared windows are mapped here.
-    pub is_near: Box<[bool]>,
+    /// If every PE can visit every other.
+    pub notes: Option<Notes>,
     pub channels: Channels,
     pub context: Context,
     pub everyone: Team,
     pub neighbours: Team,
     /// The address of the word that ends the job.
     pub notice: usize,
+    /// That of the one that counts threads that sleep.
+    pub sleepers: usize,
     pub thread_level: AtomicI32,
     heap: Mutex<Heap>,
     _job: Mutex<Job>,
@@ -45,6 +48,13 @@ pub fn get(call: Call) -> &'static World {
     WORLD.get().unwrap_or_else(|| die(call, "call shmem_init first"))
 }
 
+/// One of the library's own symmetric words: the notice, the count of sleepers, or one of the notes.
+#[inline(always)]
+pub fn own_word(address: usize) -> &'static AtomicU64 {
+    // SAFETY: it is an aligned word of a window that lasts as long as the process.
+    unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) }
+}
+
 pub fn is_initialized() -> bool {
     USERS.load(Relaxed) != 0
 }
@@ -56,17 +66,20 @@ impl World {
         let mut job = Job::join()?;
         let (me, pes, device) = (job.rank(), job.ranks(), ferrule::raw::core_of(job.device()));
         let channels = Channels::new(Space::new(&device)?)?;
-        let segments = Segments::default();
+        let segments = Segments::new(device.backend().clone());
         let mut meet = |own: [u64; 2]| job.all_gather(&own);
         for range in globals::ranges() {
             let window = globals::expose(channels.first(), &range, is_alone)?;
             segments.add(range, 0, window, &mut meet)?;
         }
-        let window = channels.first().host(None, size_of::<u64>())?;
-        let notice = window.address();
-        let first = segments.add(notice..notice + size_of::<u64>(), 0, window, &mut meet)?;
-        let is_near: Box<_> = (0..pes).map(|pe| first.view(&device, pe).is_some()).collect();
-        let near: Arc<[Pe]> = (0..pes).filter(|&pe| is_near[pe as usize] || pe == me).collect();
+        let notes_bytes = Notes::bytes(if pes <= ferrule::limits::SOFT_RANKS { pes } else { 0 });
+        let window = channels.first().host(None, notes_bytes + 2 * size_of::<u64>())?;
+        let (start, notice) = (window.address(), window.address() + notes_bytes);
+        let sleepers = notice + size_of::<u64>();
+        let own = segments.add(start..sleepers + size_of::<u64>(), 0, window, &mut meet)?;
+        let near: Arc<[Pe]> = (0..pes).filter(|&pe| pe == me || own.view(pe).is_some()).collect();
+        let visits_all = near.len() == pes as usize && channels.visiting_domain().is_some();
+        let has_notes = !job.all_gather(&[u64::from(visits_all)])?.contains(&0);
         environment::debug(format_args!("PE {me} shares memory with {} of {pes}", near.len()));
         let everyone = Members::all(pes);
         Ok(Self {
@@ -84,9 +97,10 @@ impl World {
             pes,
             device,
             segments,
-            is_near,
+            notes: has_notes.then(|| Notes::new(start, pes)),
             channels,
             notice,
+            sleepers,
         })
     }
 

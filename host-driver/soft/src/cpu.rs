@@ -186,6 +186,11 @@ impl Coherent for Cpu {
         racy::prefetch(pointer(at));
     }
 
+    #[inline(always)]
+    fn prefetch_for_reading(&mut self, at: HostAddress) {
+        racy::prefetch_for_reading(pointer(at));
+    }
+
     fn visits(&self) -> u64 {
         let counts = self.registers.visits.lock().unwrap_or_else(PoisonError::into_inner);
         counts.iter().map(|count| count.0.load(Relaxed)).sum()

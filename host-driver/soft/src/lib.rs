@@ -11,6 +11,7 @@ mod firmware;
 #[cfg(test)]
 mod golden;
 mod host;
+mod lasting;
 mod links;
 mod live;
 mod loans;
@@ -39,7 +40,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{
-    Boot, ContextId, Descriptor, DoorbellPage, Features, HostAddress, Identity, Key, Peer, Presence,
+    Boot, ContextId, Descriptor, DoorbellPage, Features, HostAddress, Identity, Peer, Presence,
 };
 use ferrule_device::process::{INHERITED, Kept, spawn, with_patience};
 use ferrule_device::{Backend, Deadlock, Heap, Pages};
@@ -47,6 +48,7 @@ use ferrule_firmware::{Capacities, Direct, Nic};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 pub use self::host::Host;
+pub use self::lasting::{LastingVisitor, LastingWindow};
 pub use self::live::{LiveNic, live};
 pub use self::obstacle::Obstacle;
 pub use self::open::{Name, OpenNic};
@@ -230,12 +232,6 @@ impl Backend for SoftNic {
         self.send_on_lent_lane(descriptor, bytes).is_some()
     }
 
-    fn view(&self, peer: Peer, key: Key) -> Option<(usize, Arc<Pages>)> {
-        let place = self.check_own().ok().and(self.neighbour_ranks.binary_search(&peer).ok())?;
-        let pass = self.engine.nic.lock().near()?.visits().pass(place, key)?;
-        Some((pass.region.base.0 as usize, pass.pages))
-    }
-
     fn is_free(&self) -> bool {
         with_patience(|| self.engine.nic.try_lock()).is_some()
     }
@@ -269,7 +265,8 @@ impl Backend for SoftNic {
         let take_interrupt = || rustix::io::read(event, &mut [0; 8]).is_ok();
         let timeout = deadline.map(|deadline| deadline.saturating_sub(self.now()));
         self.call();
-        if take_interrupt() {
+        // With no time at all, the caller goes on to sleep by itself, so the NIC is handed over.
+        if take_interrupt() && timeout != Some(Duration::ZERO) {
             return Ok(());
         }
         if self.progress == Progress::Manual {
@@ -284,6 +281,10 @@ impl Backend for SoftNic {
         }
         take_interrupt();
         Ok(())
+    }
+
+    fn note_sleeper(&self, begins: bool) {
+        self.engine.sleepers.fetch_add(if begins { 1 } else { u32::MAX }, Relaxed);
     }
 
     fn enable_interrupt(&self, context: ContextId) -> io::Result<()> {

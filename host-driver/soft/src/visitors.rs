@@ -75,14 +75,30 @@ impl SoftNic {
         let ((low, high), count) = (value?, applied.0.load(Relaxed) + 1);
         applied.0.store(count, Relaxed);
         drop(engine);
+        self.give_turn_if_due(count);
+        Some([low, high])
+    }
+
+    /// After an engine's visit number `count`.
+    #[inline(always)]
+    pub(super) fn give_turn_if_due(&self, count: u64) {
         if count.is_multiple_of(VISITS_PER_MANUAL_TURN)
             && (count.is_multiple_of(VISITS_PER_TURN) || self.progress == Progress::Manual)
         {
             self.give_turn();
         }
-        Some([low, high])
     }
 
+    /// The firmware for an engine, and where it counts its visits for the NIC's counters.
+    pub(super) fn new_visitor(&self) -> Option<(Visitor<Cpu>, Arc<Apart<AtomicU64>>)> {
+        let (regions, applied) =
+            (*self.visitors.regions.get()?, Arc::new(Apart(AtomicU64::new(0))));
+        let counts = self.registers.visits.lock();
+        counts.unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&applied));
+        Some((Visitor::new(Cpu::new(Arc::clone(&self.registers)), regions), applied))
+    }
+
+    #[cold]
     #[inline(never)]
     fn give_turn(&self) {
         self.call();
@@ -108,13 +124,9 @@ impl SoftNic {
     #[cold]
     #[expect(clippy::borrowed_box, reason = "it stands in for `OnceLock::get`")]
     fn add_engine(&self, number: usize) -> Option<&Box<Apart<SpinMutex<Engine>>>> {
-        let regions = *self.visitors.regions.get()?;
+        let (firmware, applied) = self.new_visitor()?;
         Some(self.visitors.engines[number].get_or_init(|| {
             self.engine.own.segment.header().visitors.fetch_max(number as u32 + 1, SeqCst);
-            let applied = Arc::new(Apart(AtomicU64::new(0)));
-            let counts = self.registers.visits.lock();
-            counts.unwrap_or_else(PoisonError::into_inner).push(Arc::clone(&applied));
-            let firmware = Visitor::new(Cpu::new(Arc::clone(&self.registers)), regions);
             let engine = Engine { firmware, known: BTreeMap::new(), epoch: 0, applied };
             Box::new(Apart(SpinMutex::new(engine)))
         }))

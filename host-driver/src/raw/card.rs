@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use ferrule_card::Card;
 use ferrule_core::Space;
 
+use super::Needs;
 use crate::card::OpenClient;
 use crate::process::PerProcess;
 use crate::soft::UdpOptions;
@@ -29,7 +30,7 @@ pub(super) struct Share {
 impl Share {
     /// A NIC and a port for a new endpoint. `open` gives the card, if the process has none yet.
     pub fn for_endpoint(
-        has_messages: bool,
+        Needs { has_messages, is_notified, .. }: Needs,
         open: impl FnOnce() -> Result<Card>,
         options: &UdpOptions,
     ) -> Result<(Arc<Self>, u8)> {
@@ -38,7 +39,8 @@ impl Share {
         all.retain(|share| share.strong_count() != 0);
         let is_usable = |it: &Arc<Self>| it.client.device.check().is_ok();
         let own: Vec<_> = all.iter().filter_map(Weak::upgrade).filter(is_usable).collect();
-        for share in &own {
+        // A window's notifications wake the first endpoint to expose it on a share.
+        for share in own.iter().filter(|_| !is_notified) {
             // Each endpoint holds it, and so does `own`.
             let has_queue = Arc::strong_count(share) <= share.client.device.queues() as usize;
             let free = !share.ports.load(Relaxed) & if has_messages { 1 } else { !1 };

@@ -6,6 +6,7 @@
 mod card;
 mod name;
 mod peers;
+mod soft;
 
 use std::io;
 use std::ops::{Deref, DerefMut};
@@ -19,6 +20,7 @@ use zerocopy::IntoBytes;
 
 pub use self::name::Name;
 use self::name::Place;
+use self::soft::Seat;
 use crate::job::{Link, Settings};
 #[cfg(feature = "model")]
 use crate::model::ModelledNic;
@@ -37,10 +39,12 @@ pub struct Needs {
     pub far_peers: usize,
     /// Whether it must have port 0 and a NIC of its own, as a sender whom receives can name.
     pub has_messages: bool,
+    /// Whether its name asks peers to notify with every access to its windows.
+    pub is_notified: bool,
 }
 
 enum Nic {
-    Soft(OpenNic),
+    Soft(Seat),
     Card(Arc<card::Share>),
     #[cfg(feature = "model")]
     Model(ModelledNic),
@@ -88,7 +92,7 @@ impl Nic {
         let settings = Settings::from_environment()?;
         if let Some(address) = settings.card {
             let open = || settings.open_card_at(address);
-            let (share, port) = card::Share::for_endpoint(needs.has_messages, open, &settings.udp)?;
+            let (share, port) = card::Share::for_endpoint(needs, open, &settings.udp)?;
             let (space, location) = (Arc::clone(&share.space), share.client.location);
             return Ok((
                 Self::Card(share),
@@ -103,8 +107,12 @@ impl Nic {
             crate::soft::failure("create a software NIC", cause, cure)
         })?;
         open.name.rank = peers::short_rank().unwrap_or(open.name.rank);
-        let (device, place) = (Device::open(open.nic.clone())?, Place::Soft(open.name));
-        Ok((Self::Soft(open), Space::new(&device)?, place))
+        Seat::new(open).map(Self::of_seat)
+    }
+
+    fn of_seat(seat: Seat) -> (Self, Arc<Space>, Place) {
+        let (space, place) = (seat.space(), Place::Soft(seat.name));
+        (Self::Soft(seat), space, place)
     }
 
     fn meet(&self, name: &Name) -> Result<Rank> {
@@ -137,9 +145,21 @@ impl<T: Record> Endpoint<T> {
     /// [`Job::join`](crate::Job::join), and `FERRULE_DEVICE` may also be `model`.
     pub fn open(needs: Needs) -> Result<Self> {
         Error::check_limit("peers", needs.far_peers, limits::JOB_RANKS as usize)?;
-        let (nic, space, place) = Nic::open(needs)?;
-        let name = Name::of(place);
-        let port = Port { number: name.port(), unexpected_bytes: needs.cap, ..Port::default() };
+        Self::on(Nic::open(needs)?, needs)
+    }
+
+    /// Opens one on this one's software NIC, if that has room. It is for starting RMA alone: its
+    /// name leads to the NIC's first endpoint.
+    pub fn open_rider(&self, needs: Needs) -> Option<Result<Self>> {
+        let Nic::Soft(seat) = &self.nic else { return None };
+        // A port keeps the limits of its first user.
+        Some(Self::on(Nic::of_seat(seat.beside()?), Needs { cap: None, operations: 0, ..needs }))
+    }
+
+    fn on((nic, space, place): (Nic, Arc<Space>, Place), needs: Needs) -> Result<Self> {
+        let name = Name::of(place).notified(needs.is_notified);
+        let number = if let Nic::Soft(seat) = &nic { seat.port } else { name.port() };
+        let port = Port { number, unexpected_bytes: needs.cap, ..Port::default() };
         let (operations, cap) = port.limits(&space.domain.device);
         let operations = operations.max(needs.operations);
         let port = Some(Port { operations: Some(operations), ..port });

@@ -9,6 +9,9 @@ use crate::card::Location;
 const CARD: [u8; 4] = *b"FRC\x01";
 const MODEL: [u8; 4] = *b"FRM\x01";
 
+/// In the last byte of any signature: every access to its windows must notify.
+const NOTIFIED: u8 = 0x80;
+
 /// Where in `rest` a name on a card has one more than its process's rank, or zero.
 const RANK: usize = size_of::<Location>();
 
@@ -44,8 +47,20 @@ impl Name {
         name
     }
 
+    pub(super) fn notified(mut self, is_notified: bool) -> Self {
+        self.signature[3] = self.signature[3] & !NOTIFIED | if is_notified { NOTIFIED } else { 0 };
+        self
+    }
+
+    /// Whether its endpoint [asks for notifications](super::Needs::is_notified).
+    #[inline]
+    pub fn is_notified(&self) -> bool {
+        self.signature[3] & NOTIFIED != 0
+    }
+
     pub(super) fn place(&self) -> Option<Place> {
-        match self.signature {
+        let plain = self.notified(false);
+        match plain.signature {
             CARD => Some(Place::Card {
                 location: Location::read_from_prefix(&self.rest).ok()?.0,
                 port: self.number.try_into().ok()?,
@@ -56,7 +71,7 @@ impl Name {
                 rank: self.number,
             }),
             _ => {
-                Some::<soft::Name>(transmute!(*self)).filter(soft::Name::is_valid).map(Place::Soft)
+                Some::<soft::Name>(transmute!(plain)).filter(soft::Name::is_valid).map(Place::Soft)
             }
         }
     }
@@ -74,7 +89,7 @@ impl Name {
     /// The endpoint's port, which is 0 if it [has messages](super::Needs::has_messages).
     #[inline]
     pub fn port(&self) -> u8 {
-        if self.signature == CARD { self.number as u8 } else { 0 }
+        if self.notified(false).signature == CARD { self.number as u8 } else { 0 }
     }
 }
 
@@ -88,6 +103,9 @@ mod tests {
         let card = Name::of(Place::Card { location: transmute!(ramp), port: 3, rank: Some(4) });
         assert_eq!(card.as_bytes(), [&b"FRC\x01\x03\0\0\0"[..], &ramp, &[5], &[0; 23]].concat());
         assert!(matches!(card.place(), Some(Place::Card { rank: Some(4), .. })));
+        let notified = card.notified(true);
+        assert_eq!((&notified.signature, notified.port()), (b"FRC\x81", 3));
+        assert!(notified.is_valid() && notified.is_notified() && !card.is_notified());
         let model = Name::of(Place::Model { fabric: 0x0201, rank: 3 });
         assert_eq!(model.as_bytes(), [&b"FRM\x01\x03\0\0\0\x01\x02"[..], &[0; 54]].concat());
     }

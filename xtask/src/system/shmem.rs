@@ -7,19 +7,22 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::hosts::{Hosts, Launcher, Privilege};
+use super::hosts::{HOSTS, Hosts, Launcher, Privilege};
+use super::slurm::Slurm;
 use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, Totals};
 use crate::tools::{self, command};
 
 const WARNINGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
 
 /// A mistake of `mistakes.c`, the job's status, and what it must say.
-const ENDINGS: [(&str, i32, &str); 9] = [
+const ENDINGS: [(&str, i32, &str); 11] = [
     ("address", 1, "shmem_long_p on PE 1: the 8 bytes at"),
     ("pe", 1, "shmem_long_g on PE 1: there is no PE 3"),
     ("alignment", 1, "is misaligned"),
     ("sizes", 1, "the PEs ask for 8 to 10 bytes"),
     ("leaving", 1, "PE 1 has died, or ended without shmem_finalize"),
+    ("lengths", 1, "all must make the same collective calls"),
+    ("deserting", 1, "has died, or ended without shmem_finalize"),
     ("death", 137, "rank 1"),
     ("exit-7", 7, ""),
     ("exit-0", 0, ""),
@@ -52,6 +55,9 @@ pub fn run() -> Result<()> {
         ("g++", "g++"),
         ("pkg-config", "pkgconf"),
         ("mpiexec.mpich", "mpich"),
+        ("slurmctld", "slurmctld"),
+        ("slurmd", "slurmd"),
+        ("srun", "slurm-client"),
     ];
     tools::install(OPEN_MPI_PROGRAMS.iter().copied().chain(others))?;
     let (built, scratch) = (Built::new(true)?, tempfile::tempdir()?);
@@ -71,6 +77,7 @@ pub fn run() -> Result<()> {
                 if link == "udp" && pes > 1 { "atomics_served" } else { "direct_operations" },
             )?;
         }
+        check_gathering(job(2).arg(&program).env("FERRULE_LINK", link))?;
         for (mistake, status, words) in ENDINGS {
             let mut job = job(3);
             job.arg(&program)
@@ -86,7 +93,15 @@ pub fn run() -> Result<()> {
             );
         }
     }
-    tools::run(Hosts::enter(Privilege::User, "inside-shmem")?.arg(&program))?;
+    for wait in ["signals", "barriers"] {
+        let totals = passes(job(2).arg(&program).arg(wait).env("FERRULE_LINK", "shm"), 2)?;
+        // Of 60 rounds, some come between two naps. The job's start has up to 20 of its own.
+        ensure!(totals.get("notifications") > 25, "{wait} have not woken a sleeper: {totals:?}");
+    }
+    let totals = passes(job(2).arg(&program).arg("pausing"), 2)?;
+    ensure!(totals.get("descriptors") >= 2000, "lone puts have been held: {totals:?}");
+    check_environment(&built, &program, job)?;
+    tools::run(Hosts::enter(Privilege::Root, "inside-shmem")?.arg(&program))?;
     check_profile(&built, &program, scratch.path())?;
 
     let tool = scratch.path().join("tool");
@@ -97,15 +112,18 @@ pub fn run() -> Result<()> {
     check_beside_mpi(&built, &scratch.path().join("with-mpi"))
 }
 
-/// Two PEs on each of two hosts, which lose some of their datagrams.
+/// Two PEs on each of two hosts, which lose some of their datagrams, and then one on each under Slurm.
 pub fn run_inside(Setup { program }: &Setup) -> Result<()> {
     let hosts = Hosts::create("shmem")?;
     hosts.set_loss(5)?;
     let totals = passes(hosts.launch(Launcher::Mpich, 2, 2).arg(program), 4)?;
     totals.check_link(true)?;
-    ["atomics_served", "direct_operations"]
-        .iter()
-        .try_for_each(|counter| check_work(&totals, counter))
+    for counter in ["atomics_served", "direct_operations"] {
+        check_work(&totals, counter)?;
+    }
+    let folder = tempfile::tempdir()?;
+    let mut job = Slurm::start(folder.path())?.launch("pmi2");
+    passes(job.arg(program).arg("gathering"), HOSTS.len() as u32)?.check_link(true)
 }
 
 fn passes(job: &mut Command, pes: u32) -> Result<Totals> {
@@ -114,9 +132,42 @@ fn passes(job: &mut Command, pes: u32) -> Result<Totals> {
     Ok(totals)
 }
 
-/// The loops alone make more operations than this, and fewer descriptors if they are gathered.
+/// The loops alone make more operations than this.
 fn check_work(totals: &Totals, counter: &str) -> Result<()> {
     ensure!(totals.get(counter) >= 5000, "the firmware has too few {counter}: {totals:?}");
+    Ok(())
+}
+
+/// Each of two PEs makes three loops of 50,000 steps.
+fn check_gathering(job: &mut Command) -> Result<()> {
+    let totals = passes(job.arg("gathering"), 2)?;
+    let served = ["direct_operations", "atomics_served", "puts_served", "gets_served"];
+    let operations: u64 = served.iter().map(|counter| totals.get(counter)).sum();
+    let is_gathered = operations >= 300_000 && totals.get("descriptors") < 30_000;
+    ensure!(is_gathered, "the loops are not gathered: {totals:?}");
+    Ok(())
+}
+
+/// The specification's variables, and the counters that `ferrule stats` shows.
+fn check_environment(built: &Built, program: &Path, job: impl Fn(u32) -> Command) -> Result<()> {
+    let counters = tempfile::tempdir()?;
+    for (variable, value, words) in [
+        ("SHMEM_VERSION", "", "OpenSHMEM 1.6"),
+        ("SMA_INFO", "", "SHMEM_SYMMETRIC_SIZE"),
+        ("SHMEM_DEBUG", "", "PE 0 shares memory with 1 of 1"),
+        ("SHMEM_SYMMETRIC_SIZE", "much", "set it to a size such as"),
+    ] {
+        let mut job = job(1);
+        job.arg(program).arg("gathering").env(variable, value);
+        let output = job.env("FERRULE_STATS", counters.path()).output()?;
+        let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(
+            said.contains(words) && output.status.success() == value.is_empty(),
+            "{variable}: {said}"
+        );
+    }
+    let shown = tools::read(Command::new(&built.command).arg("stats").arg(counters.path()))?;
+    ensure!(shown.contains("direct"), "`ferrule stats` shows no work:\n{shown}");
     Ok(())
 }
 

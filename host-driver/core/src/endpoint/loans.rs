@@ -85,7 +85,7 @@ impl<T> Endpoint<T> {
         [self.everything.0, address as u64]
     }
 
-    /// Makes `length` bytes at `address` the window `key`.
+    /// Makes `length` bytes at `address` the window `key`, with `ids` notification counters.
     ///
     /// # Safety
     /// What peers touch of them stays valid for that until `revoke`, or until this is dropped.
@@ -96,17 +96,25 @@ impl<T> Endpoint<T> {
         address: usize,
         length: usize,
         access: Access,
+        ids: usize,
     ) -> Result<()> {
+        let notifying = (ids, self.context());
         let Lender { space, exposed, windows, longest_window } = &mut self.lender;
         let space = space.as_ref().expect("it is over the process's addresses");
         // SAFETY: the caller's promise.
-        let window = unsafe { space.expose(key.get(), address, length, access) }?;
+        let window = unsafe { space.expose(key.get(), address, length, access, notifying) }?;
         if space.pins {
             windows.insert((window.span.start, key.get().slot()), window.span.end);
             *longest_window = window.span.len().max(*longest_window);
         }
         exposed.insert(key.get().slot(), window);
         Ok(())
+    }
+
+    /// How many notifications a window that it has exposed has had with `id`, which that has.
+    pub fn notifications(&self, key: &WindowKey, id: usize) -> u64 {
+        let window = self.lender.exposed.get(&key.get().slot());
+        window.and_then(|it| it.counters.as_ref()).map_or(0, |counters| counters.word(8 * id))
     }
 
     /// Ends all access to a window, once each endpoint that has exposed it has done this.

@@ -14,6 +14,11 @@ pub struct Visitor {
 }
 
 impl Visitor {
+    /// The domain of its local memory.
+    pub fn domain(&self) -> u32 {
+        self.domain
+    }
+
     /// As [`Backend::visit`](ferrule_device::Backend::visit), which waits for no earlier work.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::{NonNull, slice_from_raw_parts_mut, with_exposed_provenance_mut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use ferrule_abi::{Access, CommandCode, HostAddress, Key, Region, Registration};
+use ferrule_abi::{Access, CommandCode, ContextId, HostAddress, Key, Region, Registration};
 use ferrule_device::HostWork;
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -17,8 +17,12 @@ use crate::{Device, Domain, Error, Result, limits};
 const OWN_SLOTS: usize = 16;
 const OWN_SLOTS_IF_PINNING: usize = limits::REGIONS / 2;
 
-/// A key that no other window of the process has, since endpoints may share a NIC.
-pub struct WindowKey(Key);
+/// A window's key. A drawn one has a secret, and a slot that no other drawn one of the process has,
+/// since endpoints may share a NIC.
+pub struct WindowKey {
+    key: Key,
+    is_drawn: bool,
+}
 
 /// The slots that windows have, counted from the last.
 fn slots() -> MutexGuard<'static, Slab<()>> {
@@ -40,19 +44,39 @@ impl WindowKey {
     pub fn new() -> Result<Option<Self>> {
         let (secret, mut slots) = (secret()?, slots());
         let slot = (slots.len() < Self::MOST).then(|| u16::MAX - slots.insert(()) as u16);
-        Ok(slot.map(|slot| Self(Key::new(slot, secret))))
+        Ok(slot.map(|slot| Self { key: Key::new(slot, secret), is_drawn: true }))
+    }
+
+    /// The one that a program has chosen to call `number`. It is no secret, and its slot is also
+    /// that of the number [`MOST_PINNED`](Self::MOST_PINNED) away.
+    pub fn chosen(number: u16) -> Self {
+        Self { key: Self::meant_by(number.into()), is_drawn: false }
+    }
+
+    /// The key that a program means by `number`: a drawn one as it is, or else a chosen one.
+    #[inline(always)]
+    pub fn meant_by(number: u64) -> Key {
+        const SLOTS: u64 = WindowKey::MOST_PINNED as u64;
+        match u16::try_from(number) {
+            Ok(_) => {
+                Key::new((OWN_SLOTS_IF_PINNING as u64 + number % SLOTS) as u16, 1 + number / SLOTS)
+            }
+            Err(_) => Key(number),
+        }
     }
 
     /// What a peer presents.
     #[inline]
     pub fn get(&self) -> Key {
-        self.0
+        self.key
     }
 }
 
 impl Drop for WindowKey {
     fn drop(&mut self) {
-        slots().remove((u16::MAX - self.0.slot()).into());
+        if self.is_drawn {
+            slots().remove((u16::MAX - self.key.slot()).into());
+        }
     }
 }
 
@@ -70,8 +94,10 @@ pub struct Space {
 pub(crate) struct Exposed {
     key: Key,
     pub span: Range<usize>,
+    access: Access,
     device: Device,
     _pages: Option<Dma>,
+    pub counters: Option<Dma>,
 }
 
 impl Space {
@@ -84,17 +110,17 @@ impl Space {
         let everything = Key::new(admin.regions.insert(()) as u16, secret()?);
         drop(admin);
         let space = Self { domain: device.domain(), everything, pins, open: Mutex::default() };
-        space.register(everything, HostAddress(0), usize::MAX, Access::LOCAL_WRITE)?;
+        let (length, access) = (u64::MAX, Access::LOCAL_WRITE);
+        space.register(Region { key: everything, length, access, ..Region::default() })?;
         Ok(Arc::new(space))
     }
 
-    fn register(&self, key: Key, base: HostAddress, length: usize, access: Access) -> Result<()> {
-        let (length, domain) = (length as u64, self.domain.id);
-        let region = Region { key, base, length, access, domain, ..Region::default() };
+    fn register(&self, region: Region) -> Result<()> {
+        let region = Region { domain: self.domain.id, ..region };
         self.domain.device.admin().run(CommandCode::Register, Registration { region, share: 0 })
     }
 
-    /// Opens a window, unless another endpoint of the NIC has.
+    /// Opens a window, unless another endpoint of the NIC has. Its notifications wake `context`.
     ///
     /// # Safety
     /// As for [`Endpoint::expose`](crate::Endpoint::expose), for as long as the window lives.
@@ -104,10 +130,14 @@ impl Space {
         address: usize,
         length: usize,
         access: Access,
+        (ids, context): (usize, ContextId),
     ) -> Result<Arc<Exposed>> {
+        let span = address..address.saturating_add(length);
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(window) = open.get(&key.slot()).and_then(Weak::upgrade) {
-            return Ok(window);
+            let cure = "another domain on this card's share has that key; choose another";
+            let is_same = (window.key, &window.span, window.access) == (key, &span, access);
+            return is_same.then_some(window).ok_or_else(|| Error::Invalid(cure.into()));
         }
         let device = self.domain.device.clone();
         let room = limits::REGIONS - device.admin().most_regions;
@@ -118,9 +148,18 @@ impl Space {
             self.pins.then(|| unsafe { pin(device.backend(), address, length, is_written) });
         let pages = pages.transpose()?;
         let base = pages.as_ref().map_or(HostAddress(address as u64), Dma::address);
-        self.register(key, base, length, access)?;
-        let span = address..address.saturating_add(length);
-        let window = Arc::new(Exposed { key, span, device, _pages: pages });
+        let counters = (ids != 0).then(|| Dma::zeroed(device.backend(), 8 * ids)).transpose()?;
+        self.register(Region {
+            key,
+            base,
+            length: length as u64,
+            counters: counters.as_ref().map(Dma::address).unwrap_or_default(),
+            notifications: ids as u32,
+            context,
+            access,
+            ..Region::default()
+        })?;
+        let window = Arc::new(Exposed { key, span, access, device, _pages: pages, counters });
         open.insert(key.slot(), Arc::downgrade(&window));
         Ok(window)
     }

@@ -44,8 +44,14 @@ impl<T: Record> Driver<T> {
         let far_peers =
             std::env::var("FI_UNIVERSE_SIZE").ok().and_then(|it| it.trim().parse().ok());
         let far_peers = FAR_PEERS.max(far_peers.unwrap_or(0));
-        let needs =
-            Needs { depth: DEPTH, operations: 0, cap: None, far_peers, has_messages: false };
+        let needs = Needs {
+            depth: DEPTH,
+            operations: 0,
+            cap: None,
+            far_peers,
+            has_messages: false,
+            is_notified: false,
+        };
         Endpoint::open(needs).map(Self).map_err(|error| error.to_string())
     }
 

@@ -27,6 +27,7 @@ constants! {
         FI_AFFINITY = 1 << 29,
         FI_LOCAL_COMM = 1 << 51,
         FI_REMOTE_COMM = 1 << 52,
+        FI_RMA_EVENT = 1 << 56,
         FI_SOURCE = 1 << 57,
         FI_DIRECTED_RECV = 1 << 59,
 
@@ -169,6 +170,7 @@ constants! {
         FI_EDOMAIN = 262,
         FI_ENOCQ = 263,
         FI_ETRUNC = 265,
+        FI_ENOKEY = 266,
         FI_ENOAV = 267,
     }
 }

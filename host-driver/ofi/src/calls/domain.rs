@@ -32,7 +32,8 @@ static OPS: fi_ops_domain = fi_ops_domain {
     endpoint2: unsupported,
 };
 static REGISTRATION: fi_ops_mr = fi_ops_mr { size: size_of::<fi_ops_mr>(), reg, regv, regattr };
-static REGION_BASE: fi_ops = fi_ops { control: control_region, ..closing(close_region) };
+static REGION_BASE: fi_ops =
+    fi_ops { bind: bind_region, control: control_region, ..closing(close_region) };
 
 impl Member {
     /// Adds an object to `domain`. `add` returns its place.
@@ -54,9 +55,11 @@ pub unsafe extern "C" fn open(
 ) -> c_int {
     // SAFETY: the contract, by which a program that takes `FI_THREAD_DOMAIN` serialises its calls.
     status(|| unsafe {
-        let (wanted, out) = (info::attributes(given(wanted)?).domain, given_mut(out)?);
+        let (wanted, out) = (info::attributes(given(wanted)?), given_mut(out)?);
+        let (chooses_keys, wanted) = (wanted.chooses_keys(), wanted.domain);
         require(info::is_ours(wanted.name), FI_EINVAL)?;
-        let domain = Lock::new(Domain::default(), wanted.threading != FI_THREAD_DOMAIN);
+        let domain = Domain { chooses_keys, ..Domain::default() };
+        let domain = Lock::new(domain, wanted.threading != FI_THREAD_DOMAIN);
         let fid = fid { fclass: FI_CLASS_DOMAIN, context, ops: &BASE };
         let body = (Arc::new(domain), Arc::clone(Fabric::body(fabric)));
         Opened::publish(fid_domain { fid, ops: &OPS, mr: &REGISTRATION }, body, out);
@@ -84,7 +87,7 @@ unsafe extern "C" fn reg(
     length: usize,
     access: u64,
     offset: u64,
-    _requested_key: u64,
+    requested_key: u64,
     flags: u64,
     out: *mut Fid,
     context: Any,
@@ -92,12 +95,14 @@ unsafe extern "C" fn reg(
     // SAFETY: the contract.
     status(|| unsafe {
         let (out, mut key) = (given_mut(out)?, 0);
-        require(flags == 0, FI_EBADFLAGS)?;
+        // Any region can have a counter.
+        require(flags & !FI_RMA_EVENT == 0, FI_EBADFLAGS)?;
         let rights = limits::MESSAGE_DIRECTIONS | limits::ACCESS_DIRECTIONS;
         require(offset == 0 && access & !(rights | limits::KINDS) == 0, FI_EINVAL)?;
         let member = Member::new(domain, |domain| {
-            let (place, new) = domain.register(start.expose_provenance(), length, access)?;
-            key = new.0;
+            let place;
+            (place, key) =
+                domain.register(start.expose_provenance(), length, access, requested_key)?;
             Ok(place)
         })?;
         let fid = fid { fclass: FI_CLASS_MR, context, ops: &REGION_BASE };
@@ -136,8 +141,34 @@ unsafe extern "C" fn regattr(
             return -FI_EINVAL;
         }
         let (pieces, count, context) = ((*it).mr_iov, (*it).iov_count, (*it).context);
-        regv(domain, pieces, count, (*it).access, (*it).offset, 0, flags, out, context)
+        regv(
+            domain,
+            pieces,
+            count,
+            (*it).access,
+            (*it).offset,
+            (*it).requested_key,
+            flags,
+            out,
+            context,
+        )
     }
+}
+
+unsafe extern "C" fn bind_region(region: Fid, other: Fid, flags: u64) -> c_int {
+    // SAFETY: the contract, and the class tells the other's type.
+    status(|| unsafe {
+        let own = Region::body(region);
+        match given(other)?.fclass {
+            FI_CLASS_CNTR => require(flags == FI_REMOTE_WRITE, FI_EBADFLAGS)?,
+            // Every endpoint of the domain has it.
+            FI_CLASS_EP => return Ok(()),
+            _ => return Err(Errno(FI_EINVAL)),
+        }
+        let counter = &queue::Sink::body(other).member;
+        require(Arc::ptr_eq(&own.domain, &counter.domain), FI_EDOMAIN)?;
+        own.domain.with(|domain| domain.bind_window(own.place, counter.place))
+    })
 }
 
 /// A region is enabled from the start.

@@ -124,6 +124,7 @@ unsafe extern "C" fn bind(endpoint: Fid, other: Fid, flags: u64) -> c_int {
         };
         require(Arc::ptr_eq(&own.domain, &other.domain), FI_EDOMAIN)?;
         own.domain.with(|domain| {
+            domain.count_arrivals();
             let endpoint = &mut domain.endpoints[own.place];
             match class {
                 FI_CLASS_AV => return endpoint.bind_vector(other.place),

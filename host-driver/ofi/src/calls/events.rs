@@ -115,8 +115,8 @@ unsafe extern "C" fn sread(
     counted(|| unsafe {
         let bell = EventQueue::body(queue).bell.as_ref().ok_or(Errno(FI_EINVAL))?;
         let found = bell.wait(timeout, |_| match read(queue, kind, to, room, flags) {
-            length @ 0.. => Ok(Some(length as usize)),
-            error if -error as c_int == FI_EAGAIN => Ok(None),
+            length @ 0.. => Ok((Some(length as usize), false)),
+            error if -error as c_int == FI_EAGAIN => Ok((None, false)),
             error => Err(Errno(-error as c_int)),
         })?;
         found.ok_or(Errno(FI_EAGAIN))

@@ -61,15 +61,23 @@ impl SinkBody {
         timeout: c_int,
         mut check: impl FnMut(&mut completions::Sink) -> Option<T>,
     ) -> Result<Option<T>> {
-        self.bell.as_ref().ok_or(Errno(FI_EINVAL))?.wait(timeout, |sleeps| {
+        let mut deputies = Vec::new();
+        let outcome = self.bell.as_ref().ok_or(Errno(FI_EINVAL))?.wait(timeout, |sleeps| {
             wait::note_empty_poll();
             self.with(|domain, place| {
                 if sleeps {
+                    if deputies.is_empty() {
+                        deputies.extend(domain.backends(place).cloned());
+                        deputies.iter().for_each(|nic| nic.note_sleeper(true));
+                    }
                     domain.arm(place)?;
                 }
-                Ok(check(domain.refreshed(place)))
+                let found = check(domain.refreshed(place));
+                Ok((found, domain.backends(place).any(|nic| nic.was_served())))
             })
-        })
+        });
+        deputies.iter().for_each(|nic| nic.note_sleeper(false));
+        outcome
     }
 
     /// Makes the wait object readable at the next change, unless there has been one already.

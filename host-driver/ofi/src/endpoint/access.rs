@@ -5,8 +5,10 @@
 
 use ferrule_abi::message::{ANY_SOURCE, Assurance};
 use ferrule_abi::{Completion, Descriptor, Flags, INLINE_BYTES, Key, Opcode};
+use ferrule_core::WindowKey;
 use ferrule_ofi_abi::*;
 
+use super::arrivals::Arrival;
 use super::messages::HAS_DATA;
 use super::posting::{Rest, UNHEARD};
 use super::{Call, Endpoint};
@@ -35,12 +37,6 @@ impl Place {
     pub fn new(offset: u64, key: u64) -> Self {
         Self { key, offset, extent: None }
     }
-
-    #[inline(always)]
-    pub(super) fn aim(self, descriptor: &mut Descriptor, extent: usize) -> Result {
-        (descriptor.key, descriptor.offset) = (Key(self.key), self.offset);
-        require(self.extent.is_none_or(|stated| stated >= extent), FI_EINVAL)
-    }
 }
 
 fn notice(opcode: Opcode) -> Descriptor {
@@ -49,6 +45,23 @@ fn notice(opcode: Opcode) -> Descriptor {
 }
 
 impl Endpoint {
+    /// Aims an operation on `extent` bytes or elements at a place of the peer at `address`.
+    #[inline(always)]
+    pub(super) fn aim(
+        &self,
+        resources: &Resources,
+        descriptor: &mut Descriptor,
+        (address, place, extent): (u64, Place, usize),
+        arrival: Arrival,
+    ) -> Result {
+        (descriptor.key, descriptor.offset) = (WindowKey::meant_by(place.key), place.offset);
+        if self.name_at(resources, address)?.is_notified() {
+            descriptor.flags |= Flags::NOTIFY;
+            descriptor.notification = arrival as u16;
+        }
+        require(place.extent.is_none_or(|stated| stated >= extent), FI_EINVAL)
+    }
+
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -59,7 +72,12 @@ impl Endpoint {
     ) -> Result {
         let operation = (Opcode::Put, FI_RMA | FI_WRITE);
         let mut draft = self.admit_outgoing(resources, &call, operation, FI_REMOTE_CQ_DATA)?;
-        to.aim(&mut draft.descriptor, from.length())?;
+        self.aim(
+            resources,
+            &mut draft.descriptor,
+            (call.address, to, from.length()),
+            Arrival::Write,
+        )?;
         self.read_from(&mut draft, from)?;
         if draft.flags & FI_REMOTE_CQ_DATA != 0 {
             // After an inject the program may never call again, so the notice cannot wait for room.
@@ -81,7 +99,7 @@ impl Endpoint {
                 key: Key(NOTICE_TAG | draft.descriptor.length),
                 offset: call.data % HAS_DATA,
                 notification: self.name_at(resources, call.address)?.port().into(),
-                local: [to.key, to.offset],
+                local: [draft.descriptor.key.0, to.offset],
                 ..notice
             });
         }
@@ -99,7 +117,12 @@ impl Endpoint {
     ) -> Result {
         let mut draft =
             self.admit_outgoing(resources, &call, (Opcode::Get, FI_RMA | FI_READ), 0)?;
-        from.aim(&mut draft.descriptor, into.length())?;
+        self.aim(
+            resources,
+            &mut draft.descriptor,
+            (call.address, from, into.length()),
+            Arrival::Read,
+        )?;
         self.write_to(&mut draft, into)?;
         self.post(resources, draft);
         Ok(())

@@ -6,6 +6,7 @@ use ferrule_abi::{Atomic, AtomicOp, Datatype, Flags, INLINE_BYTES, Opcode};
 use ferrule_ofi_abi::*;
 use zerocopy::IntoBytes;
 
+use super::arrivals::Arrival;
 use super::posting::Rest;
 use super::{Call, Endpoint, Place};
 use crate::domain::Resources;
@@ -132,7 +133,13 @@ impl Endpoint {
         let mut draft = self.admit_outgoing(resources, &call, operation, 0)?;
         let (length, width) = (local.length()?, atomic.datatype.width());
         require(length <= limits::ATOMIC_BYTES, FI_EMSGSIZE)?;
-        to.aim(&mut draft.descriptor, length >> width.trailing_zeros())?;
+        let arrival = match form {
+            Form::Plain => Arrival::Write,
+            _ if atomic.op == AtomicOp::Read => Arrival::Read,
+            _ => Arrival::Exchange,
+        };
+        let target = (call.address, to, length >> width.trailing_zeros());
+        self.aim(resources, &mut draft.descriptor, target, arrival)?;
         (draft.descriptor.atomic_op, draft.descriptor.datatype) =
             (atomic.op as u8, atomic.datatype as u8);
 

@@ -1,6 +1,7 @@
 //! An endpoint: a NIC, what it is bound to, and the operations that it has not finished.
 
 mod access;
+mod arrivals;
 mod atomics;
 mod card;
 mod complaints;
@@ -26,6 +27,7 @@ use ferrule_abi::{Completion, Descriptor, Peer};
 use ferrule_ofi_abi::*;
 
 pub use self::access::Place;
+use self::arrivals::Arrivals;
 pub use self::atomics::{Form, Operands, Request, element_bytes};
 use self::complaints::Complaint;
 use self::numbers::Numbers;
@@ -76,6 +78,7 @@ pub struct Endpoint {
     counters: [Option<usize>; COUNTED.len()],
     /// The directions that have one.
     counted: u64,
+    arrivals: Arrivals,
     pub vector: Option<usize>,
     /// The NIC's number for each address that it has met.
     peers: Vec<Option<Peer>>,
@@ -110,18 +113,26 @@ fn setting(variable: &str, unit: &str, range: RangeInclusive<usize>) -> Result<O
 }
 
 impl Endpoint {
-    pub fn open(settings: Settings) -> Result<Self> {
+    /// One that only starts RMA and atomics rides on the NIC of one of the `others` with no messages.
+    pub fn open<'a>(settings: Settings, others: impl Iterator<Item = &'a Self>) -> Result<Self> {
+        const MESSAGES: u64 = FI_MSG | FI_TAGGED;
         let most_peers = ferrule::limits::JOB_RANKS as usize;
         let universe = setting("FI_UNIVERSE_SIZE", "peers", 0..=most_peers)?.unwrap_or(0);
         let most_mib = (PortLayout::MAX_UNEXPECTED_BYTES >> 20) as usize;
         let cap_mib = setting(limits::CAP_VARIABLE, "MiB", 1..=most_mib)?;
-        let nic = raw::Endpoint::open(raw::Needs {
+        let needs = raw::Needs {
             depth: settings.depth,
             operations: settings.receives + limits::OWN_OPERATIONS,
             cap: cap_mib.map(|mib| mib << 20),
             far_peers: limits::FAR_PEERS.max(universe),
-            has_messages: settings.caps & (FI_MSG | FI_TAGGED) != 0,
-        })?;
+            has_messages: settings.caps & MESSAGES != 0,
+            is_notified: settings.caps & FI_RMA_EVENT != 0,
+        };
+        let rides =
+            settings.caps & (MESSAGES | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT) == 0;
+        let mut hosts = others.filter(|it| rides && it.caps & MESSAGES == 0);
+        let rider = hosts.find_map(|it| it.nic.open_rider(needs));
+        let nic = rider.unwrap_or_else(|| raw::Endpoint::open(needs))?;
         Ok(Self {
             _announcement: settings.service.map_or(Ok(None), |it| it.announce(nic.name()))?,
             most_pending: nic.operations() - limits::OWN_OPERATIONS,
@@ -132,6 +143,7 @@ impl Endpoint {
             receive: Half { defaults: settings.receive_flags, ..Half::default() },
             counters: Default::default(),
             counted: 0,
+            arrivals: Arrivals::default(),
             vector: None,
             peers: Vec::new(),
             numbers: Numbers::default(),
@@ -173,17 +185,22 @@ impl Endpoint {
         Ok(())
     }
 
-    pub fn bind_counter(&mut self, counter: usize, flags: u64) -> Result {
-        self.check_unenabled()?;
-        // Without `FI_RMA_EVENT` these have nothing to count, but programs bind them regardless.
-        let flags = flags & !(FI_REMOTE_READ | FI_REMOTE_WRITE);
+    /// It may be enabled already.
+    pub fn bind_counter(&mut self, counter: usize, all: u64) -> Result {
+        let flags = all & !(FI_REMOTE_READ | FI_REMOTE_WRITE);
         require(flags & !COUNTED.iter().sum::<u64>() == 0, FI_EBADFLAGS)?;
         require(flags & self.counted == 0, FI_EINVAL)?;
+        self.bind_arrivals(counter, all)?;
         self.counted |= flags;
         for (bound, _) in self.counters.iter_mut().zip(COUNTED).filter(|(_, it)| flags & it != 0) {
             *bound = Some(counter);
         }
         Ok(())
+    }
+
+    pub fn is_bound_to(&self, sink: usize) -> bool {
+        let queues = [self.transmit.queue, self.receive.queue];
+        [&queues[..], &self.counters, &self.arrivals.counters].concat().contains(&Some(sink))
     }
 
     pub fn enable(&mut self, resources: &mut Resources) -> Result {

@@ -6,7 +6,7 @@ use ferrule_abi::{AtomicOp, Opcode};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::bytes;
-use crate::access::{self, Action, SIGNAL_ADD, SIGNAL_SET};
+use crate::access::{self, SIGNAL_ADD, SIGNAL_SET};
 use crate::context::{Caller, DEFAULT, Handle};
 
 #[inline(always)]
@@ -70,10 +70,10 @@ macro_rules! scalars {
     ($name:expr, $type:ty) => {
         arrays!(concat!($name, "_"), "", size_of::<$type>());
         export_on_contexts!([$name, "_p"] context (to: usize, new: $type, pe: c_int) {
-            access::update(CALL, context, Action::put(size_of::<$type>()), to, bits(new), pe)
+            access::update::<{ access::putting(size_of::<$type>()) }>(CALL, context, to, bits(new), pe)
         });
         export_on_contexts!([$name, "_g"] context (from: usize, pe: c_int) -> $type {
-            value(access::fetch(CALL, context, Action::get(size_of::<$type>()), from, 0, pe))
+            value(access::fetch::<{ access::getting(size_of::<$type>()) }>(CALL, context, from, 0, pe))
         });
     };
 }
@@ -100,7 +100,7 @@ alias!(ferrule_ctx_wide_g: "shmem_ctx_longdouble_g", "pshmem_ctx_longdouble_g");
 
 macro_rules! action {
     ($opcode:ident, $op:ident, $type:ty) => {
-        const { Action::new(Opcode::$opcode, AtomicOp::$op, size_of::<$type>()) }
+        access::action(Opcode::$opcode, AtomicOp::$op, size_of::<$type>())
     };
 }
 
@@ -108,10 +108,10 @@ macro_rules! action {
 macro_rules! fetching {
     ($name:expr, $type:ty, $verb:expr, $op:ident, ($($operand:ident)?) $bits:expr) => {
         export_on_contexts!([$name, "_atomic_", $verb] context (at: usize, $($operand: $type,)? pe: c_int) -> $type {
-            value(access::fetch(CALL, context, action!(FetchAtomic, $op, $type), at, $bits, pe))
+            value(access::fetch::<{ action!(FetchAtomic, $op, $type) }>(CALL, context, at, $bits, pe))
         });
         export_on_contexts!([$name, "_atomic_", $verb, "_nbi"] context (sink: usize, at: usize, $($operand: $type,)? pe: c_int) {
-            access::post(CALL, context, action!(FetchAtomic, $op, $type), (at, sink), $bits, pe)
+            access::post::<{ action!(FetchAtomic, $op, $type) }>(CALL, context, (at, sink), $bits, pe)
         });
     };
 }
@@ -120,7 +120,7 @@ macro_rules! updating {
     ($name:expr, $type:ty, $verb:expr, $fetching:expr, $op:ident, ($($operand:ident)?) $bits:expr) => {
         fetching!($name, $type, $fetching, $op, ($($operand)?) $bits);
         export_on_contexts!([$name, "_atomic_", $verb] context (at: usize, $($operand: $type,)? pe: c_int) {
-            access::update(CALL, context, action!(Atomic, $op, $type), at, $bits, pe)
+            access::update::<{ action!(Atomic, $op, $type) }>(CALL, context, at, $bits, pe)
         });
     };
 }
@@ -137,10 +137,10 @@ macro_rules! sums {
         updating!($name, $type, "add", "fetch_add", Sum, (addend) bits(addend));
         updating!($name, $type, "inc", "fetch_inc", Sum, () 1);
         export_on_contexts!([$name, "_atomic_compare_swap"] context (at: usize, expected: $type, new: $type, pe: c_int) -> $type {
-            value(access::compare_swap(CALL, context, size_of::<$type>(), (at, 0), [bits(expected), bits(new)], pe))
+            value(access::compare_swap::<{ size_of::<$type>() }>(CALL, context, (at, 0), [bits(expected), bits(new)], pe))
         });
         export_on_contexts!([$name, "_atomic_compare_swap_nbi"] context (sink: usize, at: usize, expected: $type, new: $type, pe: c_int) {
-            access::compare_swap(CALL, context, size_of::<$type>(), (at, sink), [bits(expected), bits(new)], pe);
+            access::compare_swap::<{ size_of::<$type>() }>(CALL, context, (at, sink), [bits(expected), bits(new)], pe);
         });
     };
 }
@@ -160,13 +160,13 @@ for_types!(bitwise logic);
 macro_rules! deprecated_moves {
     ($name:expr, $type:ty) => {
         export!([$name, "_fetch"] (at: usize, pe: c_int) -> $type {
-            value(access::fetch(CALL, DEFAULT, action!(FetchAtomic, Read, $type), at, 0, pe))
+            value(access::fetch::<{ action!(FetchAtomic, Read, $type) }>(CALL, DEFAULT, at, 0, pe))
         });
         export!([$name, "_swap"] (at: usize, new: $type, pe: c_int) -> $type {
-            value(access::fetch(CALL, DEFAULT, action!(FetchAtomic, Write, $type), at, bits(new), pe))
+            value(access::fetch::<{ action!(FetchAtomic, Write, $type) }>(CALL, DEFAULT, at, bits(new), pe))
         });
         export!([$name, "_set"] (at: usize, new: $type, pe: c_int) {
-            access::update(CALL, DEFAULT, action!(Atomic, Write, $type), at, bits(new), pe)
+            access::update::<{ action!(Atomic, Write, $type) }>(CALL, DEFAULT, at, bits(new), pe)
         });
     };
 }
@@ -176,15 +176,15 @@ macro_rules! deprecated_sums {
         deprecated_sums!($name, $type, "add", (addend) bits(addend));
         deprecated_sums!($name, $type, "inc", () 1);
         export!([$name, "_cswap"] (at: usize, expected: $type, new: $type, pe: c_int) -> $type {
-            value(access::compare_swap(CALL, DEFAULT, size_of::<$type>(), (at, 0), [bits(expected), bits(new)], pe))
+            value(access::compare_swap::<{ size_of::<$type>() }>(CALL, DEFAULT, (at, 0), [bits(expected), bits(new)], pe))
         });
     };
     ($name:expr, $type:ty, $verb:expr, ($($operand:ident)?) $bits:expr) => {
         export!([$name, "_f", $verb] (at: usize, $($operand: $type,)? pe: c_int) -> $type {
-            value(access::fetch(CALL, DEFAULT, action!(FetchAtomic, Sum, $type), at, $bits, pe))
+            value(access::fetch::<{ action!(FetchAtomic, Sum, $type) }>(CALL, DEFAULT, at, $bits, pe))
         });
         export!([$name, "_", $verb] (at: usize, $($operand: $type,)? pe: c_int) {
-            access::update(CALL, DEFAULT, action!(Atomic, Sum, $type), at, $bits, pe)
+            access::update::<{ action!(Atomic, Sum, $type) }>(CALL, DEFAULT, at, $bits, pe)
         });
     };
 }
@@ -225,7 +225,7 @@ export_on_contexts!(["pe_quiet"] context (pes: *const c_int, count: usize) {
 const BATCH: i64 = 1;
 
 export!(["ctx_session_start"] (context: Handle, options: i64, _settings: usize, _mask: i64) {
-    valid(CALL, context).filter(|_| options & BATCH != 0).into_iter().for_each(|it| it.context.channel.expect_streak())
+    valid(CALL, context).filter(|_| options & BATCH != 0).into_iter().for_each(|it| it.context.channel.streak.expect())
 });
 export!(["ctx_session_stop"] (context: Handle) {
     valid(CALL, context).into_iter().for_each(|it| it.context.channel.fence(CALL))

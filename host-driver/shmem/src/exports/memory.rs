@@ -61,7 +61,7 @@ unsafe fn pointer(call: Call, team: TeamHandle, address: usize, member: c_int) -
     // SAFETY: the module's rule.
     let (world, pe) = (world::get(call), unsafe { Team::of(call, team) }?.members.get(member)?);
     let (segment, offset) = world.segments.find(address, 1)?;
-    if pe == world.me { Some(address) } else { Some(segment.view(&world.device, pe)? + offset) }
+    if pe == world.me { Some(address) } else { Some(segment.view(pe)? + offset) }
 }
 
 export!(["ptr"] (address: usize, pe: c_int) -> usize { pointer(CALL, WORLD, address, pe).unwrap_or(0) });
