@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int, c_void};
 
 use ferrule_abi::Opcode;
+use ferrule_core::record::{Call, may_record};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::nic::Nic;
@@ -67,6 +68,12 @@ fn status(result: Result) -> c_int {
     1
 }
 
+/// Tells the profiler of a call.
+#[inline(always)]
+fn enter(name: &str) -> Option<Call> {
+    may_record().then(|| Call::enter(name))?
+}
+
 extern "C" fn error() -> *const c_char {
     LAST_ERROR.with_borrow(|text| text.as_ptr())
 }
@@ -115,6 +122,7 @@ unsafe extern "C" fn open(
 }
 
 extern "C" fn flush(window: &mut Notified) -> c_int {
+    let _call = enter("MPIX_Win_free_notify");
     status(window.flush())
 }
 
@@ -130,6 +138,10 @@ unsafe extern "C" fn transfer<const IS_PUT: bool>(
     id: u16,
 ) -> c_int {
     let opcode = if IS_PUT { Opcode::Put } else { Opcode::Get };
+    let mut call = enter(if IS_PUT { "MPIX_Put_notify" } else { "MPIX_Get_notify" });
+    if let Some(call) = &mut call {
+        (call.size, call.address, call.peer) = (bytes as u64, origin.addr(), Some(rank));
+    }
     // SAFETY: by MPI's rules, the origin buffer is the call's.
     status(unsafe { window.transfer(opcode, origin, bytes, Place { rank, key, offset, id }) })
 }
@@ -144,6 +156,7 @@ unsafe extern "C" fn take(
 ) -> c_int {
     // SAFETY: the caller has read that many ids, and there is at least one.
     let ids = unsafe { std::slice::from_raw_parts(ids, length) };
+    let _call = enter(if patient != 0 { "MPIX_Notify_wait" } else { "MPIX_Notify_test" });
     let taken = window.take(ids, count, patient != 0);
     // SAFETY: the caller's pointer is valid.
     status(taken.map(|place| unsafe { index.write(place.map_or(-1, |place| place as c_int)) }))

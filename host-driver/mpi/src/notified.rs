@@ -5,6 +5,7 @@ use std::slice;
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{Descriptor, Flags, INLINE_BYTES, Key, Opcode, Policy};
+use ferrule_core::record::Sight;
 use zerocopy::IntoBytes;
 
 use crate::nic::driver::{Hosted, Result};
@@ -128,7 +129,12 @@ impl Notified {
             })
         });
         let found = found.map_err(|it| it.cause)?;
-        found.inspect(|&place| self.taken[ids[place] as usize] += count);
+        if let Some(id) = found.map(|place| ids[place] as usize) {
+            self.taken[id] += count;
+            Sight::note(|| {
+                Some(Sight::Notifications(self.memory.key(), id as u16, self.taken[id]))
+            });
+        }
         Ok(found)
     }
 }

@@ -39,6 +39,8 @@ pub enum Cure {
     Notify,
     /// Let the NIC cache the window.
     Cache,
+    /// Make one call of many small ones.
+    Combine,
 }
 
 impl From<Cure> for &str {
@@ -51,6 +53,7 @@ impl From<Cure> for &str {
             Cure::Rebalance => "rebalance",
             Cure::Notify => "notify",
             Cure::Cache => "cache",
+            Cure::Combine => "combine",
         }
     }
 }
@@ -100,6 +103,7 @@ fn saving(source: Source, cure: Cure, faults: &Faults) -> f64 {
         Cure::Rebalance => faults.idle_accesses as f64,
         Cure::Notify => 2.0 * faults.flag_writes as f64,
         Cure::Cache => 0.75 * faults.cacheable_atomics as f64,
+        Cure::Combine => 0.0,
     }
 }
 

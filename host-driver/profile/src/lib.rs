@@ -14,6 +14,7 @@
 
 mod advice;
 mod analysis;
+pub mod calls;
 mod distance;
 mod output;
 mod places;

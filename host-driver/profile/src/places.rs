@@ -9,6 +9,8 @@ use ferrule_trace::{Frame, Module, Site};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::calls::is_wrapper;
+
 /// Parts of the paths of sources that are not the program's own.
 const LIBRARY_SOURCES: [&str; 10] = [
     "/usr/include/",
@@ -62,6 +64,8 @@ pub(crate) struct Spot {
 pub(crate) struct Spots {
     pub spots: Vec<Spot>,
     pub warnings: Vec<String>,
+    /// Whether a wrapper's calls count for its caller.
+    pub skips_wrappers: bool,
     numbers: FxHashMap<Spot, u32>,
     loaders: FxHashMap<Module, Option<Loader>>,
 }
@@ -70,7 +74,12 @@ impl Spots {
     pub fn number(&mut self, site: &Site, modules: &[Module]) -> u32 {
         let module = |frame: &Frame| &modules[frame.module as usize];
         let mut frames = site.frames.iter().filter(|frame| !is_library(&module(frame).path));
-        let own = frames.clone().find_map(|frame| self.own_place(module(frame), frame.address));
+        // A thread's first function may look like a wrapper.
+        let own = [true, false].into_iter().skip((!self.skips_wrappers).into()).find_map(|skips| {
+            frames.clone().find_map(|frame| self.own_place(module(frame), frame.address, skips))
+        });
+        let own =
+            own.or_else(|| self.installed_caller(site, modules).filter(|_| self.skips_wrappers));
         let place = own.unwrap_or_else(|| {
             let frame = frames.next().or(site.frames.first());
             frame.map(|frame| by_address(module(frame), frame.address)).unwrap_or_default()
@@ -83,8 +92,21 @@ impl Spots {
         })
     }
 
+    /// The function that has called MPI, in a program whose code is a system's library.
+    fn installed_caller(&mut self, site: &Site, modules: &[Module]) -> Option<Place> {
+        let module = |frame: &Frame| &modules[frame.module as usize];
+        let last = site.frames.iter().rposition(|it| is_communication(&module(it).path))?;
+        let frame = site.frames.get(last + 1).filter(|it| is_library(&module(it).path))?;
+        let loader = self.loaders.entry(module(frame).clone());
+        let loader = loader.or_insert_with(|| load(module(frame)).ok()).as_ref()?;
+        Some(Place {
+            function: Some(readable(loader.find_symbol(frame.address)?)),
+            ..Place::default()
+        })
+    }
+
     /// The innermost function at `address`, inlined or not, that is the program's own.
-    fn own_place(&mut self, module: &Module, address: u64) -> Option<Place> {
+    fn own_place(&mut self, module: &Module, address: u64, skips_wrappers: bool) -> Option<Place> {
         let path = module.path.display();
         let loader = self.loaders.entry(module.clone()).or_insert_with(|| {
             let warn = |why| self.warnings.push(format!("no source lines for {path}: {why}"));
@@ -100,7 +122,10 @@ impl Spots {
             if !LIBRARY_SOURCES.iter().any(|part| file.contains(part)) {
                 let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
                 let function = name.as_deref().or(loader.find_symbol(address)).map(readable);
-                return Some(Place { file: Some(file.into()), line, function });
+                let place = Place { file: Some(file.into()), line, function };
+                if !(skips_wrappers && is_wrapper(&place)) {
+                    return Some(place);
+                }
             }
         }
         let function = readable(loader.find_symbol(address).filter(|_| !has_source)?);
@@ -130,7 +155,11 @@ fn file_name(path: &Path) -> Cow<'_, str> {
 
 fn is_library(path: &Path) -> bool {
     ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| path.starts_with(folder))
-        || LIBRARY_MODULES.iter().any(|start| file_name(path).starts_with(start))
+        || is_communication(path)
+}
+
+fn is_communication(path: &Path) -> bool {
+    LIBRARY_MODULES.iter().any(|start| file_name(path).starts_with(start))
 }
 
 fn by_address(module: &Module, address: u64) -> Place {

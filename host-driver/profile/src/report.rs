@@ -3,6 +3,7 @@
 use ferrule_trace::{FileError, Recording, Source};
 use serde::{Serialize, Serializer};
 
+use crate::calls::Calls;
 use crate::{Growth, Place, Settings, Suggestion, advice, analysis};
 
 /// Everything that is known of a run, or of several at different input sizes.
@@ -17,6 +18,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// What to change, best first.
     pub suggestions: Vec<Suggestion>,
+    /// The time in each call, for an MPI or OpenSHMEM program.
+    pub calls: Option<Calls>,
     /// One for each source that was recorded.
     pub analyses: Vec<Analysis>,
     /// How each region grows with the input, after [`Report::across_sizes`].
@@ -40,8 +43,18 @@ impl Report {
                 analyses.push(analysis);
             }
         }
+        let calls = Calls::of(recording)?;
+        calls.iter().for_each(|calls| calls.advise(&mut suggestions));
         suggestions.sort_by(|one: &Suggestion, other| other.benefit.total_cmp(&one.benefit));
-        Ok(Self { version: 1, settings, warnings, suggestions, analyses, scaling: Vec::new() })
+        Ok(Self {
+            version: 1,
+            settings,
+            warnings,
+            suggestions,
+            calls,
+            analyses,
+            scaling: Vec::new(),
+        })
     }
 }
 

@@ -117,7 +117,7 @@ impl Turn<'_> {
         ticket.unfinished.fetch_add(1, Relaxed);
         let record = Pending::Awaited((&raw const *ticket).expose_provenance(), descriptor.length);
         // SAFETY: the caller's promise.
-        unsafe { self.post(descriptor, Some(record)) };
+        unsafe { self.post(Descriptor { token: token::AWAITED, ..descriptor }, Some(record)) };
     }
 
     /// Posts an inline message that nothing waits for.
@@ -251,7 +251,8 @@ pub fn disagree(call: Call, pe: Pe, length: u64, expected: u64) -> ! {
 impl Channel {
     pub fn open(space: &Arc<Space>, port: Option<Port>) -> Result<&'static Self> {
         let shape = Shape { depth: 256, completion_depth: None, spin: None, port };
-        let endpoint = Endpoint::over(space, shape, None)?;
+        let mut endpoint = Endpoint::over(space, shape, None)?;
+        endpoint.note_early_reaping();
         let pes = space.domain.device.identity().peers as usize;
         Ok(Box::leak(Box::new(Self {
             backend: endpoint.backend().clone(),

@@ -8,9 +8,13 @@
 //! | `access`, `context`, `channels`, `channel`, `batch`, `visits` | puts, gets and atomics, from a call to its descriptor |
 //! | `waits`, `locks`, `sleepers` | waiting for a word |
 //! | `teams`, `collectives`, `reductions`, `arithmetic`, `notes` | what PEs do together |
+//! | `timed` | what the profiler is told |
 //!
 //! Pointers are the program's, and are valid as the specification asks. A mistake that can be seen
 //! ends the job.
+
+#[macro_use]
+mod timed;
 
 mod access;
 mod arithmetic;

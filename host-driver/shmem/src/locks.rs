@@ -8,7 +8,7 @@ use ferrule_abi::{AtomicOp, Opcode};
 use crate::access::{Action, action, compare_swap, fetch};
 use crate::context::{DEFAULT, not_symmetric};
 use crate::world::{self, World};
-use crate::{Call, die, sleepers, waits};
+use crate::{Call, die, sleepers, timed, waits};
 
 const GRANTED: u32 = 1 << 31;
 
@@ -48,6 +48,7 @@ impl Lock {
         // SAFETY: it is symmetric memory, and an atomic has found it aligned.
         let own = || unsafe { std::ptr::with_exposed_provenance::<u32>(self.tail + 4).read_volatile() } & bits;
         waits::watch(self.world, self.call, true, || own() != 0);
+        timed::saw(self.tail + 4, 4);
         own()
     }
 

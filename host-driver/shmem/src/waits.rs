@@ -8,7 +8,7 @@ use std::sync::atomic::fence;
 use crate::channel::lose;
 use crate::context::not_symmetric;
 use crate::world::{self, World};
-use crate::{Call, die};
+use crate::{Call, die, timed};
 
 /// The comparisons as `shmem.h` numbers them: a bit each for less, equal and greater.
 pub const LESS: c_int = 0b001;
@@ -87,7 +87,9 @@ impl<T: Copy + Ord> Words<T> {
         let (word, value) = unsafe {
             (self.words.add(index).read_volatile(), self.values.0.add(index * self.values.1).read())
         };
-        (self.comparison >> (word.cmp(&value) as i32 + 1) & 1 != 0).then_some(word)
+        (self.comparison >> (word.cmp(&value) as i32 + 1) & 1 != 0)
+            .then_some(word)
+            .inspect(|_| timed::saw(self.words.wrapping_add(index).addr(), size_of::<T>()))
     }
 
     fn watch(&self, blocks: bool, is_over: impl Fn() -> bool) -> bool {

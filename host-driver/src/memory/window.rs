@@ -160,7 +160,7 @@ impl Window {
 
         let region = Region::new(&domain.core, memory, counters, settings)?;
         if options.policy != Policy::Transient {
-            record::cached_window(domain.device().rank(), region.key);
+            record::cached_window(domain.device().rank(), region.key, options.policy);
         }
         Ok(Self {
             region: Arc::new(region),
@@ -254,7 +254,10 @@ impl Window {
         };
         let arrived = counters.word(8 * usize::from(id));
         let take = |taken: u64| taken.checked_add(count).filter(|&total| total <= arrived);
-        Ok(taken.fetch_update(Relaxed, Relaxed, take).is_ok())
+        let Ok(before) = taken.fetch_update(Relaxed, Relaxed, take) else { return Ok(false) };
+        let Region { key, device, .. } = &*self.region;
+        record::Sight::Notifications(*key, id, before + count).note_for(|| device.identity().rank);
+        Ok(true)
     }
 
     /// Undoes a taking.

@@ -57,7 +57,9 @@ impl Queue {
     /// What `counter` has counted so far. Once a card has failed, so has all that had not succeeded.
     pub fn count(&mut self, counter: CompletionCounter) -> Count {
         self.ring();
-        Count::of(self.core.final_tally(counter.index))
+        let count = Count::of(self.core.final_tally(counter.index));
+        self.core.note_count(counter.index, count.succeeded + count.failed);
+        count
     }
 
     /// Waits until `counter` has counted `total` operations, failed ones included.
@@ -70,7 +72,8 @@ impl Queue {
         self.wait_until(timeout, self.senders(), |queue| {
             queue.set_completions_aside();
             Ok(Some(Count::of(queue.core.tally(counter.index)))
-                .filter(|count| count.succeeded + count.failed >= total))
+                .filter(|count| count.succeeded + count.failed >= total)
+                .inspect(|_| queue.core.note_count(counter.index, total)))
         })
     }
 }

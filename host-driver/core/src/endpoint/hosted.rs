@@ -77,7 +77,7 @@ impl<T> Endpoint<T> {
         let counters = (ids != 0).then(|| Dma::zeroed(backend, 8 * ids)).transpose()?;
         let region = Region::new(&self.domain, memory, counters, settings)?;
         if policy != Policy::Transient {
-            record::cached_window(self.domain.device.identity().rank, region.key);
+            record::cached_window(self.domain.device.identity().rank, region.key, policy);
         }
         Ok(Hosted { region, is_shared })
     }

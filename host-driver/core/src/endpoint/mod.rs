@@ -35,7 +35,7 @@ pub(crate) use self::waiting::HELD_BACK_PATIENCE;
 use self::waiting::Stuck;
 pub use self::waiting::{Loss, Senders};
 use crate::eager::{Costs, Eager};
-use crate::record::Tracer;
+use crate::record::{Posting, Tracer};
 use crate::rings::Rings;
 use crate::{Backend, Domain, Error, Region, Result, limits};
 
@@ -44,7 +44,7 @@ pub mod token {
     /// A call waits for it, and so hears of its end whatever that is.
     pub const AWAITED: u32 = 1 << 29;
     /// Its place has no record, and is another's as soon as its completion is taken.
-    pub(super) const BARE: u32 = 1 << 28;
+    pub(crate) const BARE: u32 = 1 << 28;
     /// One more than its place in the table, or zero.
     pub(super) const PLACE: u32 = BARE - 1;
 
@@ -127,6 +127,10 @@ pub struct Endpoint<T> {
 impl<T: Record> Endpoint<T> {
     /// One whose descriptors name the regions of `domain`.
     pub fn new(domain: &Domain, shape: Shape) -> Result<Self> {
+        Self::named(domain, shape, None)
+    }
+
+    fn named(domain: &Domain, shape: Shape, name: Option<&[u8]>) -> Result<Self> {
         let (work_depth, completion_depth) = shape.depths()?;
         let (device, backend) = (&domain.device, domain.device.backend());
         let start = backend.now();
@@ -162,24 +166,23 @@ impl<T: Record> Endpoint<T> {
         };
         endpoint.note_observers();
         shape.port.map(|port| endpoint.open_port(port)).transpose()?;
+        endpoint.introduce(name);
         Ok(endpoint)
     }
 
     /// One whose descriptors name the process's own addresses, through [`local`](Self::local). It
     /// is muted, and a trace calls it by its `name` if its NIC is of no job.
     pub fn over(space: &Arc<crate::Space>, shape: Shape, name: Option<&[u8]>) -> Result<Self> {
-        let mut endpoint = Self::new(&space.domain, shape)?;
+        let mut endpoint = Self::named(&space.domain, shape, name)?;
         (endpoint.everything, endpoint.is_muted) = (space.everything, true);
         endpoint.lender = Lender::new(space);
-        endpoint.tracer.iter_mut().zip(name).for_each(|(tracer, name)| tracer.go_by(name));
         endpoint.note_observers();
         Ok(endpoint)
     }
 
     fn note_observers(&mut self) {
-        let keeps_more = self.roll.is_some() || self.lender.lends();
-        self.is_observed = keeps_more || self.tracer.is_some();
-        self.settled.set(Flags::SIGNAL, keeps_more);
+        self.is_observed = self.roll.is_some() || self.lender.lends() || self.tracer.is_some();
+        self.settled.set(Flags::SIGNAL, self.is_observed);
     }
 
     /// Adds a descriptor right after [`vacancy`](Self::vacancy) has found room, and rings if it
@@ -213,17 +216,17 @@ impl<T: Record> Endpoint<T> {
     #[inline(never)]
     unsafe fn observe(&mut self, starts: bool) {
         // SAFETY: the caller's promise.
-        let events = unsafe { self.events_of_newest() };
+        let posting = unsafe { self.trace_newest() };
         // SAFETY: the same.
         if let Err(error) = unsafe { self.lend_newest() } {
             // A completion cannot name the cause and the cure.
             crate::process::say(error);
         }
         self.enrol_newest();
-        if starts {
+        if starts || posting.as_ref().is_some_and(Posting::is_timed) {
             self.ring();
         }
-        events.into_iter().for_each(crate::record::add);
+        posting.into_iter().for_each(Posting::write);
     }
 }
 
@@ -279,6 +282,11 @@ impl<T> Endpoint<T> {
         self.rings.ring_or_progress();
     }
 
+    /// Only stores the doorbell, for a caller that runs the model itself.
+    pub fn store_doorbell(&mut self) {
+        self.rings.ring();
+    }
+
     /// Leaves what has been posted to a later call, or to the NIC's own thread. Returns false if
     /// only [`ring`](Self::ring) will do.
     #[inline(always)]
@@ -316,7 +324,10 @@ impl<T> Endpoint<T> {
     #[cold]
     #[inline(never)]
     fn settle_oldest(&mut self) {
-        if self.rings.peek().is_some_and(|completion| !self.settle(&completion)) {
+        let Some(completion) = self.rings.peek() else { return };
+        let goes_on = self.settle(&completion);
+        self.tracer.iter_mut().for_each(|tracer| tracer.completed(&completion, goes_on));
+        if !goes_on {
             self.rings.clear_oldest(Flags::MULTI);
         }
     }

@@ -3,12 +3,13 @@
 use std::ptr::with_exposed_provenance;
 
 use ferrule_abi::wire::padded;
-use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
-use ferrule_trace::Event;
+use ferrule_abi::{AtomicOp, Datatype, Descriptor, Features, Flags, Opcode};
+use ferrule_trace::{Act, Event, Step};
 use zerocopy::IntoBytes;
 
 use super::{Endpoint, Record, token};
 use crate::Rank;
+use crate::record::Posting;
 
 /// The bytes of an indexed operation's entry, for elements of `width`.
 pub fn entry_bytes(opcode: Opcode, op: AtomicOp, width: usize) -> usize {
@@ -22,17 +23,39 @@ impl<T: Record> Endpoint<T> {
         self.tracer.iter_mut().for_each(|tracer| tracer.met(peer, name));
     }
 
+    /// Tells it that the program does not wait for a completion that the front takes, unless that has
+    /// [`token::AWAITED`].
+    pub fn note_early_reaping(&mut self) {
+        self.tracer.iter_mut().for_each(|tracer| tracer.reap_early());
+    }
+
+    /// Tells it that the program has seen a completion counter reach `total`.
+    #[inline]
+    pub fn note_count(&self, counter: u8, total: u64) {
+        if let Some(tracer) = &self.tracer {
+            tracer.write(Act::Counted, |it| Step { detail: counter.into(), length: total, ..it });
+        }
+    }
+
+    pub(super) fn introduce(&mut self, name: Option<&[u8]>) {
+        let (Some(tracer), identity) = (&mut self.tracer, self.domain.device.identity()) else {
+            return;
+        };
+        name.into_iter().for_each(|name| tracer.go_by(name));
+        if !identity.features.contains(Features::MODELLED) {
+            tracer.open(identity.peers, self.port.map(|port| port.number));
+        }
+    }
+
     /// # Safety
     /// As for `post`.
-    pub(super) unsafe fn events_of_newest(&mut self) -> Vec<Event> {
-        let descriptor = *self.rings.newest();
-        let is_awaited = descriptor.token & token::AWAITED != 0;
-        let Some(whole) = self.tracer.as_ref().and_then(|it| it.event(&descriptor, is_awaited))
-        else {
-            return Vec::new();
-        };
+    pub(super) unsafe fn trace_newest(&mut self) -> Option<Posting> {
+        let (mut tracer, descriptor) = (self.tracer.take()?, *self.rings.newest());
         // SAFETY: the caller's promise.
-        unsafe { self.element_events(&descriptor, whole) }.unwrap_or_else(|| vec![whole])
+        let elements = |whole| unsafe { self.element_events(&descriptor, whole) };
+        let posting = tracer.posting(&descriptor, elements);
+        self.tracer = Some(tracer);
+        Some(posting)
     }
 
     /// An event for each element, if `whole` is an indexed operation.

@@ -60,6 +60,7 @@ impl<T> Endpoint<T> {
         (timeout, senders): (Option<Duration>, Senders),
         mut check: impl FnMut(&mut F) -> Result<Option<R>>,
     ) -> Result<R> {
+        let _wait = endpoint(front).tracer.as_ref().and_then(|tracer| tracer.begin_wait());
         if endpoint(front).unrung() != 0 {
             endpoint(front).ring();
         }

@@ -3,17 +3,24 @@
 //! Whether it records is settled at its first queue. Without the variable, all that remains is one
 //! test of a flag in each post. A failure to record never fails the program.
 
+mod calls;
 mod process;
 mod sites;
 mod stack;
+mod steps;
+mod streak;
 mod tracer;
 
 use std::marker::PhantomData;
 
-use ferrule_abi::Key;
-use ferrule_trace::{Event, Kind};
+use ferrule_abi::{Key, Policy};
+use ferrule_trace::{Act, Event, Kind, Step};
 
-use self::process::{is_on, now_ns};
+pub use self::calls::{Call, Sight, may_record};
+pub use self::process::is_on;
+use self::process::now_ns;
+pub(crate) use self::steps::Posting;
+pub use self::streak::{Marker, continues_streak};
 pub(crate) use self::tracer::Tracer;
 pub use self::tracer::launched_rank;
 use crate::Rank;
@@ -40,17 +47,19 @@ impl Drop for NamedRegion {
 
 /// Records `event` as coming from the caller's call stack.
 pub(crate) fn add(mut event: Event) {
-    if let Some(site) = sites::current() {
+    if let Some(site) = sites::current(None) {
         event.site = site;
         process::with_trace(|trace| trace.add(event));
     }
 }
 
 /// Records that the NIC of `rank` may keep lines of a window.
-pub fn cached_window(rank: Rank, key: Key) {
+pub fn cached_window(rank: Rank, key: Key, policy: Policy) {
     if is_on() {
         let mut event = Event::new(Kind::CachedWindow, rank, 0);
         (event.peer, event.window, event.time_ns) = (rank, key.0, now_ns());
         add(event);
+        let step = Step { key: key.0, detail: policy as u64, ..calls::step(Act::Cached, rank) };
+        process::with_trace(|trace| trace.step(step));
     }
 }

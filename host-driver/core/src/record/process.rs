@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use ferrule_trace::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
-use ferrule_trace::{Event, Frame, Module, Site, Source, Writer};
+use ferrule_trace::{Event, Frame, Module, Site, Source, Step, Writer};
 use rustc_hash::FxHashMap;
 
 use super::stack;
@@ -32,7 +32,7 @@ pub(super) struct Trace {
 }
 
 /// Whether this process records.
-pub(crate) fn is_on() -> bool {
+pub fn is_on() -> bool {
     static START: PerProcess<OnceLock<()>> = PerProcess::new();
     START.get().get_or_init(|| {
         let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|name| !name.is_empty()) else {
@@ -52,6 +52,12 @@ pub(crate) fn is_on() -> bool {
             Err(error) => say(format_args!("cannot record into {}: {error}", folder.display())),
         }
     });
+    IS_ON.load(Relaxed)
+}
+
+/// The same where a queue has settled that, in one load.
+#[inline(always)]
+pub(super) fn has_started() -> bool {
     IS_ON.load(Relaxed)
 }
 
@@ -113,11 +119,33 @@ impl Trace {
 
     #[inline]
     pub fn add(&mut self, mut event: Event) -> io::Result<()> {
-        // The clock may be set back, and threads read it before they take the lock.
-        event.time_ns = event.time_ns.max(self.last_ns);
-        self.last_ns = event.time_ns;
+        if self.events_left == 0 {
+            return Ok(());
+        }
+        event.time_ns = self.in_order(event.time_ns);
         self.events_left -= 1;
         self.writer.event(&event)?;
+        self.flush_if_due()
+    }
+
+    /// Of steps, only calls count towards the limit.
+    #[inline]
+    pub fn step(&mut self, mut step: Step) -> io::Result<()> {
+        step.time_ns = self.in_order(step.time_ns);
+        self.events_left = self.events_left.saturating_sub(step.site().is_some().into());
+        self.writer.step(&step)?;
+        self.flush_if_due()
+    }
+
+    /// The clock may be set back, and threads read it before they take the lock.
+    #[inline]
+    fn in_order(&mut self, time_ns: u64) -> u64 {
+        self.last_ns = time_ns.max(self.last_ns);
+        self.last_ns
+    }
+
+    #[inline]
+    fn flush_if_due(&mut self) -> io::Result<()> {
         if self.last_ns < self.flushed_ns + FLUSH_NS {
             return Ok(());
         }

@@ -45,37 +45,38 @@ pub(super) fn return_to(outer: Name) {
     _ = THREAD.try_with(|thread| thread.borrow_mut().region = outer);
 }
 
-/// The caller's site, unless recording has ended.
+/// The caller's site, unless recording has ended. That of a `call` has its name for a region.
 #[inline(never)]
-pub(super) fn current() -> Option<u32> {
+pub(super) fn current(call: Option<&str>) -> Option<u32> {
     let marker = 0_u8;
     let depth = std::hint::black_box(&raw const marker).addr();
     // A program's exit handlers run after the thread's variables have gone.
-    let found = THREAD.try_with(|thread| thread.borrow_mut().site(depth));
-    found.unwrap_or_else(|_| Thread::default().site(depth))
+    let found = THREAD.try_with(|thread| thread.borrow_mut().site(depth, call));
+    found.unwrap_or_else(|_| Thread::default().site(depth, call))
 }
 
 impl Thread {
     #[inline]
-    fn site(&mut self, depth: usize) -> Option<u32> {
+    fn site(&mut self, depth: usize, call: Option<&str>) -> Option<u32> {
         if self.origin.is_inherited() {
             (self.known, self.origin) = Default::default();
         }
         // SAFETY: this thread took these stacks at the same depth.
         let is_current = |known: &&Known| unsafe { known.stack.is_current() };
+        let region = call.or(self.region.as_deref());
         let known = self.known.get(&depth).into_iter().flatten().rev();
-        match known.filter(is_current).find(|known| known.region == self.region) {
+        match known.filter(is_current).find(|known| known.region.as_deref() == region) {
             Some(known) => Some(known.site),
-            None => self.unwind(depth),
+            None => self.unwind(depth, call.map(Rc::from).or(self.region.clone())),
         }
     }
 
     #[cold]
-    fn unwind(&mut self, depth: usize) -> Option<u32> {
+    fn unwind(&mut self, depth: usize, region: Name) -> Option<u32> {
         let mut stack = Stack::default();
         let site = with_trace(|trace| {
             stack = Stack::above(depth);
-            trace.site(self.region.as_deref().unwrap_or(""), stack.return_addresses())
+            trace.site(region.as_deref().unwrap_or(""), stack.return_addresses())
         })?;
         if stack.can_be_recognised() {
             if self.known.len() == DEPTHS {
@@ -85,7 +86,7 @@ impl Thread {
             if known.len() == STACKS {
                 known.remove(0);
             }
-            known.push(Known { stack, region: self.region.clone(), site });
+            known.push(Known { stack, region, site });
         }
         Some(site)
     }

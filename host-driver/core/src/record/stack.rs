@@ -48,6 +48,11 @@ impl Stack {
         self.0.iter().map(|call| call.address).collect()
     }
 
+    /// The slots and the addresses of its two innermost returns.
+    pub fn innermost(&self) -> Option<[(usize, usize); 2]> {
+        Some(self.0.first_chunk()?.each_ref().map(|call| (call.slot, call.address)))
+    }
+
     /// Whether its return addresses are in their slots. They are not on processors with a link
     /// register, or in a signal handler. The function that it was taken above must still be running.
     pub fn can_be_recognised(&self) -> bool {

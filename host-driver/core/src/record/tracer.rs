@@ -5,32 +5,41 @@
 
 use std::hash::BuildHasher;
 
-use ferrule_abi::message::Assurance;
+use ferrule_abi::message::{ANY_SOURCE, Assurance};
 use ferrule_abi::{Descriptor, Flags, Opcode};
 use ferrule_trace::{Event, Kind, MAX_ACTORS};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::steps::Stepper;
 use crate::Rank;
 
 /// Where launchers put a process's rank.
 const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
+const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// This process's rank, if a launcher has given it one.
 pub fn launched_rank() -> Option<Rank> {
     RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
 
+pub(super) fn launched_ranks() -> Option<u32> {
+    SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
 pub(crate) struct Tracer {
-    rank: Rank,
+    pub(super) rank: Rank,
     /// On a NIC of no job: its own digest, and its peers' by their numbers.
-    own: Option<u32>,
+    pub(super) own: Option<u32>,
     peers: FxHashMap<Rank, u32>,
+    /// None on the model, whose ranks take turns and so have no times of their own.
+    pub(super) stepper: Option<Stepper>,
 }
 
 impl Tracer {
     /// None unless the process records.
     pub fn of_rank(rank: Rank) -> Option<Box<Self>> {
-        super::is_on().then(|| Box::new(Self { rank, own: None, peers: FxHashMap::default() }))
+        let (own, peers, stepper) = Default::default();
+        super::is_on().then(|| Box::new(Self { rank, own, peers, stepper }))
     }
 
     pub fn go_by(&mut self, address: &[u8]) {
@@ -47,6 +56,12 @@ impl Tracer {
         self.peers.insert(peer, alias(address));
     }
 
+    /// What the trace calls the NIC's `peer`.
+    pub fn name_of(&self, peer: Rank) -> u32 {
+        let alias = |own| self.peers.get(&peer).copied().unwrap_or(own);
+        self.own.filter(|_| peer != ANY_SOURCE).map_or(peer, alias)
+    }
+
     /// The event for a descriptor, unless it only receives.
     pub fn event(&self, descriptor: &Descriptor, awaited: bool) -> Option<Event> {
         let kind = match Opcode::decode(descriptor.opcode)? {
@@ -61,8 +76,7 @@ impl Tracer {
             _ => return None,
         };
         let mut event = Event::new(kind, self.rank, 0);
-        let alias = |own| self.peers.get(&descriptor.peer).copied().unwrap_or(own);
-        (event.peer, event.time_ns) = (self.own.map_or(descriptor.peer, alias), super::now_ns());
+        (event.peer, event.time_ns) = (self.name_of(descriptor.peer), super::now_ns());
         (event.length, event.awaited) = (descriptor.length, awaited);
         // A message has the program's data in these fields.
         if kind != Kind::Send {

@@ -19,7 +19,7 @@ use super::pmpi::{self, Result, symbol};
 use super::rma::creation::{self, Flavor, Wish};
 use super::rma::passed::{self, Count};
 use super::rma::{self, Remote, Side};
-use super::{PROVIDER, loaded};
+use super::{PROVIDER, loaded, timed};
 use crate::nic::add_in_lane;
 
 pub struct Entry {
@@ -52,39 +52,23 @@ macro_rules! entries {
         mod $name {
             use super::*;
 
-            type Function = unsafe extern "C" fn($($type),*) -> Code;
             pub const NAME: &CStr = symbol(concat!("PMPI_", stringify!($name), "\0"));
 
-            /// A tool's function or else `serve`, after the first call.
-            static NEXT: AtomicPtr<()> = AtomicPtr::new(find_next as *mut ());
+            timed::exported!($name($($argument: $type),*));
 
-            unsafe extern "C" fn find_next($($argument: $type),*) -> Code {
-                NEXT.store(loaded::tool(&NAME[1..]).map_or(serve as _, |it| it as _), Relaxed);
-                // SAFETY: the call's contract.
-                unsafe { next()($($argument),*) }
+            pub fn below() -> usize {
+                (if timed::is_on() { recorded as Function } else { serve }) as usize
             }
 
-            #[inline(always)]
-            fn next() -> Function {
-                // SAFETY: the standard gives a tool's function this type.
-                unsafe { std::mem::transmute::<*mut (), Function>(NEXT.load(Relaxed)) }
-            }
-
-            #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
-            unsafe extern "C" fn above_tools($($argument: $type),*) -> Code {
+            unsafe extern "C" fn recorded($($argument: $type),*) -> Code {
+                const SHAPE: timed::Shape = timed::Shape::of(concat!("MPI_", stringify!($name)), &[$(stringify!($argument)),*]);
                 // SAFETY: the call's contract.
-                unsafe { next()($($argument),*) }
-            }
-
-            #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]
-            unsafe extern "C" fn below_tools($($argument: $type),*) -> Code {
-                // SAFETY: the call's contract.
-                unsafe { serve($($argument),*) }
+                unsafe { SHAPE.time(&[$(timed::word($argument)),*], &mut || serve($($argument),*)) }
             }
 
             /// Apart from the exported names, which the loader may bind to another library's.
             #[inline(never)]
-            pub unsafe extern "C" fn serve($($argument: $type),*) -> Code {
+            unsafe extern "C" fn serve($($argument: $type),*) -> Code {
                 // SAFETY: the call's contract.
                 unsafe {
                     $(if $short {
@@ -121,7 +105,7 @@ macro_rules! entries {
         })*
 
         pub const ALL: &[Entry] =
-            &[$(Entry { name: $name::NAME, address: || $name::serve as *const () as usize }),*];
+            &[$(Entry { name: $name::NAME, address: $name::below }),*];
     };
 }
 

@@ -15,6 +15,7 @@ mod mca;
 mod pmpi;
 mod rebind;
 mod rma;
+mod timed;
 
 use std::ffi::c_char;
 use std::sync::OnceLock;
@@ -48,6 +49,9 @@ fn is_preloaded() -> bool {
 extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
     if PROVIDER.set(*provider).is_ok() && !is_preloaded() {
         rebind::take_over(entries::ALL);
+        if timed::is_on() {
+            rebind::take_over(timed::ALL);
+        }
     }
 }
 

@@ -52,7 +52,9 @@ impl<T: Record> Driver<T> {
             has_messages: false,
             is_notified: false,
         };
-        Endpoint::open(needs).map(Self).map_err(|error| error.to_string())
+        let mut endpoint = Endpoint::open(needs).map_err(|error| error.to_string())?;
+        endpoint.note_early_reaping();
+        Ok(Self(endpoint))
     }
 
     pub fn name(&self) -> Name {
@@ -82,7 +84,12 @@ impl<T: Record> Driver<T> {
     }
 
     pub fn may_visit(&self, peer: u32) -> bool {
-        self.shares_memory(peer) && !self.0.is_traced()
+        self.shares_memory(peer) && !self.is_traced()
+    }
+
+    #[inline]
+    pub fn is_traced(&self) -> bool {
+        self.0.is_traced()
     }
 
     pub fn has_crashed(&self, peer: u32) -> bool {

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use ferrule_abi::Descriptor;
 use ferrule_core::Visitor;
+use ferrule_core::record::Sight;
 
 use self::driver::{Crank, Driver, Result};
 pub use self::gather::{Lane, add_in_lane};
@@ -187,6 +188,7 @@ impl Nic {
                     return None;
                 }
             }
+            Sight::note(|| Some(Sight::Completion));
             Some(queue.take_failure(owner))
         })
     }

@@ -336,7 +336,9 @@ impl Queue {
     #[inline]
     fn note_settling(&self, index: usize) {
         let Flow { peer, posted, done, gathered, .. } = &self.flows[index];
-        if done == posted && gathered.is_none() && self.failures.is_empty() {
+        // A trace must see each wait, even for what has ended already on this NIC.
+        let is_over = done == posted && gathered.is_none() && !self.driver.is_traced();
+        if is_over && self.failures.is_empty() {
             peer.is_settled.store(true, Release);
         }
     }

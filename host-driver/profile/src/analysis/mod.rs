@@ -44,6 +44,7 @@ pub(crate) fn run(
         }
     } else {
         let (mut merged, mut nics) = (recording.operations()?, Nics::new(settings));
+        tallies.spots.skips_wrappers = true;
         let mut cursors = vec![Cursor::default(); merged.traces().len()];
         while refill(&mut batch, || {
             let Some((index, event)) = merged.next_event()? else { return Ok(None) };

@@ -3,6 +3,7 @@
 
 use super::{GROWTH_COLUMNS, NOTHING_TO_SUGGEST, REGION_COLUMNS};
 use super::{bytes, charts, growth_row, headline, left_out, percent, printable, region_row};
+use crate::calls::{CALL_COLUMNS, Call};
 use crate::{Analysis, Metrics, Report, Suggestion};
 
 const ROWS: usize = 16;
@@ -26,6 +27,10 @@ impl Report {
             items if items.is_empty() => format!("<p>{NOTHING_TO_SUGGEST}</p>\n"),
             items => format!("<ol>\n{items}</ol>\n"),
         };
+        if let Some(calls) = &self.calls {
+            page += &format!("<h2>{}</h2>\n", calls.headline());
+            page += &table(CALL_COLUMNS, calls.rows.iter().map(Call::row));
+        }
         if !self.scaling.is_empty() {
             page += "<h2>Growth with the input size n</h2>\n";
             page += &table(GROWTH_COLUMNS, self.scaling.iter().map(growth_row));

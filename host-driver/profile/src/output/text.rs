@@ -5,6 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::{GROWTH_COLUMNS, NOTHING_TO_SUGGEST, REGION_COLUMNS};
 use super::{growth_row, headline, left_out, percent, printable, region_row};
 use crate::Report;
+use crate::calls::{CALL_COLUMNS, Call};
 
 const ROWS: usize = 10;
 const SUGGESTIONS: usize = 5;
@@ -15,6 +16,9 @@ impl Report {
     /// A summary for a terminal, without the warnings.
     pub fn text(&self) -> String {
         let mut parts = Vec::new();
+        if let Some(calls) = &self.calls {
+            parts.extend([calls.headline(), table(CALL_COLUMNS, calls.rows.iter().map(Call::row))]);
+        }
         for analysis in &self.analyses {
             parts.push(headline(analysis));
             parts.push(table(REGION_COLUMNS, analysis.regions.iter().map(region_row)));

@@ -132,6 +132,16 @@ impl<R: Read> Reader<R> {
         }
     }
 
+    /// Whether it is the trace of a library that records its calls, as the first few records show.
+    pub fn has_calls(mut self) -> Result<bool, Error> {
+        for _ in 0..64 {
+            if matches!(self.next_record()?, Some(Record::Step(step)) if step.site().is_some()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     #[inline(always)]
     fn next_record(&mut self) -> Result<Option<Record>, Error> {
         loop {

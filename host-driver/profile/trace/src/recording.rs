@@ -134,6 +134,11 @@ impl Trace {
         self.reader.next_step().map_err(|error| FileError::new(&self.path, error))
     }
 
+    /// See [`Reader::has_calls`].
+    pub fn has_calls(self) -> Result<bool, FileError> {
+        self.reader.has_calls().map_err(|error| FileError::new(&self.path, error))
+    }
+
     /// Its file.
     pub fn path(&self) -> &Path {
         &self.path

@@ -22,14 +22,15 @@ pub enum Act {
     /// The same for a peek, a claim or a part of a multi-receive, whose [`Header`] is `detail`.
     /// Those are recorded only when they find a message.
     Found,
-    /// The program has waited for all the endpoint's operations on `peer`.
+    /// The program has waited for its puts, gets and atomics: for all, or if `detail` is 1, for those
+    /// that use its own memory.
     Settled,
     /// It has seen completion counter `detail` reach `length`.
     Counted,
     /// It has seen notification `detail` of window `key` reach `length`.
     Notified,
     /// It has seen the `length` bytes at `offset` of window `key` as it wanted them: after `detail`
-    /// writes, or if that is zero, after all so far.
+    /// writes, or if that is zero, after all so far. The window is its own unless `peer` is 1.
     Saw,
 }
 

@@ -7,13 +7,33 @@
 macro_rules! export_as {
     ([$name:expr $(, $alias:expr)*], ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {
         const _: () = {
-            #[unsafe(export_name = $name)]
+            const CALL: crate::Call = &$name;
+
+            #[inline(always)]
             #[allow(unused_unsafe, clippy::too_many_arguments)]
-            unsafe extern "C" fn call($($argument: $type),*) $(-> $result)? {
-                #[allow(dead_code)]
-                const CALL: crate::Call = &$name;
+            unsafe fn run($($argument: $type),*) $(-> $result)? {
                 // SAFETY: the module's rule.
                 unsafe { $body }
+            }
+
+            #[cold]
+            #[inline(never)]
+            #[allow(clippy::unnecessary_cast)]
+            unsafe extern "C" fn timed($($argument: $type),*) $(-> $result)? {
+                let (marker, count) = (std::mem::MaybeUninit::uninit(), argument!(count: $($argument $argument)*));
+                let (pe, from) = (argument!(pe: $($argument $argument)*), argument!(from: $($argument $argument)*));
+                let is_posted = const { stringify!($($result)?).is_empty() && crate::timed::is_posted($name) };
+                let marker = (is_posted && pe.is_some() && count.is_none_or(|it| it == 1)).then_some(&marker);
+                let is_counted = marker.is_some_and(|it| ferrule_core::record::continues_streak(CALL, it));
+                let _call = if is_counted { None } else { crate::timed::enter(CALL, [count, pe, from], marker) };
+                // SAFETY: the module's rule.
+                unsafe { run($($argument),*) }
+            }
+
+            #[unsafe(export_name = $name)]
+            unsafe extern "C" fn call($($argument: $type),*) $(-> $result)? {
+                // SAFETY: the module's rule.
+                unsafe { if ferrule_core::record::may_record() { timed($($argument),*) } else { run($($argument),*) } }
             }
             alias!(call: $($alias),*);
         };

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
+use ferrule_core::record::Sight;
 
 use super::attachments::TABLE_WORDS;
 use super::error::Result;
@@ -131,12 +132,13 @@ impl Window {
 
     /// Waits until this rank's `word` is at least `least`, which needs each of `sources`.
     pub fn await_word(&self, word: usize, least: u64, sources: &[usize]) -> Result {
-        let (word, mut polls) = (self.word(word), 0_u32);
+        let (offset, word, mut polls) = (8 * word as u64, self.word(word), 0_u32);
         let mut queue = self.nic.lock();
         queue.poll();
         Ok(self.nic.wait(queue, |queue| {
             polls = polls.wrapping_add(1);
             if word.load(Acquire) >= least {
+                Sight::note(|| Some(Sight::Writes(self.control.key(), offset, least)));
                 return Some(Ok(()));
             }
             let checked = sources.iter().filter(|_| polls.is_multiple_of(POLLS_PER_CHECK));
@@ -178,6 +180,7 @@ impl Window {
             [returned] = self.fetch(target, [look])?;
             round_trip = looked.elapsed();
         }
+        Sight::note(|| Some(Sight::RemoteValue(target.control, 8 * look.0 as u64)));
         Ok(())
     }
 

@@ -6,6 +6,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 
+use ferrule_core::record::Sight;
+
 use super::control::{COMPLETES, EPOCH_LOCK, List, READER, WRITER};
 use super::error::Result;
 use super::progress;
@@ -319,6 +321,7 @@ impl Window {
             }
             self.nic
                 .wait(queue, |it| it.has_reached(peer, end).then(|| it.take_failure(self.owner)))?;
+            Sight::note(|| Some(Sight::LocalCompletion));
         }
         Ok(())
     }

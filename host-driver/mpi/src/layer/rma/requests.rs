@@ -9,6 +9,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 
+use ferrule_core::record::Sight;
+
 use super::dialect::Dialect;
 use super::error::{Error, Result};
 use super::window::Window;
@@ -39,6 +41,7 @@ static UNFINISHED: Mutex<Vec<Unfinished>> = Mutex::new(Vec::new());
 static HAS_UNFINISHED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" fn query(state: &State, status: Buffer) -> Code {
+    Sight::note(|| Some(Sight::LocalCompletion));
     // SAFETY: the MPI passes a status.
     let filled = unsafe {
         pmpi::Status_set_elements(status, Dialect::get().byte, 0)

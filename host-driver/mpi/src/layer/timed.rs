@@ -1,0 +1,228 @@
+//! Tells the profiler of each call. Those listed here are taken for that alone, and in a process
+//! that does not record each is one jump to the MPI.
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrule_core::record::Call;
+pub use ferrule_core::record::is_on;
+
+use super::abi::{Code, Handle, SUCCESS};
+use super::entries::Entry;
+use super::loaded;
+use super::pmpi::{self, symbol};
+
+/// `MPI_IN_PLACE` of Open MPI and the standard's ABI, and of MPICH.
+const IN_PLACE: [usize; 2] = [1, usize::MAX];
+
+/// Which of a call's arguments say what it moves. They are known by their names.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    name: &'static str,
+    data: Option<usize>,
+    count: Option<usize>,
+    datatype: Option<usize>,
+    peer: Option<usize>,
+}
+
+/// The place of the first of `names` that is among the `arguments`.
+const fn find(arguments: &[&str], names: &[&str]) -> Option<usize> {
+    let mut pair = 0;
+    while pair < names.len() * arguments.len() {
+        let place = pair % arguments.len();
+        if names[pair / arguments.len()].eq_ignore_ascii_case(arguments[place]) {
+            return Some(place);
+        }
+        pair += 1;
+    }
+    None
+}
+
+impl Shape {
+    pub const fn of(name: &'static str, arguments: &[&str]) -> Self {
+        Self {
+            name,
+            data: find(arguments, &["from", "into", "operand"]),
+            count: find(arguments, &["target_count", "count"]),
+            datatype: find(arguments, &["target_type", "datatype"]),
+            peer: find(arguments, &["target", "root"]),
+        }
+    }
+
+    /// Makes a call with these `arguments`, and records it.
+    ///
+    /// # Safety
+    /// The call's contract.
+    #[inline(never)]
+    pub unsafe fn time(&self, arguments: &[usize], make: &mut dyn FnMut() -> Code) -> Code {
+        let Some(mut call) = Call::enter(self.name) else { return make() };
+        let code = make();
+        let word = |place: Option<usize>| place.map(|place| arguments[place]);
+        let peer = word(self.peer).map(|peer| u32::try_from(peer as c_int));
+        let wide =
+            |count| if self.name.ends_with("_c") { count as i64 } else { count as c_int as _ };
+        let count = word(self.count).map_or(1, wide);
+        (call.address, call.peer) = (word(self.data).unwrap_or(0), peer.and_then(Result::ok));
+        // Otherwise the datatype may be none, and to ask for its size would be an error.
+        let has_data = count > 0 && peer.is_none_or(|it| it.is_ok());
+        if let Some(datatype) = word(self.datatype)
+            && code == SUCCESS
+            && has_data
+            && !IN_PLACE.contains(&call.address)
+        {
+            // SAFETY: the MPI has accepted it.
+            let bytes = unsafe { pmpi::size(Handle(datatype)) }.unwrap_or(0);
+            call.size = (bytes as u64).saturating_mul(count as u64);
+        }
+        code
+    }
+}
+
+/// An argument as it is passed.
+pub fn word<T: Copy>(argument: T) -> usize {
+    const { assert!(size_of::<T>() <= size_of::<usize>()) };
+    let mut word = 0_usize;
+    // SAFETY: it fits, and is an integer or a pointer.
+    unsafe { (&raw mut word).cast::<T>().write(argument) };
+    word
+}
+
+/// Every argument is an integer, a handle or a pointer, and is passed on as the word that it came in.
+macro_rules! timed {
+    ($($($name:ident)|+ : $arguments:tt)*) => {
+        $($(timed!(@ $name $arguments);)+)*
+
+        pub const ALL: &[Entry] =
+            &[$($(Entry { name: $name::NAME, address: $name::below },)+)*];
+    };
+    (@ $name:ident($($argument:ident)*)) => {
+        #[expect(non_snake_case, reason = "MPI's names")]
+        mod $name {
+            use super::*;
+
+            pub const NAME: &CStr = symbol(concat!("PMPI_", stringify!($name), "\0"));
+            static OWN: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
+
+            pub fn below() -> usize {
+                OWN.store(loaded::own(NAME) as _, Relaxed);
+                if is_on() { recorded as *const () as usize } else { OWN.load(Relaxed) as usize }
+            }
+
+            unsafe extern "C" fn recorded($($argument: usize),*) -> Code {
+                const SHAPE: Shape = Shape::of(concat!("MPI_", stringify!($name)), &[$(stringify!($argument)),*]);
+                // SAFETY: the call's contract.
+                unsafe { SHAPE.time(&[$($argument),*], &mut || target(&OWN)($($argument),*)) }
+            }
+
+            exported!($name($($argument: usize),*));
+        }
+    };
+}
+
+/// Exports a call as `MPI_X`, which goes to a tool if there is one, and as `PMPI_X`. Both end at the
+/// function whose address `below` gives.
+macro_rules! exported {
+    ($name:ident($($argument:ident: $type:ty),*)) => {
+        type Function = unsafe extern "C" fn($($type),*) -> Code;
+
+        static ABOVE: AtomicPtr<()> = AtomicPtr::new(find_above as *mut ());
+        static BELOW: AtomicPtr<()> = AtomicPtr::new(find_below as *mut ());
+
+        #[inline(always)]
+        fn target(function: &AtomicPtr<()>) -> Function {
+            // SAFETY: the standard gives the MPI's function and a tool's this type.
+            unsafe { std::mem::transmute::<*mut (), Function>(function.load(Relaxed)) }
+        }
+
+        unsafe extern "C" fn find_above($($argument: $type),*) -> Code {
+            let search = ferrule_core::record::Call::overhead();
+            ABOVE.store(loaded::tool(&NAME[1..]).unwrap_or_else(below) as _, Relaxed);
+            drop(search);
+            // SAFETY: the call's contract.
+            unsafe { target(&ABOVE)($($argument),*) }
+        }
+
+        unsafe extern "C" fn find_below($($argument: $type),*) -> Code {
+            BELOW.store(below() as _, Relaxed);
+            // SAFETY: the call's contract.
+            unsafe { target(&BELOW)($($argument),*) }
+        }
+
+        #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
+        unsafe extern "C" fn above_tools($($argument: $type),*) -> Code {
+            // SAFETY: the call's contract.
+            unsafe { target(&ABOVE)($($argument),*) }
+        }
+
+        #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]
+        unsafe extern "C" fn below_tools($($argument: $type),*) -> Code {
+            // SAFETY: the call's contract.
+            unsafe { target(&BELOW)($($argument),*) }
+        }
+    };
+}
+
+pub(super) use exported;
+
+// A receive's count is only its room, so it goes by another name and the trace's messages give its size.
+timed! {
+    Init: (argc argv)
+    Init_thread: (argc argv level provided)
+    Finalize: ()
+
+    Send | Bsend | Rsend: (from count datatype target tag comm)
+    Isend | Ibsend | Irsend: (from count datatype target tag comm request)
+    Recv | Irecv: (into room kind source tag comm outcome)
+    Sendrecv: (from count datatype target tag buffer room kind source wanted comm status)
+    Sendrecv_replace: (from count datatype target tag source wanted comm status)
+    Probe: (source tag comm status)
+    Iprobe: (source tag comm found status)
+    Buffer_detach: (buffer size)
+
+    Wait: (request status)
+    Waitall: (many requests statuses)
+    Waitany | Testall: (many requests outcome statuses)
+    Waitsome | Testsome | Testany: (many requests first second statuses)
+    Test | Request_get_status: (request flag status)
+
+    Barrier: (comm)
+    Ibarrier: (comm request)
+    Bcast: (from count datatype root comm)
+    Ibcast: (from count datatype root comm request)
+    Reduce: (from result count datatype op root comm)
+    Ireduce: (from result count datatype op root comm request)
+    Allreduce | Scan | Exscan | Reduce_scatter_block: (from result count datatype op comm)
+    Iallreduce | Iscan | Iexscan | Ireduce_scatter_block: (from result count datatype op comm request)
+    Reduce_scatter: (source result counts kind op comm)
+    Ireduce_scatter: (source result counts kind op comm request)
+    Gather: (from count datatype result room kind root comm)
+    Igather: (from count datatype result room kind root comm request)
+    Gatherv: (from count datatype result rooms places kind root comm)
+    Igatherv: (from count datatype result rooms places kind root comm request)
+    Scatter: (source each kind into count datatype root comm)
+    Iscatter: (source each kind into count datatype root comm request)
+    Scatterv: (source counts places kind into count datatype root comm)
+    Iscatterv: (source counts places kind into count datatype root comm request)
+    Allgather | Alltoall | Neighbor_allgather | Neighbor_alltoall: (from count datatype result room kind comm)
+    Iallgather | Ialltoall | Ineighbor_allgather | Ineighbor_alltoall: (from count datatype result room kind comm request)
+    Allgatherv | Neighbor_allgatherv: (from count datatype result rooms places kind comm)
+    Iallgatherv | Ineighbor_allgatherv: (from count datatype result rooms places kind comm request)
+    Alltoallv | Alltoallw | Neighbor_alltoallv | Neighbor_alltoallw: (source counts starts kinds result rooms places types comm)
+    Ialltoallv | Ialltoallw | Ineighbor_alltoallv | Ineighbor_alltoallw: (source counts starts kinds result rooms places types comm request)
+
+    Comm_free: (comm)
+    Comm_dup: (comm new)
+    Comm_create | Comm_dup_with_info | Cart_sub | Intercomm_merge: (comm how new)
+    Comm_split | Comm_create_group: (comm first second new)
+    Comm_split_type: (comm kind key info new)
+    Cart_create | Graph_create: (comm many first second reorder new)
+    Intercomm_create: (comm leader bridge remote tag new)
+    Dist_graph_create_adjacent: (comm inward sources in_weights outward ends out_weights info reorder new)
+
+    File_open: (comm name mode info file)
+    File_close | File_sync: (file)
+    File_set_view: (file start unit view representation info)
+    File_read_all | File_write_all: (file from count datatype status)
+    File_read_at_all | File_write_at_all: (file offset from count datatype status)
+}
