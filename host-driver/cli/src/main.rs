@@ -2,6 +2,8 @@
 
 mod bench;
 mod card;
+mod configs;
+mod fit;
 mod info;
 mod installed;
 mod launch;
@@ -9,6 +11,7 @@ mod log;
 mod mpirun;
 mod oshcc;
 mod profile;
+mod replay;
 mod stats;
 mod study;
 
@@ -50,6 +53,10 @@ enum Command {
     /// Compile a threaded C++ program for `ferrule profile`.
     #[command(name = "c++")]
     Cxx(profile::compile::Options),
+    /// Run a recorded job on the timed model, and show where its time would go.
+    Replay(replay::Options),
+    /// Print a configuration of the model that behaves like this host's software NIC.
+    Fit(fit::Options),
     /// Show a card's log.
     Log(log::Options),
     /// Run design studies on the timed model, and write CSV files and plots.
@@ -76,6 +83,8 @@ fn main() -> ExitCode {
         Command::Profile(options) => profile::run(&options),
         Command::Cc(options) => profile::compile::c(&options),
         Command::Cxx(options) => profile::compile::cxx(&options),
+        Command::Replay(options) => replay::run(&options),
+        Command::Fit(options) => fit::run(&options),
         Command::Log(options) => log::run(&options),
         Command::Study(options) => study::run(&options),
         Command::Completions { shell } => completions(shell),

@@ -155,6 +155,14 @@ fn a_trace_gets_the_smallest_cache_that_holds_its_loop() {
 }
 
 #[test]
+fn no_cache_helps_a_trace_that_uses_each_line_once() {
+    let folder = tempdir().unwrap();
+    write_trace(&folder.path().join("a.trace"), (0..500).map(|line| (1, 7, 64 * line, 8)));
+    let said = succeeds(&mut study(folder.path(), "trace --trace ."));
+    assert!(said.contains("| pcie3 | none: no cache helps "), "{said}");
+}
+
+#[test]
 fn a_files_name_stays_text_and_its_study_repeats() {
     let folder = tempdir().unwrap();
     let folder = folder.path();

@@ -23,7 +23,7 @@ use super::turns::Turns;
 ///
 /// A method that takes a rank panics if the fabric has no such rank.
 pub struct Fabric {
-    turns: Arc<Turns>,
+    pub(super) turns: Arc<Turns>,
 }
 
 impl Fabric {

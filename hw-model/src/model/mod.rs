@@ -14,6 +14,7 @@ mod network;
 mod node;
 mod pcie;
 mod sram;
+mod stepping;
 #[cfg(test)]
 mod tests;
 mod time;

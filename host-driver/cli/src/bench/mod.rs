@@ -55,7 +55,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Device::Model => {
             ensure!(!is_rank, "the model holds all its ranks; start it with no launcher");
             check(options, ranks)?;
-            let config = options.config.as_ref().map(Config::load).transpose()?;
+            let config = options.config.as_deref().map(crate::configs::load).transpose()?;
             on_model(&config.unwrap_or_default(), options, ranks)?
         }
     };

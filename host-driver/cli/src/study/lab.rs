@@ -29,9 +29,7 @@ pub struct Nic {
 
 impl Nic {
     fn load(name: &Path) -> Result<Self> {
-        let (config, name) = (Config::load(name)?, name.display().to_string());
-        ensure!(!config.stalling, "{name}: times mean nothing with `stalling`; set it to false");
-        Ok(Self { name, config })
+        Ok(Self { config: crate::configs::load(name)?, name: name.display().to_string() })
     }
 }
 

@@ -27,6 +27,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use self::lab::Lab;
+pub use self::plot::{COLOURS, FONT};
 use self::recorded::Recorded;
 
 #[derive(clap::Args)]

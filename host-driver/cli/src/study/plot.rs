@@ -9,10 +9,10 @@ use super::scale::{Scale, Spacing};
 const PANEL: (u32, u32) = (400, 290);
 const TITLE_HEIGHT: u32 = 34;
 const LEGEND_ROW: u32 = 20;
-const FONT: &str = "sans-serif";
+pub const FONT: &str = "sans-serif";
 
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
-const COLOURS: [RGBColor; 8] = [
+pub const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),

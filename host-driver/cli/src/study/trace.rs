@@ -18,6 +18,8 @@ use super::recorded::Recorded;
 use super::scale::Spacing;
 
 const SMALLEST_CACHE_BYTES: u32 = 64;
+/// A cache that hits less often is quick only since it puts off its writes until the run is over.
+const LEAST_HIT_PERCENT: f64 = 5.0;
 
 /// The percentage of `words` that hit in a fully associative LRU cache of each of `sizes`.
 fn predict(words: &[u32], line_bytes: u32, sizes: &[u32]) -> Vec<f64> {
@@ -86,8 +88,13 @@ pub fn run(lab: &Lab, recorded: &Recorded) -> Result<String> {
     }
     let mut summary = Vec::new();
     for rows in rows.chunks(sizes.len()) {
-        let (best, enough) = near_best(rows, |row| row.modelled_mops);
-        let size = HumanBytes(enough.cache_bytes.into()).to_string();
+        let helps = |row: &Row| row.cache_bytes == 0 || row.hit_percent >= LEAST_HIT_PERCENT;
+        let (best, enough) =
+            near_best(rows, |row| if helps(row) { row.modelled_mops } else { 0.0 });
+        let size = match enough.cache_bytes {
+            0 => "none: no cache helps".into(),
+            bytes => HumanBytes(bytes.into()).to_string(),
+        };
         rates.mark(enough.config, enough.cache_bytes.into(), size.clone());
         let errors =
             rows.iter().map(|row| row.fully_associative_hit_percent - row.predicted_hit_percent);

@@ -3,6 +3,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../replay/script.rs"]
+#[expect(dead_code, reason = "the replay's tests use the rest")]
+mod script;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -115,6 +118,21 @@ fn profile() {
     };
     let report = Report::across_sizes(vec![run(1000), run(2000)]).unwrap();
     assert_pinned("profile", &keys_of_version_1(&json!(report)));
+}
+
+#[test]
+fn calls_and_replay() {
+    let folder = tempfile::tempdir().unwrap();
+    for (number, mut rank) in (0..).zip(script::ranks(folder.path(), 2)) {
+        rank.now_ns += 1000 * u64::from(number);
+        rank.send(1 - number, 0, 8);
+        rank.receive(1 - number, 0, 2000);
+        rank.finish();
+    }
+    let report = Report::new(&Recording::open(folder.path()).unwrap(), Settings::default(), |_| {});
+    assert_pinned("calls", &keys(".calls", &json!(report.unwrap().calls)));
+    let replay = json(ferrule("replay --json --sweep seed=1").arg(folder.path()));
+    assert_pinned("replay", &keys_of_version_1(&replay));
 }
 
 /// The layouts of the host and the address in it are pinned with the software NIC.

@@ -36,6 +36,22 @@ impl Config {
         })
     }
 
+    /// The same but for `key`, such as `link.latency_ns`, whose value is written as in a file.
+    #[doc(hidden)]
+    pub fn with(&self, key: &str, value: &str) -> Result<Self, ConfigError> {
+        let is_word = value.parse::<toml::Value>().is_err();
+        let line = if is_word { format!("{key} = {value:?}") } else { format!("{key} = {value}") };
+        let only = toml::from_str(&line).map_err(|error| ConfigError::of(key, error.message()))?;
+        let mut config = self.clone();
+        if !config.take_setting(key, &only) {
+            return Err(ConfigError::of(
+                key,
+                "this is no setting; name one such as link.latency_ns",
+            ));
+        }
+        config.check().map(|()| config)
+    }
+
     /// Reads a configuration from a UTF-8 file of at most 1 MiB.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();

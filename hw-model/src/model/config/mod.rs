@@ -79,6 +79,20 @@ macro_rules! sections {
                 }
             )*)*
 
+            /// Takes the setting `key` from `other`, and says whether there is one.
+            fn take_setting(&mut self, key: &str, other: &Self) -> bool {
+                match key {
+                    "seed" => self.seed = other.seed,
+                    "stalling" => self.stalling = other.stalling,
+                    "unreliable" => self.unreliable = other.unreliable,
+                    $($(concat!(stringify!($section), ".", stringify!($key)) => {
+                        self.$section.$key = other.$section.$key
+                    })*)*
+                    _ => return false,
+                }
+                true
+            }
+
             fn check_limits(&self) -> Result<(), ConfigError> {
                 $($($(
                     let key = concat!(stringify!($section), ".", stringify!($key));
