@@ -38,6 +38,9 @@ static void a_program_can_choose_its_keys(struct side *a, struct side *b) {
     CHECK(success(&c).data == 77 && words[1] == got);
 
     EQUAL(try_key(&c, &got, REMOTE, 1, &other), -FI_ENOKEY);
+    overhear();
+    EQUAL(try_key(&c, &got, REMOTE, 32769, &other), -FI_ENOKEY);
+    EQUAL(lines_with("the keys 32769 and 1 cannot both be open"), 1);
     EQUAL(try_key(&c, &got, REMOTE, 65536, &other), -FI_EKEYREJECTED);
     OK(try_key(&c, &got, FI_READ | FI_WRITE, 1, &other));
     OK(fi_close(&other->fid));
@@ -140,13 +143,14 @@ static int threads(void) {
 
 /* More are open at once than a peer has places for in shared memory. */
 static void hundreds_of_contexts_come_and_go(struct side *a, struct side *b) {
-    (void)a;
     enum { CONTEXTS = 270, ROUNDS = 2 };
     uint64_t word = 0, one = 1, old;
     struct fid_ep *contexts[CONTEXTS];
-    struct fid_mr *region;
-    struct side c = open_side((struct options){.caps = ACCESS});
-    fi_addr_t to = introduce(&c, b->ep);
+    struct fid_mr *region, *own;
+    struct side c = open_side((struct options){.caps = ACCESS | FI_RMA_EVENT});
+    fi_addr_t to = introduce(&c, b->ep), back = introduce(a, c.ep);
+    OK(try_key(&c, &old, REMOTE, 0, &own));
+    OK(fi_mr_bind(own, &c.counter->fid, FI_REMOTE_WRITE));
     OK(try_key(b, &word, REMOTE, 0, &region));
     c.info->caps = c.info->tx_attr->caps = ACCESS | FI_READ | FI_WRITE;
     c.info->rx_attr->caps = 0;
@@ -158,21 +162,29 @@ static void hundreds_of_contexts_come_and_go(struct side *a, struct side *b) {
             CHECK(success(&c).op_context == CONTEXT(at) && old == round * CONTEXTS + at);
         }
         CHECK(threads() <= before + CONTEXTS / 15);
-        /* Those that ride on a NIC outlive the one that opened it. */
-        if (round == ROUNDS - 1) OK(fi_close(&c.ep->fid));
+        OK(fi_write(a->ep, &one, 8, NULL, back, 0, fi_mr_key(own), NULL));
+        success(a);
+        expect_count(c.counter, round + 1);
+        /* Those that ride on a NIC outlive the one that opened it, but its windows do not. */
+        if (round == ROUNDS - 1) {
+            OK(fi_close(&c.ep->fid));
+            OK(fi_write(a->ep, &one, 8, NULL, back, 0, fi_mr_key(own), NULL));
+            EQUAL(failure(a).err, FI_EKEYREJECTED);
+        }
         OK(fi_writedata(contexts[0], &word, 0, NULL, round, to, 0, fi_mr_key(region), NULL));
         success(&c);
         EQUAL(success(b).data, round);
         for (int at = 0; at < CONTEXTS; at++) OK(fi_close(&contexts[at]->fid));
     }
     c.ep = NULL;
+    OK(fi_close(&own->fid));
     close_side(&c);
     OK(fi_close(&region->fid));
 }
 
 const struct test runtime_tests[] = {
     TEST(a_program_can_choose_its_keys),
-    TEST_ON(SOFT | MODEL, a_target_counts_what_is_done_to_it),
+    TEST(a_target_counts_what_is_done_to_it),
     TEST(a_counter_can_be_bound_to_an_enabled_endpoint),
     TEST_ON(SOFT, hundreds_of_contexts_come_and_go),
     {0},

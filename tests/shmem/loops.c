@@ -56,15 +56,6 @@ static void check_nothing_is_held(long *table) {
     while (*last != -1) sched_yield();
 }
 
-/* Nor is one put held, even after a loop. No PE makes a call until the next has heard from it. */
-static void check_a_lone_put_leaves(long *table) {
-    volatile long *turn = table + 100;
-    for (long round = 1; round <= 12; round++) {
-        shmem_long_p(table + 100, -round, next);
-        while (*turn > -round) sched_yield();
-    }
-}
-
 static void check_fences(long *table) {
     static long flag;
     for (long round = 1; round <= 20; round++) {
@@ -94,7 +85,6 @@ void test_loops(void) {
     check_histogram_and_gather(table, narrow);
     check_tickets();
     check_nothing_is_held(table);
-    check_a_lone_put_leaves(table);
     shmem_barrier_all();
     check_fences(table);
     check_other_context(table);

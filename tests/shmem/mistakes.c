@@ -5,7 +5,7 @@
 #include "check.h"
 
 void make_mistake(const char *name) {
-    static long words[2], many[20];
+    static long words[2], many[10000];
     long local;
 #define IS(mistake) (!strcmp(name, mistake))
     if (IS("exhaustion")) {
@@ -18,6 +18,7 @@ void make_mistake(const char *name) {
     }
     if (IS("sizes")) shmem_malloc(8 + me);
     if (IS("lengths")) shmem_long_sum_reduce(SHMEM_TEAM_WORLD, many, many, me == 1 ? 20 : 1);
+    if (IS("slices")) shmem_long_sum_reduce(SHMEM_TEAM_WORLD, many, many, me == 1 ? 10000 : 1);
     if (IS("deserting") && me != 1) shmem_barrier_all();
     if (me == 1) {
         if (IS("address")) shmem_long_p(&local, 1, 0);

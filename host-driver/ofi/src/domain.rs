@@ -46,6 +46,10 @@ pub struct Window {
 
 impl Window {
     fn expose(&self, endpoint: &mut Endpoint) -> Result {
+        // The window closes with the endpoint whose address leads to it.
+        if endpoint.is_rider {
+            return Ok(());
+        }
         let (&Self { address, length, access, .. }, ids) = (self, endpoint.notifications());
         // SAFETY: the promise made to `register`.
         Ok(unsafe { endpoint.nic.expose(&self.key, address, length, access, ids) }?)
@@ -220,7 +224,16 @@ impl Domain {
         };
         let (slot, number) =
             (key.get().slot(), if self.chooses_keys { requested } else { key.get().0 });
-        require(!self.resources.windows.contains_key(&slot), FI_ENOKEY)?;
+        match self.resources.windows.get(&slot) {
+            None => {}
+            Some(other) if other.key.get() == key.get() => return Err(Errno(FI_ENOKEY)),
+            Some(_) => {
+                let other = number ^ WindowKey::MOST_PINNED as u64;
+                let cause =
+                    format!("the keys {number} and {other} cannot both be open; choose another");
+                return Err(Errno::explained(FI_ENOKEY, cause));
+            }
+        }
         let window = Window { key, counter: None, address, length, access };
         // On a card, one that counts must come before those that ride on its NIC.
         let mut endpoints: Vec<_> = self.endpoints.iter_mut().map(|(_, it)| it).collect();

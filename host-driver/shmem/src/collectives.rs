@@ -91,10 +91,19 @@ impl Group {
     /// The same for a step of a collective that no member leaves before all have entered it.
     #[inline]
     pub unsafe fn step(&self, send: Option<Part>, receive: Option<Part>) {
-        let Some(notes) = &self.world.notes else {
-            // SAFETY: the module's rule.
-            return unsafe { self.trade(send.as_slice(), receive.as_slice()) };
-        };
+        // SAFETY: the module's rule.
+        unsafe {
+            if !self.trade_notes(send, receive) {
+                self.trade(send.as_slice(), receive.as_slice());
+            }
+        }
+    }
+
+    /// If the job has notes, compares the parts' lengths in those. Returns whether their bytes have
+    /// fitted too; longer ones are not touched.
+    #[inline]
+    pub unsafe fn trade_notes(&self, send: Option<Part>, receive: Option<Part>) -> bool {
+        let Some(notes) = &self.world.notes else { return false };
         self.world.channels.iter().for_each(|channel| channel.fence(self.call));
         let pe = |member: u32| self.members.get(member as i32).expect("it is a member");
         let is_long = |(_, bytes): &Part| bytes.len() > NOTE_BYTES;
@@ -115,10 +124,8 @@ impl Group {
                     copy(note.bytes.as_ptr(), bytes.cast(), bytes.len());
                 }
             }
-            if send.or(receive).is_some_and(|part| is_long(&part)) {
-                self.trade(send.as_slice(), receive.as_slice());
-            }
         }
+        !send.or(receive).is_some_and(|part| is_long(&part))
     }
 
     /// Trades with every other member, a few at a time.

@@ -47,7 +47,22 @@ impl Group {
         }
     }
 
-    /// The members beyond a power of two hand their part to another, and get the result from it.
+    /// To whom this member sends in each step, and from whom it receives. The members beyond a power
+    /// of two hand their part to another, and get the result from it.
+    fn doubling_steps(&self) -> impl Iterator<Item = (Option<u32>, Option<u32>)> {
+        let (me, core) = (self.me, 1 << self.size().ilog2());
+        let partner = Some(me ^ core).filter(|&it| it < self.size());
+        let (first, last) = ((None, partner), (partner, None));
+        let (first, last) = if me < core { (first, last) } else { (last, first) };
+        let peers =
+            self.doublings().filter(move |&it| it < core && me < core).map(move |it| Some(me ^ it));
+        partner
+            .map(|_| first)
+            .into_iter()
+            .chain(peers.map(|it| (it, it)))
+            .chain(partner.map(|_| last))
+    }
+
     unsafe fn reduce_by_doubling(
         &self,
         own: *mut u8,
@@ -55,29 +70,23 @@ impl Group {
         count: usize,
         kernel: Kernel,
     ) {
-        let (length, core) = (count * kernel.width, 1 << self.size().ilog2());
-        let (partner, has_partner) = (self.me ^ core, (self.me ^ core) < self.size());
-        // SAFETY: the module's rule.
-        unsafe {
-            if self.me >= core {
-                self.step(Some(part(partner, own, length)), None);
-                return self.step(None, Some(part(partner, own, length)));
-            }
-            if has_partner {
-                self.step(None, Some(part(partner, other, length)));
-                kernel.combine(own, other, count);
-            }
-            for peer in self.doublings().filter(|&it| it < core).map(|it| self.me ^ it) {
-                self.step(Some(part(peer, own, length)), Some(part(peer, other, length)));
-                if peer < self.me {
-                    kernel.combine(other, own, count);
-                    copy(other, own, length);
-                } else {
-                    kernel.combine(own, other, count);
+        let (length, is_beyond) = (count * kernel.width, self.me >> self.size().ilog2() != 0);
+        for (to, from) in self.doubling_steps() {
+            // SAFETY: the module's rule.
+            unsafe {
+                self.step(
+                    to.map(|it| part(it, own, length)),
+                    from.map(|it| part(it, other, length)),
+                );
+                match from {
+                    None => {}
+                    Some(_) if is_beyond => copy(other, own, length),
+                    Some(peer) if peer < self.me => {
+                        kernel.combine(other, own, count);
+                        copy(other, own, length);
+                    }
+                    Some(_) => kernel.combine(own, other, count),
                 }
-            }
-            if has_partner {
-                self.step(Some(part(partner, own, length)), None);
             }
         }
     }
@@ -92,6 +101,11 @@ impl Group {
         let all = scratch.start();
         // SAFETY: the module's rule, and the scratch has a slice for each member.
         unsafe {
+            // A member that has given a shorter length waits for these.
+            let whole = |member: u32| part(member, from, count * kernel.width);
+            for (to, from) in self.doubling_steps() {
+                self.trade_notes(to.map(whole), from.map(whole));
+            }
             let of = |member: u32| all.add(member as usize * length);
             copy(own, of(self.me), length);
             self.trade_with_all(

@@ -15,13 +15,14 @@ use crate::tools::{self, command};
 const WARNINGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
 
 /// A mistake of `mistakes.c`, the job's status, and what it must say.
-const ENDINGS: [(&str, i32, &str); 11] = [
+const ENDINGS: [(&str, i32, &str); 12] = [
     ("address", 1, "shmem_long_p on PE 1: the 8 bytes at"),
     ("pe", 1, "shmem_long_g on PE 1: there is no PE 3"),
     ("alignment", 1, "is misaligned"),
     ("sizes", 1, "the PEs ask for 8 to 10 bytes"),
     ("leaving", 1, "PE 1 has died, or ended without shmem_finalize"),
     ("lengths", 1, "all must make the same collective calls"),
+    ("slices", 1, "all must make the same collective calls"),
     ("deserting", 1, "has died, or ended without shmem_finalize"),
     ("death", 137, "rank 1"),
     ("exit-7", 7, ""),

@@ -86,7 +86,11 @@ pub unsafe extern "C" fn open(
             transmit_flags: offer.transmit.op_flags,
             receive_flags: offer.receive.op_flags,
         };
-        let member = Member::new(domain, |domain| domain.open_endpoint(settings))?;
+        let member = Member::new(domain, |domain| {
+            // Its peers would present keys that the domain has ignored.
+            require(domain.chooses_keys || !offer.chooses_keys(), FI_EINVAL)?;
+            domain.open_endpoint(settings)
+        })?;
         let header = fid_ep {
             fid: fid { fclass: FI_CLASS_EP, context, ops: &BASE },
             ops: &OPS,

@@ -70,6 +70,8 @@ const COUNTED: [u64; 4] = [FI_READ, FI_WRITE, FI_RECV, FI_SEND];
 pub struct Endpoint {
     pub nic: raw::Endpoint<Pending>,
     _announcement: Option<Kept<File>>,
+    /// Whether another has opened its NIC, and the windows there.
+    pub is_rider: bool,
     caps: u64,
     /// Its capabilities once it is enabled, and none before.
     allowed: u64,
@@ -132,11 +134,13 @@ impl Endpoint {
             settings.caps & (MESSAGES | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT) == 0;
         let mut hosts = others.filter(|it| rides && it.caps & MESSAGES == 0);
         let rider = hosts.find_map(|it| it.nic.open_rider(needs));
+        let is_rider = rider.is_some();
         let nic = rider.unwrap_or_else(|| raw::Endpoint::open(needs))?;
         Ok(Self {
             _announcement: settings.service.map_or(Ok(None), |it| it.announce(nic.name()))?,
             most_pending: nic.operations() - limits::OWN_OPERATIONS,
             nic,
+            is_rider,
             caps: settings.caps,
             allowed: 0,
             transmit: Half { defaults: settings.transmit_flags, ..Half::default() },
