@@ -19,6 +19,9 @@ use crate::layer::abi::{Buffer, Handle};
 use crate::layer::pmpi;
 use crate::nic::Lane;
 
+/// Up to this, the get of an accumulate that needs the lock travels with the request for that.
+const RIDING_BYTES: usize = 4 << 10;
+
 /// An address, a count and a datatype of the origin.
 #[derive(Clone, Copy)]
 pub struct Side(pub Buffer, pub i64, pub Handle);
@@ -380,22 +383,31 @@ impl Window {
     ) -> Result {
         passed::count(passed::Count::LockedAccumulates);
         let mut old = vec![0_u8; pieces.iter().map(|it| it.length).sum()];
-        let flush = |queue| self.nic.flush(queue, self.owner, once(target.peer));
-        // SAFETY: the caller's promise for the results, and a flush outlasts each operation.
+        // SAFETY: the caller's promise for the results, and a wait outlasts each use of a list.
         unsafe {
             let layout = Layout::of(self.dialect, self.dialect.byte)?;
             let data = |it: &mut [u8]| {
                 Some(Data { address: it.as_mut_ptr().expose_provenance(), count: it.len(), layout })
             };
-            self.acquire(target, ACCUMULATE_LOCK, WRITER)?;
-            self.transfer(target, Action::copy(Opcode::Get), pieces, None, data(&mut old));
-            let mut new = flush(self.nic.lock()).map_err(Box::from).and_then(|()| change(&old));
+            let sink = data(&mut old);
+            let get = || self.transfer(target, Action::copy(Opcode::Get), pieces, None, sink);
+            // A short get costs less than a round trip, even if the lock turns out to be taken.
+            if old.len() <= RIDING_BYTES {
+                self.acquire(target, ACCUMULATE_LOCK, WRITER, Some(&get))?;
+            } else {
+                self.acquire(target, ACCUMULATE_LOCK, WRITER, None)?;
+                get();
+            }
+            let fetched = self.nic.flush(self.nic.lock(), self.owner, once(target.peer));
+            let mut new = fetched.map_err(Box::from).and_then(|()| change(&old));
             if let Ok(Some(new)) = &mut new {
                 self.transfer(target, Action::copy(Opcode::Put), pieces, data(new), None);
             }
             let mut queue = self.nic.lock();
             self.release(&mut queue, target, ACCUMULATE_LOCK, WRITER);
-            flush(queue)?;
+            queue.poll();
+            drop(queue);
+            self.take_back(once(target))?;
             new.map(|_| results.into_iter().for_each(|results| results.unpack(&old)))
         }
     }

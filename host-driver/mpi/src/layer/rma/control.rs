@@ -111,6 +111,17 @@ impl Window {
         target: &Target,
         atomics: [(usize, AtomicOp, [u64; 2]); N],
     ) -> Result<[u64; N]> {
+        self.fetch_with(target, atomics, None)
+    }
+
+    /// The same, in one round trip with what a `rider` posts behind them.
+    #[inline]
+    fn fetch_with<const N: usize>(
+        &self,
+        target: &Target,
+        atomics: [(usize, AtomicOp, [u64; 2]); N],
+        rider: Option<&dyn Fn()>,
+    ) -> Result<[u64; N]> {
         let (old, mut queue) = ([const { Cell::new(0) }; N], None);
         for ((word, op, arguments), old) in atomics.into_iter().zip(&old) {
             let atomic = Self::atomic(target, word, op, arguments);
@@ -125,6 +136,11 @@ impl Window {
                 let queue = queue.get_or_insert_with(|| self.nic.lock());
                 queue.post(target.peer, self.owner, descriptor, then);
             }
+        }
+        if let Some(rider) = rider {
+            drop(queue);
+            rider();
+            queue = Some(self.nic.lock());
         }
         queue.map(|queue| self.nic.flush(queue, self.owner, once(target.peer))).transpose()?;
         Ok(old.map(Cell::into_inner))
@@ -158,11 +174,18 @@ impl Window {
         Ok(())
     }
 
-    /// Takes a lock of `target` as a `WRITER` or a `READER`, in the order of asking.
-    pub fn acquire(&self, target: &Target, lock: usize, role: u64) -> Result {
+    /// Takes a lock of `target` as a `WRITER` or a `READER`, in the order of asking. What `read`
+    /// last posts is complete on return, and has come after the lock.
+    pub fn acquire(
+        &self,
+        target: &Target,
+        lock: usize,
+        role: u64,
+        read: Option<&dyn Fn()>,
+    ) -> Result {
         let look = (lock + 1, AtomicOp::Read, [0; 2]);
         let [ticket, mut returned] =
-            self.fetch(target, [(lock, AtomicOp::Sum, [role, 0]), look])?;
+            self.fetch_with(target, [(lock, AtomicOp::Sum, [role, 0]), look], read)?;
         let awaited = if role == WRITER { u64::MAX } else { READER - 1 };
         let (mut polls, mut round_trip) = (0, Duration::ZERO);
         while (ticket ^ returned) & awaited != 0 {
@@ -177,7 +200,7 @@ impl Window {
                     break now;
                 }
             };
-            [returned] = self.fetch(target, [look])?;
+            [returned] = self.fetch_with(target, [look], read)?;
             round_trip = looked.elapsed();
         }
         Sight::note(|| Some(Sight::RemoteValue(target.control, 8 * look.0 as u64)));

@@ -231,7 +231,7 @@ impl Window {
     fn take_lock(&self, target: &Target, permit: u8, assertion: c_int) -> Result {
         let permit = if assertion & self.dialect.no_check != 0 { UNCHECKED } else { permit };
         if let Some(role) = role(permit) {
-            self.acquire(target, EPOCH_LOCK, role)?;
+            self.acquire(target, EPOCH_LOCK, role, None)?;
         }
         target.permit.store(permit, Relaxed);
         self.epochs.open.fetch_add(1, Relaxed);
@@ -312,7 +312,7 @@ impl Window {
     }
 
     /// Waits until no operation on `targets` uses the program's memory.
-    fn take_back<'a>(&self, targets: impl Iterator<Item = &'a Target>) -> Result {
+    pub fn take_back<'a>(&self, targets: impl Iterator<Item = &'a Target>) -> Result {
         for peer in targets.map(|it| it.peer).filter(|it| !it.is_settled()) {
             let mut queue = self.nic.lock();
             let end = queue.borrowing(peer);
