@@ -54,6 +54,19 @@ static void a_buffered_send_starts_again_at_once(void) {
     }
 }
 
+/* The MPI may or may not cancel it. If it does not, the message arrives. */
+static void a_send_may_be_cancelled(void) {
+    int is_done, is_cancelled = 0, in = -1;
+    MPI_Request send;
+    MPI_Status status;
+    MPI_Issend(&rank, 1, MPI_INT, rank, 5, WORLD, &send);
+    MPI_Cancel(&send);
+    MPI_Test(&send, &is_done, &status);
+    if (is_done) MPI_Test_cancelled(&status, &is_cancelled);
+    else MPI_Recv(&in, 1, MPI_INT, rank, 5, WORLD, MPI_STATUS_IGNORE), MPI_Wait(&send, MPI_STATUS_IGNORE);
+    CHECK(is_cancelled || in == rank);
+}
+
 void check_send_modes(void) {
     static char buffer[1 << 20];
     void *detached;
@@ -62,5 +75,6 @@ void check_send_modes(void) {
     for (int mode = 0; mode < MODES; mode++)
         for (int shape = 0; shape < 8; shape++) sends(mode, shape & 2, 1 + shape % 2, 1 + shape / 4);
     a_buffered_send_starts_again_at_once();
+    a_send_may_be_cancelled();
     MPI_Buffer_detach(&detached, &size);
 }

@@ -99,9 +99,14 @@ pub fn tool(name: &CStr) -> Option<usize> {
     })
 }
 
-/// The first object that defines `name`.
+/// The first definition of `name`, though its library be private.
+pub fn anywhere(name: &CStr) -> Option<usize> {
+    objects().iter().find_map(|it| it.find(name))
+}
+
+/// The object that has that.
 pub fn owner(name: &CStr) -> Option<Object> {
-    let address = objects().iter().find_map(|it| it.find(name))?;
+    let address = anywhere(name)?;
     objects().into_iter().find(|it| it.holds(address))
 }
 

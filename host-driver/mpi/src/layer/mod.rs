@@ -47,7 +47,11 @@ fn is_preloaded() -> bool {
 
 #[unsafe(no_mangle)]
 extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
-    if PROVIDER.set(*provider).is_ok() && !is_preloaded() {
+    if PROVIDER.set(*provider).is_err() {
+        return;
+    }
+    faults::cancels::step_in();
+    if !is_preloaded() {
         rebind::take_over(entries::ALL);
         if timed::is_on() {
             rebind::take_over(timed::ALL);

@@ -2,6 +2,7 @@
 //! wrong, and gets the standard's answer from calls that work.
 
 pub mod accumulates;
+pub mod cancels;
 pub mod graphs;
 mod kernel_symbols;
 pub mod matched_receives;
