@@ -20,7 +20,13 @@ pub struct Flags {
     /// Every receive takes messages from any rank.
     #[arg(long)]
     any_source: bool,
+    /// Both ranks send two messages at once, as in a halo exchange. The figure is a round's time.
+    #[arg(long)]
+    exchange: bool,
 }
+
+/// Messages that each rank sends in a round of an exchange.
+const EXCHANGED: u64 = 2;
 
 pub fn check(options: &Options, flags: Flags, ranks: usize) -> Result<()> {
     payload::check(options.small_size(), ranks)?;
@@ -33,6 +39,7 @@ struct Player {
     wanted: Match,
     /// Of the next round trip.
     number: u64,
+    exchanges: bool,
 }
 
 impl Player {
@@ -45,6 +52,9 @@ impl Player {
         mut countdown: Countdown,
     ) -> Result<Buffer> {
         let leads = self.peer != LEADER;
+        if self.exchanges {
+            return self.exchange(queue, buffer, || leads && countdown.is_last());
+        }
         loop {
             if leads {
                 let label = pair::label(self.number, countdown.is_last());
@@ -63,10 +73,35 @@ impl Player {
             }
         }
     }
+
+    fn exchange(
+        &mut self,
+        queue: &mut Queue,
+        mut buffer: Buffer,
+        mut stops: impl FnMut() -> bool,
+    ) -> Result<Buffer> {
+        loop {
+            let (round, is_last) = (self.number..self.number + EXCHANGED, stops());
+            let mut is_over = is_last;
+            for number in round.clone() {
+                self.payload.send(queue, self.peer, pair::label(number, is_last), |work| work)?;
+            }
+            for number in round {
+                queue.post(Work::receive(self.wanted, buffer)).map_err(|no| no.error)?;
+                let is_last;
+                (buffer, is_last) = self.payload.accept(queue.wait()?, number)?;
+                is_over |= is_last;
+            }
+            self.number += EXCHANGED;
+            if is_over {
+                return Ok(buffer);
+            }
+        }
+    }
 }
 
 pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Report>> {
-    let Flags { timed, posted, any_source } = flags;
+    let Flags { timed, posted, any_source, exchange } = flags;
     let (size, peer, device) = (options.small_size(), pair::other(job), job.device().clone());
     let source = if any_source { Match::any_rank() } else { Match::rank(peer) };
     let mut queue = matching::queue_for(job, posted)?;
@@ -79,7 +114,8 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
     job.barrier()?;
 
     let payload = Payload::new(job.domain(), size)?;
-    let mut player = Player { payload, peer, wanted: source.tag(TAG), number: 0 };
+    let mut player =
+        Player { payload, peer, wanted: source.tag(TAG), number: 0, exchanges: exchange };
     let pace = Pace {
         time: timed.seconds,
         batch: ((4 << 20) / size).clamp(1, 1 << 8),
@@ -103,10 +139,11 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
     }
     // A rank that left would fail the other's receives before they are checked.
     job.barrier()?;
+    let pattern = if exchange { "two messages each way at once" } else { "ping-pong" };
     let from = if any_source { "any rank" } else { "the other rank" };
     Ok((job.rank() == TARGET).then(|| Report {
         benchmark: "latency",
-        value: pair::one_way_us(&measurement),
+        value: pair::one_way_us(&measurement) * if exchange { 2.0 * EXCHANGED as f64 } else { 1.0 },
         unit: "us",
         bytes: size,
         measurement,
@@ -115,6 +152,7 @@ pub fn run(job: &mut Job, options: &Options, flags: Flags) -> Result<Option<Repo
         details: vec![
             ("posted", posted.into(), format!("posted    {} other receives", HumanCount(posted))),
             ("any_source", any_source.into(), format!("source    {from}")),
+            ("exchange", exchange.into(), format!("pattern   {pattern}")),
         ],
     }))
 }
