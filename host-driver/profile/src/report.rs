@@ -44,6 +44,7 @@ impl Report {
             }
         }
         let calls = Calls::of(recording)?;
+        warnings.extend(calls.iter().filter_map(|calls| calls.warning.clone()));
         calls.iter().for_each(|calls| calls.advise(&mut suggestions));
         suggestions.sort_by(|one: &Suggestion, other| other.benefit.total_cmp(&one.benefit));
         Ok(Self {

@@ -92,11 +92,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let job = Job::survey(&options.trace)
         .with_context(|| format!("cannot replay {}", options.trace.display()))?;
     let mut runs = Vec::new();
-    for design in &designs {
-        let progress = progress(design.label(), job.steps);
-        let outcome =
-            stage::play(&job, &design.config, &progress).with_context(|| design.label())?;
-        runs.push(Run::new(design, outcome));
+    let played = designs.iter().try_for_each(|design| {
+        let outcome = stage::play(&job, &design.config, &progress(design.label(), job.steps));
+        outcome.map(|it| runs.push(Run::new(design, it))).with_context(|| design.label())
+    });
+    // Those before a failure are still shown.
+    if runs.is_empty() {
+        return played.map(|()| ExitCode::FAILURE);
     }
     let report = Report::new(&job, runs);
     let text = if options.json { serde_json::to_string_pretty(&report)? } else { report.text() };
@@ -105,7 +107,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         fs::write(path, plot::svg(&report.runs)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(code)
+    played.map(|()| code)
 }
 
 fn progress(label: String, length: u64) -> ProgressBar {

@@ -29,6 +29,8 @@ pub struct Report {
 pub struct Run {
     #[serde(skip)]
     pub label: String,
+    #[serde(skip)]
+    untimed: u64,
     config: String,
     key: Option<String>,
     value: Option<String>,
@@ -70,10 +72,12 @@ impl Parts {
 }
 
 impl Run {
-    pub fn new(design: &Design, Outcome { length, times, messages, requests }: Outcome) -> Self {
+    pub fn new(design: &Design, outcome: Outcome) -> Self {
+        let Outcome { length, times, messages, requests, untimed } = outcome;
         let (key, value) = design.setting.clone().unzip();
         Self {
             label: design.label(),
+            untimed,
             config: design.name.clone(),
             key,
             value,
@@ -101,6 +105,10 @@ impl Report {
                 .to_owned(),
         ];
         for (count, caveat) in [
+            (
+                runs[0].untimed,
+                "completions were taken outside any timed call; a wait for one counts as computing",
+            ),
             (
                 job.wildcards,
                 "receives from any rank keep their senders; another NIC might change those",

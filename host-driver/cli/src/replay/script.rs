@@ -63,6 +63,8 @@ pub struct Script<'a> {
     /// The steps that have been read, and the computing before them, until those are taken.
     pub steps_read: u64,
     pub computing_ns: u64,
+    /// Completions that it has taken while it seemed to compute.
+    pub untimed: u64,
     /// The calls that it is in, and since when it has been in none.
     depth: u32,
     since: Option<u64>,
@@ -82,6 +84,7 @@ impl<'a> Script<'a> {
             access: Access::default(),
             steps_read: 0,
             computing_ns: 0,
+            untimed: 0,
             depth: 0,
             since: None,
             last_call: None,
@@ -122,6 +125,7 @@ impl<'a> Script<'a> {
                 self.depth = self.depth.saturating_sub(1);
                 self.since = (self.depth == 0).then_some(now);
             }
+            Act::Completed if self.depth == 0 && has_message(step) => self.untimed += 1,
             _ => {}
         }
         self.computing_ns = self.computing_ns.saturating_add(gap);
@@ -218,7 +222,9 @@ impl<'a> Script<'a> {
             is_heard,
             has_elements,
         } = step.detail.into();
-        let (flags, target) = (Flags::from_bits_retain(flags), self.job.find(step.peer));
+        // A stranger that was never met stays any rank.
+        let peer = self.job.met.get(&(endpoint, step.peer)).copied().unwrap_or(step.peer);
+        let (flags, target) = (Flags::from_bits_retain(flags), self.job.find(peer));
         let (is_counted, is_part) = (flags.contains(Flags::COUNT), flags.contains(Flags::MULTI));
         let mut descriptor = Descriptor {
             opcode,

@@ -68,6 +68,8 @@ pub struct Outcome {
     /// As the NICs have counted them.
     pub messages: u64,
     pub requests: u64,
+    /// Completions that ranks have taken while they seemed to compute.
+    pub untimed: u64,
 }
 
 pub fn play(job: &Job, config: &Config, progress: &ProgressBar) -> Result<Outcome> {
@@ -99,9 +101,10 @@ pub fn play(job: &Job, config: &Config, progress: &ProgressBar) -> Result<Outcom
     }
     let ends = take_turns(&fabric, hosts, shared, progress)?;
     let length = ends.iter().copied().max().unwrap_or(0);
-    let mut outcome = Outcome { length, times: Vec::new(), messages: 0, requests: 0 };
+    let mut outcome = Outcome { length, times: Vec::new(), messages: 0, requests: 0, untimed: 0 };
     for ((rank, host), end) in (0..).zip(&*hosts).zip(ends) {
         outcome.times.push(Times { waiting: host.times.waiting + length - end, ..host.times });
+        outcome.untimed += if job.ranks[rank as usize].has_calls { host.script.untimed } else { 0 };
         outcome.messages += fabric.counters(rank).messages_sent;
         outcome.requests += fabric.counters(rank).requests_sent;
     }

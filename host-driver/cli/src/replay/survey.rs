@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ferrule::model::Config;
-use ferrule_abi::message::{ANY_SOURCE, PORTS, PortLayout};
+use ferrule_abi::message::{ANY_SOURCE, EAGER_BYTES, PORTS, PortLayout};
 use ferrule_abi::{Flags, Opcode, Policy, Status};
 use ferrule_profile::trace::{Act, Header, MAX_ACTORS, Recording, Source, Step, Steps, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,7 +34,7 @@ pub struct Rank {
     /// The end of its first call or wait, and the start of its last.
     times: Option<(u64, u64)>,
     process: Option<u64>,
-    has_calls: bool,
+    pub has_calls: bool,
     /// Its endpoints on NICs of no job.
     aliases: u32,
 }
@@ -47,6 +47,8 @@ pub struct Job {
     pub ports: FxHashMap<EndpointId, Option<u8>>,
     /// The rank and that port, for the endpoints of NICs of no job.
     aliases: FxHashMap<u32, (u32, u8)>,
+    /// What endpoints have later found their strangers to be called.
+    pub met: FxHashMap<(EndpointId, u32), u32>,
     /// The rank of each window whose words other ranks wait for.
     owners: FxHashMap<u64, u32>,
     /// The bytes of the longest operation.
@@ -85,10 +87,21 @@ impl Job {
         }
         let paths: Vec<PathBuf> = traces.iter().map(|trace| trace.path().into()).collect();
         let sizes = paths.iter().map(|path| path.metadata().map_or(0, |it| it.len()));
-        let (ranks, ports, aliases, owners) = Default::default();
+        let (ranks, ports, aliases, met, owners) = Default::default();
         let (notes, [longest, steps, wildcards, races]) = (Notes::new(sizes)?, [0; 4]);
-        let mut job =
-            Self { paths, ranks, notes, ports, aliases, owners, longest, steps, wildcards, races };
+        let mut job = Self {
+            paths,
+            ranks,
+            notes,
+            ports,
+            aliases,
+            met,
+            owners,
+            longest,
+            steps,
+            wildcards,
+            races,
+        };
         let (mut findings, progress) =
             (Findings::default(), super::progress("reading".into(), recording.bytes()));
         for (index, mut trace) in traces.into_iter().enumerate() {
@@ -156,6 +169,7 @@ impl Job {
             let (now, endpoint) = (step.time_ns, (index, step.endpoint));
             match step.act {
                 Act::Opened => self.open(index, &step, findings)?,
+                Act::Met => _ = self.met.insert((endpoint, step.key as u32), step.peer),
                 Act::Cached => findings
                     .policies
                     .extend(Policy::decode(step.detail as u8).map(|it| (step.key, it))),
@@ -179,10 +193,10 @@ impl Job {
                     let port = self.ports.get(&endpoint).copied().flatten();
                     port.into_iter().for_each(|port| _ = rank.ports.entry(port).or_default());
                     if header.opcode == Opcode::Send as u8 {
+                        let kept = if step.length > EAGER_BYTES { 0 } else { step.length };
                         let sent =
                             findings.sent.entry((step.peer, header.notification)).or_default();
-                        *sent = sent
-                            .saturating_add(step.length.saturating_add(PortLayout::RECORD_BYTES));
+                        *sent = sent.saturating_add(kept + PortLayout::RECORD_BYTES);
                         self.longest = self.longest.max(step.length);
                     } else if header.opcode == Opcode::Receive as u8
                         && step.act == Act::Posted

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::UNIX_EPOCH;
 
+use ferrule_trace::{Act, Event, Frame, Module, Site, Source, Step, Writer};
 use ferrule_trace::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
-use ferrule_trace::{Event, Frame, Module, Site, Source, Step, Writer};
 use rustc_hash::FxHashMap;
 
 use super::stack;
@@ -128,11 +128,12 @@ impl Trace {
         self.flush_if_due()
     }
 
-    /// Of steps, only calls count towards the limit.
+    /// Of steps, calls and looks at a counter count towards the limit: they need no operation.
     #[inline]
     pub fn step(&mut self, mut step: Step) -> io::Result<()> {
         step.time_ns = self.in_order(step.time_ns);
-        self.events_left = self.events_left.saturating_sub(step.site().is_some().into());
+        let counts = step.site().is_some() || step.act == Act::Counted;
+        self.events_left = self.events_left.saturating_sub(counts.into());
         self.writer.step(&step)?;
         self.flush_if_due()
     }

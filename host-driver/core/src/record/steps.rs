@@ -4,13 +4,13 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Status};
-use ferrule_trace::{Act, Event, Header, Step};
-use rustc_hash::FxHashMap;
+use ferrule_trace::{Act, Event, Header, STRANGER, Step};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::process::{now_ns, with_trace};
 use super::tracer::{Tracer, launched_ranks};
 use super::{Call, calls, sites};
-use crate::token;
+use crate::{Rank, token};
 
 pub(super) struct Stepper {
     number: u32,
@@ -18,6 +18,8 @@ pub(super) struct Stepper {
     reaps_early: bool,
     /// By ticket: peeks, claims and multi-receives.
     lookouts: FxHashMap<u64, Header>,
+    /// Those that it has heard from, and not met.
+    strangers: FxHashSet<Rank>,
 }
 
 /// What is to be written of a descriptor, once that has started.
@@ -61,7 +63,8 @@ impl Tracer {
     pub fn open(&mut self, peers: u32, port: Option<u8>) {
         static ENDPOINTS: AtomicU32 = AtomicU32::new(0);
         let number = ENDPOINTS.fetch_add(1, Relaxed);
-        self.stepper = Some(Stepper { number, reaps_early: false, lookouts: FxHashMap::default() });
+        let (lookouts, strangers) = Default::default();
+        self.stepper = Some(Stepper { number, reaps_early: false, lookouts, strangers });
         let ranks = if self.own.is_some() { launched_ranks().unwrap_or(0) } else { peers };
         self.write(Act::Opened, |step| Step {
             peer: self.own.unwrap_or(0),
@@ -70,6 +73,14 @@ impl Tracer {
             detail: port.map_or(0, |port| u64::from(port) + 1),
             ..step
         });
+    }
+
+    /// Names `peer`, which it has just met, if that has been a stranger in its steps.
+    pub(super) fn recognise(&mut self, peer: Rank) {
+        if self.stepper.as_mut().is_some_and(|it| it.strangers.remove(&peer)) {
+            let (key, peer) = ((peer | STRANGER).into(), self.name_of(peer));
+            self.write(Act::Met, |step| Step { key, peer, ..step });
+        }
     }
 
     pub fn reap_early(&mut self) {
@@ -160,7 +171,10 @@ impl Tracer {
             Some(header) => (Act::Found, header.into()),
             None => (Act::Completed, seal.status.into()),
         };
-        let (peer, offset) = (self.name_of(peer), if names_claim { value[0] } else { 0 });
+        let is_stranger = self.own.is_some() && peer < STRANGER && !self.peers.contains_key(&peer);
+        stepper.strangers.extend(is_stranger.then_some(peer));
+        let peer = if is_stranger { peer | STRANGER } else { self.name_of(peer) };
+        let offset = if names_claim { value[0] } else { 0 };
         self.write(act, |step| Step { peer, key: tag, offset, length, detail, ticket, ..step });
     }
 }

@@ -19,18 +19,24 @@ const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_ST
 
 /// This process's rank, if a launcher has given it one.
 pub fn launched_rank() -> Option<Rank> {
-    RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+    from_launcher("PMI_RANK", &RANK_VARIABLES)
 }
 
 pub(super) fn launched_ranks() -> Option<u32> {
-    SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+    from_launcher("PMI_SIZE", &SIZE_VARIABLES)
+}
+
+/// A job joins by PMI-1 if it has that socket. The other variables are then an outer launcher's.
+fn from_launcher(of_pmi: &str, others: &[&str]) -> Option<u32> {
+    let first = std::env::var_os("PMI_FD").map(|_| of_pmi);
+    first.iter().chain(others).find_map(|name| std::env::var(name).ok()?.parse().ok())
 }
 
 pub(crate) struct Tracer {
     pub(super) rank: Rank,
     /// On a NIC of no job: its own digest, and its peers' by their numbers.
     pub(super) own: Option<u32>,
-    peers: FxHashMap<Rank, u32>,
+    pub(super) peers: FxHashMap<Rank, u32>,
     /// None on the model, whose ranks take turns and so have no times of their own.
     pub(super) stepper: Option<Stepper>,
 }
@@ -54,6 +60,7 @@ impl Tracer {
 
     pub fn met(&mut self, peer: Rank, address: &[u8]) {
         self.peers.insert(peer, alias(address));
+        self.recognise(peer);
     }
 
     /// What the trace calls the NIC's `peer`.

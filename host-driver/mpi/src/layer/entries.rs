@@ -22,6 +22,7 @@ use super::rma::{self, Remote, Side};
 use super::{PROVIDER, loaded, timed};
 use crate::nic::add_in_lane;
 
+#[derive(Clone, Copy)]
 pub struct Entry {
     /// With its `P`.
     pub name: &'static CStr,
@@ -30,6 +31,49 @@ pub struct Entry {
 
 fn kept(count: c_int, is_whole: bool) -> c_int {
     if is_whole { count } else { 0 }
+}
+
+/// Exports a call as `MPI_X`, which goes to a tool if there is one, and as `PMPI_X`. Both end at the
+/// function whose address `below` gives.
+macro_rules! exported {
+    ($name:ident($($argument:ident: $type:ty),*)) => {
+        type Function = unsafe extern "C" fn($($type),*) -> Code;
+
+        static ABOVE: AtomicPtr<()> = AtomicPtr::new(find_above as *mut ());
+        static BELOW: AtomicPtr<()> = AtomicPtr::new(find_below as *mut ());
+
+        #[inline(always)]
+        fn target(function: &AtomicPtr<()>) -> Function {
+            // SAFETY: the standard gives the MPI's function and a tool's this type.
+            unsafe { std::mem::transmute::<*mut (), Function>(function.load(Relaxed)) }
+        }
+
+        unsafe extern "C" fn find_above($($argument: $type),*) -> Code {
+            let search = ferrule_core::record::Call::overhead();
+            ABOVE.store(loaded::tool(&NAME[1..]).unwrap_or_else(below) as _, Relaxed);
+            drop(search);
+            // SAFETY: the call's contract.
+            unsafe { target(&ABOVE)($($argument),*) }
+        }
+
+        unsafe extern "C" fn find_below($($argument: $type),*) -> Code {
+            BELOW.store(below() as _, Relaxed);
+            // SAFETY: the call's contract.
+            unsafe { target(&BELOW)($($argument),*) }
+        }
+
+        #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
+        unsafe extern "C" fn above_tools($($argument: $type),*) -> Code {
+            // SAFETY: the call's contract.
+            unsafe { target(&ABOVE)($($argument),*) }
+        }
+
+        #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]
+        unsafe extern "C" fn below_tools($($argument: $type),*) -> Code {
+            // SAFETY: the call's contract.
+            unsafe { target(&BELOW)($($argument),*) }
+        }
+    };
 }
 
 /// Each line is a call, a short way that is tried `first`, what is done `on` a window that the layer
@@ -54,7 +98,7 @@ macro_rules! entries {
 
             pub const NAME: &CStr = symbol(concat!("PMPI_", stringify!($name), "\0"));
 
-            timed::exported!($name($($argument: $type),*));
+            exported!($name($($argument: $type),*));
 
             pub fn below() -> usize {
                 (if timed::is_on() { recorded as Function } else { serve }) as usize

@@ -2,7 +2,7 @@
 //! through here, and then reaches the MPI. Fortran's bindings make the same calls as C.
 //!
 //! Until the provider attaches, which it does when a job has chosen it, every call is only
-//! forwarded. Nothing runs when the library is loaded, so it is harmless in any process.
+//! forwarded. As it is loaded it only looks for `FERRULE_PROFILE`, so it is harmless in any process.
 //!
 //! An `unsafe fn` that stands for an MPI call has that call's contract.
 
@@ -53,10 +53,8 @@ extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
     faults::cancels::step_in();
     if !is_preloaded() {
         rebind::take_over(entries::ALL);
-        if timed::is_on() {
-            rebind::take_over(timed::ALL);
-        }
     }
+    timed::take_over();
 }
 
 /// AddressSanitizer would end a program that has any library preloaded.

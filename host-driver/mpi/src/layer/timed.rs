@@ -1,5 +1,5 @@
-//! Tells the profiler of each call. Those listed here are taken for that alone, and in a process
-//! that does not record each is one jump to the MPI.
+//! Tells the profiler of each call. Those listed here are taken for that alone. They are not exported,
+//! since a process may have other functions of these names: one that records has its imports rebound.
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicPtr;
@@ -10,11 +10,26 @@ pub use ferrule_core::record::is_on;
 
 use super::abi::{Code, Handle, SUCCESS};
 use super::entries::Entry;
-use super::loaded;
 use super::pmpi::{self, symbol};
+use super::{loaded, rebind};
 
 /// `MPI_IN_PLACE` of Open MPI and the standard's ABI, and of MPICH.
 const IN_PLACE: [usize; 2] = [1, usize::MAX];
+
+/// Before `main`, so that `MPI_Init` is timed too.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = take_over;
+
+/// If the process records, times the calls of the program and of the libraries that it has by now.
+pub extern "C" fn take_over() {
+    let wanted = std::env::var_os("FERRULE_PROFILE").filter(|folder| !folder.is_empty());
+    if let Some(mpi) = wanted.and_then(|_| loaded::mpi()) {
+        let present: Vec<_> =
+            ALL.iter().filter(|it| mpi.find(it.name).is_some()).copied().collect();
+        rebind::take_over(&present);
+    }
+}
 
 /// Which of a call's arguments say what it moves. They are known by their names.
 #[derive(Clone, Copy)]
@@ -24,6 +39,8 @@ pub struct Shape {
     count: Option<usize>,
     datatype: Option<usize>,
     peer: Option<usize>,
+    /// Whether its datatype counts even in place.
+    reduces: bool,
 }
 
 /// The place of the first of `names` that is among the `arguments`.
@@ -47,6 +64,7 @@ impl Shape {
             count: find(arguments, &["target_count", "count"]),
             datatype: find(arguments, &["target_type", "datatype"]),
             peer: find(arguments, &["target", "root"]),
+            reduces: find(arguments, &["op"]).is_some(),
         }
     }
 
@@ -69,7 +87,7 @@ impl Shape {
         if let Some(datatype) = word(self.datatype)
             && code == SUCCESS
             && has_data
-            && !IN_PLACE.contains(&call.address)
+            && (self.reduces || !IN_PLACE.contains(&call.address))
         {
             // SAFETY: the MPI has accepted it.
             let bytes = unsafe { pmpi::size(Handle(datatype)) }.unwrap_or(0);
@@ -93,7 +111,7 @@ macro_rules! timed {
     ($($($name:ident)|+ : $arguments:tt)*) => {
         $($(timed!(@ $name $arguments);)+)*
 
-        pub const ALL: &[Entry] =
+        const ALL: &[Entry] =
             &[$($(Entry { name: $name::NAME, address: $name::below },)+)*];
     };
     (@ $name:ident($($argument:ident)*)) => {
@@ -106,64 +124,20 @@ macro_rules! timed {
 
             pub fn below() -> usize {
                 OWN.store(loaded::own(NAME) as _, Relaxed);
-                if is_on() { recorded as *const () as usize } else { OWN.load(Relaxed) as usize }
+                recorded as *const () as usize
             }
 
             unsafe extern "C" fn recorded($($argument: usize),*) -> Code {
                 const SHAPE: Shape = Shape::of(concat!("MPI_", stringify!($name)), &[$(stringify!($argument)),*]);
-                // SAFETY: the call's contract.
-                unsafe { SHAPE.time(&[$($argument),*], &mut || target(&OWN)($($argument),*)) }
+                // SAFETY: the call's contract, and `below` has found the MPI's function.
+                unsafe {
+                    let own: unsafe extern "C" fn($($argument: usize),*) -> Code = std::mem::transmute(OWN.load(Relaxed));
+                    SHAPE.time(&[$($argument),*], &mut || own($($argument),*))
+                }
             }
-
-            exported!($name($($argument: usize),*));
         }
     };
 }
-
-/// Exports a call as `MPI_X`, which goes to a tool if there is one, and as `PMPI_X`. Both end at the
-/// function whose address `below` gives.
-macro_rules! exported {
-    ($name:ident($($argument:ident: $type:ty),*)) => {
-        type Function = unsafe extern "C" fn($($type),*) -> Code;
-
-        static ABOVE: AtomicPtr<()> = AtomicPtr::new(find_above as *mut ());
-        static BELOW: AtomicPtr<()> = AtomicPtr::new(find_below as *mut ());
-
-        #[inline(always)]
-        fn target(function: &AtomicPtr<()>) -> Function {
-            // SAFETY: the standard gives the MPI's function and a tool's this type.
-            unsafe { std::mem::transmute::<*mut (), Function>(function.load(Relaxed)) }
-        }
-
-        unsafe extern "C" fn find_above($($argument: $type),*) -> Code {
-            let search = ferrule_core::record::Call::overhead();
-            ABOVE.store(loaded::tool(&NAME[1..]).unwrap_or_else(below) as _, Relaxed);
-            drop(search);
-            // SAFETY: the call's contract.
-            unsafe { target(&ABOVE)($($argument),*) }
-        }
-
-        unsafe extern "C" fn find_below($($argument: $type),*) -> Code {
-            BELOW.store(below() as _, Relaxed);
-            // SAFETY: the call's contract.
-            unsafe { target(&BELOW)($($argument),*) }
-        }
-
-        #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
-        unsafe extern "C" fn above_tools($($argument: $type),*) -> Code {
-            // SAFETY: the call's contract.
-            unsafe { target(&ABOVE)($($argument),*) }
-        }
-
-        #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]
-        unsafe extern "C" fn below_tools($($argument: $type),*) -> Code {
-            // SAFETY: the call's contract.
-            unsafe { target(&BELOW)($($argument),*) }
-        }
-    };
-}
-
-pub(super) use exported;
 
 // A receive's count is only its room, so it goes by another name and the trace's messages give its size.
 timed! {
@@ -171,11 +145,11 @@ timed! {
     Init_thread: (argc argv level provided)
     Finalize: ()
 
-    Send | Bsend | Rsend: (from count datatype target tag comm)
-    Isend | Ibsend | Irsend: (from count datatype target tag comm request)
-    Recv | Irecv: (into room kind source tag comm outcome)
-    Sendrecv: (from count datatype target tag buffer room kind source wanted comm status)
-    Sendrecv_replace: (from count datatype target tag source wanted comm status)
+    Send | Bsend | Rsend | Send_c | Bsend_c | Rsend_c: (from count datatype target tag comm)
+    Isend | Ibsend | Irsend | Isend_c | Ibsend_c | Irsend_c: (from count datatype target tag comm request)
+    Recv | Irecv | Recv_c | Irecv_c: (into room kind source tag comm outcome)
+    Sendrecv | Sendrecv_c: (from count datatype target tag buffer room kind source wanted comm status)
+    Sendrecv_replace | Sendrecv_replace_c: (from count datatype target tag source wanted comm status)
     Probe: (source tag comm status)
     Iprobe: (source tag comm found status)
     Buffer_detach: (buffer size)
@@ -188,30 +162,31 @@ timed! {
 
     Barrier: (comm)
     Ibarrier: (comm request)
-    Bcast: (from count datatype root comm)
+    Bcast | Bcast_c: (from count datatype root comm)
     Ibcast: (from count datatype root comm request)
-    Reduce: (from result count datatype op root comm)
+    Reduce | Reduce_c: (from result count datatype op root comm)
     Ireduce: (from result count datatype op root comm request)
-    Allreduce | Scan | Exscan | Reduce_scatter_block: (from result count datatype op comm)
+    Allreduce | Scan | Exscan | Reduce_scatter_block | Allreduce_c | Scan_c | Exscan_c | Reduce_scatter_block_c: (from result count datatype op comm)
     Iallreduce | Iscan | Iexscan | Ireduce_scatter_block: (from result count datatype op comm request)
-    Reduce_scatter: (source result counts kind op comm)
+    Reduce_scatter | Reduce_scatter_c: (source result counts kind op comm)
     Ireduce_scatter: (source result counts kind op comm request)
-    Gather: (from count datatype result room kind root comm)
+    Gather | Gather_c: (from count datatype result room kind root comm)
     Igather: (from count datatype result room kind root comm request)
-    Gatherv: (from count datatype result rooms places kind root comm)
+    Gatherv | Gatherv_c: (from count datatype result rooms places kind root comm)
     Igatherv: (from count datatype result rooms places kind root comm request)
-    Scatter: (source each kind into count datatype root comm)
+    Scatter | Scatter_c: (source each kind into count datatype root comm)
     Iscatter: (source each kind into count datatype root comm request)
-    Scatterv: (source counts places kind into count datatype root comm)
+    Scatterv | Scatterv_c: (source counts places kind into count datatype root comm)
     Iscatterv: (source counts places kind into count datatype root comm request)
-    Allgather | Alltoall | Neighbor_allgather | Neighbor_alltoall: (from count datatype result room kind comm)
+    Allgather | Alltoall | Neighbor_allgather | Neighbor_alltoall | Allgather_c | Alltoall_c: (from count datatype result room kind comm)
     Iallgather | Ialltoall | Ineighbor_allgather | Ineighbor_alltoall: (from count datatype result room kind comm request)
-    Allgatherv | Neighbor_allgatherv: (from count datatype result rooms places kind comm)
+    Allgatherv | Neighbor_allgatherv | Allgatherv_c: (from count datatype result rooms places kind comm)
     Iallgatherv | Ineighbor_allgatherv: (from count datatype result rooms places kind comm request)
-    Alltoallv | Alltoallw | Neighbor_alltoallv | Neighbor_alltoallw: (source counts starts kinds result rooms places types comm)
+    Alltoallv | Alltoallw | Neighbor_alltoallv | Neighbor_alltoallw | Alltoallv_c | Alltoallw_c: (source counts starts kinds result rooms places types comm)
     Ialltoallv | Ialltoallw | Ineighbor_alltoallv | Ineighbor_alltoallw: (source counts starts kinds result rooms places types comm request)
 
-    Comm_free: (comm)
+    Comm_free | Comm_disconnect: (comm)
+    Comm_create_from_group: (group name info handler new)
     Comm_dup: (comm new)
     Comm_create | Comm_dup_with_info | Cart_sub | Intercomm_merge: (comm how new)
     Comm_split | Comm_create_group: (comm first second new)
@@ -223,6 +198,6 @@ timed! {
     File_open: (comm name mode info file)
     File_close | File_sync: (file)
     File_set_view: (file start unit view representation info)
-    File_read_all | File_write_all: (file from count datatype status)
+    File_read_all | File_write_all | File_read_ordered | File_write_ordered: (file from count datatype status)
     File_read_at_all | File_write_at_all: (file offset from count datatype status)
 }

@@ -17,7 +17,7 @@ impl Calls {
     /// Adds its own cures, and of those from the NIC's operations keeps what the program can apply.
     pub(crate) fn advise(&self, suggestions: &mut Vec<Suggestion>) {
         suggestions.retain_mut(|it| it.source != Source::Nic || self.adapt(it));
-        let rebalance = self.rebalance();
+        let rebalance = self.rebalance().filter(|_| self.warning.is_none());
         // Waits for a busier rank would remain.
         let kept = |row: &Call| {
             rebalance.iter().filter(|it| it.place == row.place).map(|it| it.benefit).sum()

@@ -35,7 +35,7 @@ impl Kind {
             () if matches!(words[..], [_, "init" | "finalize" | "pes", ..]) => Self::Edge,
             () if has("win init team file") => Self::Other,
             () if has(
-                "recv mrecv wait waitall waitany waitsome test testall testany testsome alltoallv alltoallw",
+                "recv mrecv imrecv wait waitall waitany waitsome test testall testany testsome alltoallv alltoallw",
             ) =>
             {
                 Self::Receive

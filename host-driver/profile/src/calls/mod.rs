@@ -31,6 +31,9 @@ pub struct Calls {
     /// Each rank's longest time between two calls.
     #[serde(skip)]
     longest_gaps: Vec<f64>,
+    /// Why its ranks' times cannot be compared.
+    #[serde(skip)]
+    pub(crate) warning: Option<String>,
 }
 
 /// The calls of one name from one line, summed over the ranks.
@@ -100,7 +103,22 @@ impl Calls {
         rows.iter_mut().for_each(|row| row.sum_up(all));
         rows.sort_by(|one, other| other.seconds.total_cmp(&one.seconds));
         let longest_gaps = run.longest_gaps_ns.into_iter().map(seconds).collect();
-        let calls = Self { seconds: seconds(run.length_ns), computing_seconds, rows, longest_gaps };
+        let cause = match run.missing.first() {
+            Some(rank) => {
+                Some(format!("rank {rank} has left no trace ({} in all)", run.missing.len()))
+            }
+            None => run.is_cut.then(|| "a trace ends early".into()),
+        };
+        let warning = cause.map(|it| {
+            format!("{it}, so the calls' times are partial, and no rebalancing is suggested")
+        });
+        let calls = Self {
+            seconds: seconds(run.length_ns),
+            computing_seconds,
+            rows,
+            longest_gaps,
+            warning,
+        };
         Ok((!calls.rows.is_empty()).then_some(calls))
     }
 

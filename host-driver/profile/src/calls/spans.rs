@@ -1,6 +1,6 @@
 //! From steps to whole calls.
 
-use ferrule_trace::{Act, FileError, Recording, Source, Step, Steps, Trace};
+use ferrule_trace::{Act, FileError, MAX_ACTORS, Recording, Source, Step, Steps, Trace};
 use rustc_hash::FxHashMap;
 
 use super::kinds::{Kind, unit_bytes};
@@ -43,6 +43,9 @@ pub struct Run {
     pub(super) length_ns: u64,
     pub(super) computing_ns: Vec<u64>,
     pub(super) longest_gaps_ns: Vec<u64>,
+    /// The ranks of the job that have left no trace, and whether any trace ends early.
+    pub(super) missing: Vec<usize>,
+    pub(super) is_cut: bool,
 }
 
 /// A call that has not ended.
@@ -58,6 +61,7 @@ struct Open {
 
 #[derive(Default)]
 struct Rank {
+    has_steps: bool,
     open: Vec<Open>,
     computing_since: Option<u64>,
     computing_ns: u64,
@@ -101,13 +105,19 @@ pub fn spans(recording: &Recording, mut take: impl FnMut(&Span<'_>)) -> Result<R
         return Ok(Run::default());
     }
     let mut steps = Steps::new(recording.traces(Source::Nic).collect::<Result<_, _>>()?, None);
-    let mut pass = Pass::default();
+    let (mut pass, mut ranks) = (Pass::default(), 0);
     pass.spots.skips_wrappers = true;
     while let Some((index, step)) = steps.next_step()? {
         let row = step.site().map(|site| pass.row(index, &steps.traces()[index], site));
         pass.add(index, &step, row, &mut take);
+        if step.act == Act::Opened {
+            ranks = step.length.min(MAX_ACTORS.into()).max(ranks);
+        }
     }
+    let is_missing = |&rank: &usize| pass.ranks.get(rank).is_none_or(|it| !it.has_steps);
     Ok(Run {
+        missing: (0..pass.ranks.len().max(ranks as usize)).filter(is_missing).collect(),
+        is_cut: steps.traces().iter().any(|trace| trace.warning().is_some()),
         length_ns: pass.bounds.map_or(0, |(first, last)| last.saturating_sub(first)),
         computing_ns: pass.ranks.iter().map(|rank| rank.computing_ns).collect(),
         longest_gaps_ns: pass.ranks.iter().map(|rank| rank.longest_gap_ns).collect(),
@@ -138,6 +148,7 @@ impl Pass {
             self.ranks.resize_with(usize::from(step.rank) + 1, Rank::default);
         }
         let (rank, now) = (&mut self.ranks[usize::from(step.rank)], step.time_ns);
+        rank.has_steps = true;
         let opened = |start_ns| Open {
             owner: (trace, step.endpoint),
             row,
@@ -211,7 +222,7 @@ impl Pass {
             start_ns: call.start_ns,
             end_ns: step.time_ns.max(call.start_ns),
             count,
-            bytes: if bytes == 0 && kind == Kind::Receive { call.received_bytes } else { bytes },
+            bytes: if kind == Kind::Receive { call.received_bytes } else { bytes },
             waits: &call.waits,
             row,
             is_combinable,

@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 
 use ferrule_abi::message::EAGER_BYTES;
 use ferrule_abi::{AtomicOp, Opcode, Status};
-use ferrule_trace::{Act, Header, Step};
+use ferrule_trace::{Act, Header, STRANGER, Step};
 use rustc_hash::FxHashMap;
 
 /// Sends with one envelope that are remembered, should their receives leave no step.
@@ -106,7 +106,14 @@ impl Waits {
         }
     }
 
-    fn receive(&mut self, envelope: (u32, u32, u64)) -> Option<Stamp> {
+    fn receive(&mut self, mut envelope: (u32, u32, u64)) -> Option<Stamp> {
+        if envelope.0 >= STRANGER {
+            // Most likely it is the one that has sent first.
+            let all =
+                self.channels.iter().filter(|(it, _)| (it.1, it.2) == (envelope.1, envelope.2));
+            let firsts = all.filter_map(|(it, channel)| Some((channel.sends.front()?.own.1, *it)));
+            envelope = firsts.min()?.1;
+        }
         match self.channels.entry(envelope) {
             Entry::Occupied(it) if it.get().sends.len() == 1 => it.remove().sends.pop_front(),
             entry => {

@@ -31,6 +31,6 @@ pub use format::{MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_B
 pub use reader::{Ending, Reader};
 pub use recording::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
 pub use recording::{Merged, Recording, Trace};
-pub use step::{Act, Header, Step};
+pub use step::{Act, Header, STRANGER, Step};
 pub use steps::Steps;
 pub use writer::Writer;

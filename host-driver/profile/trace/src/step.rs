@@ -1,5 +1,8 @@
 //! A rank's calls, and all that a replay needs: what it posted, and what it waited for.
 
+/// Marks a sender that a NIC of no job knows only by a number of its own. Aliases have a higher bit.
+pub const STRANGER: u32 = 1 << 30;
+
 /// What a [`Step`] is, and what its fields then mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Act {
@@ -32,14 +35,16 @@ pub enum Act {
     /// It has seen the `length` bytes at `offset` of window `key` as it wanted them: after `detail`
     /// writes, or if that is zero, after all so far. The window is its own unless `peer` is 1.
     Saw,
+    /// The endpoint has learnt that the sender whom it called `key`, a [`STRANGER`], is `peer`.
+    Met,
 }
 
 impl Act {
-    pub(crate) const ALL: [Self; 12] = {
+    pub(crate) const ALL: [Self; 13] = {
         use Act::*;
         [
             Opened, Cached, Entered, Left, Repeated, Posted, Completed, Found, Settled, Counted,
-            Notified, Saw,
+            Notified, Saw, Met,
         ]
     };
 
