@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::calls::{Jobs, MPIRUN};
 use super::{Installed, KERNELS, browser};
-use crate::mpi::OPEN_MPI_PROGRAMS;
 use crate::tools;
 
 const HOSTILE: &str =
@@ -18,7 +18,9 @@ pub fn check() -> Result<()> {
     browser::check(&installed, "ring.html", HOSTILE)?;
     cxx(&installed)?;
     nic(&installed)?;
-    mpi(&installed)?;
+    let jobs = Jobs::new(&installed, true)?;
+    mpi(&jobs)?;
+    super::calls::check(&jobs)?;
     eprintln!("profile: ok");
     Ok(())
 }
@@ -146,15 +148,11 @@ fn nic(installed: &Installed) -> Result<()> {
 }
 
 /// Operations come up through the provider and Open MPI to the program's lines and ranks.
-fn mpi(installed: &Installed) -> Result<()> {
-    tools::install(OPEN_MPI_PROGRAMS.iter().copied())?;
-    let provider = crate::provider::build(true)?;
+fn mpi(jobs: &Jobs<'_>) -> Result<()> {
+    let installed = jobs.installed;
     installed.run("mpicc.openmpi -O2 -g tickets.c -o tickets")?;
-    let mut profiler =
-        installed.profiler("-- ./ferrule mpirun --mpirun mpirun.openmpi -n 3 ./tickets");
-    let allowed = ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"];
-    tools::read(profiler.env("FI_PROVIDER_PATH", provider).envs(allowed.map(|name| (name, "1"))))?;
-    let (report, line) = (installed.report()?, installed.line_of("tickets.c", "The send.")?);
+    let report = jobs.profile(&format!("{MPIRUN} -n 3 ./tickets"))?;
+    let line = installed.line_of("tickets.c", "The send.")?;
     let sends = region(&report, |region| region["line"] == line)?;
     let ring = (0..3).map(|from| [from, (from + 1) % 3, 3000, 0].map(Some));
     ensure!(matrix(sends).eq(ring), "this is not the ring: {sends:#}");

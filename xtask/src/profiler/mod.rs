@@ -1,7 +1,9 @@
 //! The profiler's system test and its speed figures.
 
 mod browser;
+mod calls;
 mod checks;
+mod replays;
 mod speed;
 
 use std::fs;

@@ -31,10 +31,12 @@ enum Figure {
     Recording,
     /// Each OpenMP kernel's time, over its time after following the best suggestion.
     Cures,
+    /// What a replay predicts over what UDP takes, its speed, and what recording costs LAMMPS.
+    Replay,
 }
 
 /// What, the figure, its target, and whether that is met.
-type Row = (String, String, &'static str, bool);
+pub type Row = (String, String, &'static str, bool);
 
 pub fn measure(options: &Options) -> Result<()> {
     let installed = Installed::new(if options.dev { "dev" } else { "release" })?;
@@ -46,6 +48,7 @@ pub fn measure(options: &Options) -> Result<()> {
             Figure::Analysis => analysis(&installed),
             Figure::Recording => recording(&installed, options.rounds),
             Figure::Cures => cures(&installed, options.rounds),
+            Figure::Replay => super::replays::measure(&installed, options.dev, options.rounds),
         };
         for (what, found, target, is_met) in rows? {
             table.add_row([what.as_str(), &found, target, if is_met { "met" } else { "short" }]);
@@ -121,7 +124,7 @@ fn analysis(installed: &Installed) -> Result<Vec<Row>> {
 }
 
 /// The median of the pairs' ratios, and that in words with its range.
-fn ratio(rounds: u64, mut pair: impl FnMut() -> Result<[f64; 2]>) -> Result<(f64, String)> {
+pub fn ratio(rounds: u64, mut pair: impl FnMut() -> Result<[f64; 2]>) -> Result<(f64, String)> {
     let mut pairs = (0..rounds).map(|_| pair()).collect::<Result<Vec<_>>>()?;
     let of = |[over, under]: [f64; 2]| over / under;
     pairs.sort_by(|&one, &other| of(one).total_cmp(&of(other)));
