@@ -147,6 +147,11 @@ pub trait Dma: Bus {
     /// The longest read, where the firmware has the choice: a multiple of 256, from 1,024 on.
     const LONGEST_READ: usize = 4096;
 
+    /// Whether short reads take less time than a pass does, so that it pays to [`linger`](Self::linger).
+    const LINGERS: bool = false;
+    /// Whether the firmware can work on descriptors [where they arrive](Self::with_descriptors).
+    const LENDS: bool = false;
+
     /// How many reads of table lines may hold a ticket at once. At least one. Where tickets are
     /// scarce, this, the capacities of [`Cached`](crate::Cached) and one more must not exceed them.
     #[inline]
@@ -166,6 +171,23 @@ pub trait Dma: Bus {
     fn request(&mut self, from: HostAddress, length: usize) -> Option<Self::Ticket>;
     /// Copies a read's bytes from `skip` on, if they have arrived. It may be asked again.
     fn collect(&mut self, ticket: Self::Ticket, skip: usize, into: &mut [u8]) -> Arrival;
+    /// Waits until a read is over, but only for the few microseconds that a short one usually takes.
+    #[inline(always)]
+    fn linger(&mut self, _ticket: Self::Ticket) {}
+    /// Whether that was long enough the last time.
+    #[inline(always)]
+    fn is_prompt(&self) -> bool {
+        false
+    }
+    /// Lends `work` the `count` descriptors from byte `skip` on, of a read that is done and stays held.
+    fn with_descriptors<R>(
+        _ticket: Self::Ticket,
+        _skip: usize,
+        _count: u32,
+        _work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        None
+    }
     /// Ends a read, finished or not. It touches host memory no more.
     fn release(&mut self, ticket: Self::Ticket);
     /// Posts a write. An aligned word is never torn.

@@ -12,8 +12,8 @@
 #define OUTPUTS(X)                                                                              \
     X(outgoing_valid) X(outgoing_last) X(outgoing_dat) X(outgoing_be) X(incoming_ready)         \
     X(flash_selected) X(flash_clock) X(flash_output) X(tx_en) X(tx_data) X(feeds_watchdog)
-#define BUS_INPUTS(X) X(bus_stb) X(bus_we) X(bus_adr) X(bus_sel) X(bus_dat_w)
-#define BUS_OUTPUTS(X) X(bus_ack) X(bus_dat_r)
+#define BUS_INPUTS(X) X(bus_valid) X(bus_writes) X(bus_size_log2) X(bus_address) X(bus_stored)
+#define BUS_OUTPUTS(X) X(bus_waits) X(bus_loaded)
 
 #define DECLARE(pin) uint64_t pin;
 #define DRIVE(pin) card.pin = pins->pin;
@@ -22,7 +22,7 @@
 
 struct Pins {
     INPUTS(DECLARE) OUTPUTS(DECLARE) BUS_INPUTS(DECLARE) BUS_OUTPUTS(DECLARE)
-    uint64_t retires;
+    uint64_t retires, pc;
 };
 
 struct Simulator {
@@ -64,6 +64,7 @@ EXPORT void card_edge(Simulator *simulator, Pins *pins, bool core_clock, bool wi
     OUTPUTS(SAMPLE)
 #if WITH_CORE
     pins->retires = card.card->VexRiscv->lastStageIsFiring;
+    pins->pc = card.card->VexRiscv->lastStagePc;
 #else
     BUS_OUTPUTS(SAMPLE)
 #endif

@@ -18,17 +18,28 @@ pub struct Options {
     /// The board on the cable.
     #[arg(long, ignore_case = true)]
     board: Board,
+    /// The cable, by openFPGALoader's name. The default is the chip on the board.
+    #[arg(long)]
+    cable: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let board = options.board.name();
     tools::install([(LOADER, "openfpgaloader")])?;
-    let loader = || command(&format!("{LOADER} --board {board}"));
+    // Its own table of boards has no part for the KC705, and up to 0.13.1 a wrong one for the AC701.
+    let (part, cable) = match options.board {
+        // This package has the pins of the Acorn's `fbg484`, and its bridge is in every release.
+        Board::Acorn => ("xc7a200tsbg484", "ft2232"),
+        Board::Ac701 => ("xc7a200tfbg676", "digilent"),
+        Board::Kc705 => ("xc7k325tffg900", "digilent"),
+    };
+    let cable = options.cable.as_deref().unwrap_or(cable);
+    let loader = || command(&format!("{LOADER} --fpga-part {part} --cable {cable}"));
     // Before the bitstream, which takes long to build.
     tools::read(loader().arg("--detect")).with_context(|| {
         format!(
-            "no {board} answers on a JTAG cable; connect its USB JTAG port, switch it on, and check that \
-             you may open the USB device"
+            "no {board} answers on a JTAG cable; connect its USB JTAG port, switch it on, check that \
+             you may open the USB device, and name any chip but `{cable}` with --cable"
         )
     })?;
 

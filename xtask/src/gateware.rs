@@ -15,6 +15,8 @@ const NO_VIVADO: &str = "Vivado is not on the path; install it, and source its s
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Board {
+    /// The SQRL Acorn CLE-215+, on the LiteX Acorn Baseboard Mini.
+    Acorn,
     /// The Xilinx AC701.
     Ac701,
     /// The Xilinx KC705.
@@ -67,6 +69,32 @@ pub fn run(options: &Options) -> Result<()> {
         let checks = ["ruff format --check", "ruff check", "mypy"];
         checks.into_iter().try_for_each(|check| tools::run(&mut python.module(check)))
     }
+}
+
+#[derive(clap::Args)]
+pub struct BenchOptions {
+    /// Print one JSON object.
+    #[arg(long)]
+    json: bool,
+    /// Measure only these figures, such as `put_mb_s,fetch_add_us`.
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    only: Vec<String>,
+    /// Do an eighth of the work, and so give lower rates.
+    #[arg(long)]
+    short: bool,
+    /// Also print each core's cycles by function, to standard error.
+    #[arg(long)]
+    profile: bool,
+}
+
+/// `cargo xtask card-bench`.
+pub fn bench(BenchOptions { json, only, short, profile }: &BenchOptions) -> Result<()> {
+    image::build(&image::Options::default())?;
+    Python::set_up()?.build_simulator("system")?;
+    let flags = [(json, "--json"), (short, "--short"), (profile, "--profile")];
+    let flags = flags.into_iter().filter(|(is_set, _)| **is_set).map(|(_, flag)| flag);
+    let words: Vec<_> = flags.chain(only.iter().map(String::as_str)).collect();
+    on_bench(&format!("cargo run -p ferrule-rtl --bin card-bench -- {}", words.join(" ")))
 }
 
 /// Runs a command that loads the simulators and the image.
@@ -132,7 +160,7 @@ impl Python {
     /// Builds `system`, the whole card, or `engine`, which lacks the core.
     pub fn build_simulator(&self, name: &str) -> Result<()> {
         tools::install([("verilator", "verilator"), ("g++", "g++"), ("make", "make")])?;
-        tools::run(self.gateware(name).arg(name))
+        tools::run(self.gateware(name).arg(name).stdout(std::io::stderr()))
     }
 
     /// Our package, to write into the folder `name`. It still needs its command.
@@ -147,7 +175,7 @@ impl Python {
         let name = board.name();
         tools::run(self.gateware(&name).args(["project", &name]).arg(images.join("rom.bin")))?;
         let project = self.folder.join(name);
-        for file in ["ferrule.v", "ferrule.xdc", "ferrule.tcl", "ferrule_rom.init"] {
+        for file in ["ferrule.v", "ferrule.xdc", "ferrule.tcl", "ferrule_rom.init", "VexRiscv.v"] {
             ensure!(project.join(file).is_file(), "LiteX wrote no {file}");
         }
         Ok(project)

@@ -85,6 +85,8 @@ enum Task {
     },
     /// Build the FPGA system for a board, or measure or check it.
     Gateware(gateware::Options),
+    /// Measure two simulated cards on one cable.
+    CardBench(gateware::BenchOptions),
     /// Measure Ferrule against UCX and Open MPI, in alternating runs.
     Compare(compare::Options),
     /// Show what sending straight from reused buffers gains on the model.
@@ -122,6 +124,7 @@ fn main() -> ExitCode {
         Task::Soak { dev, arguments } => tools::build("-p ferrule-soak", dev)
             .and_then(|built| tools::run(Command::new(built.join("ferrule-soak")).args(arguments))),
         Task::Gateware(options) => gateware::run(&options),
+        Task::CardBench(options) => gateware::bench(&options),
         Task::Compare(options) => compare::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Profiler(options) => profiler::measure(&options),

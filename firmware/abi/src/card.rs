@@ -56,7 +56,7 @@ pub mod bar {
     /// "FRUL".
     pub const MAGIC_VALUE: u32 = 0x4c55_5246;
     /// The version of this register map.
-    pub const VERSION_VALUE: u32 = 1;
+    pub const VERSION_VALUE: u32 = 2;
 }
 
 /// Offsets in a context's doorbells, on either side.
@@ -83,6 +83,8 @@ pub mod board {
     pub const KC705: u32 = 3;
     /// An emulation of these registers, where `wfi` waits for any change or for `a0` nanoseconds.
     pub const EMULATED: u32 = 4;
+    /// The SQRL Acorn CLE-215+ on the LiteX Acorn Baseboard Mini.
+    pub const ACORN: u32 = 5;
 }
 
 /// Why a card has stopped.
@@ -105,7 +107,7 @@ pub mod fault {
     pub const NO_IMAGE: u32 = 7;
 }
 
-/// The core's addresses. Those from `0x8000_0000` on bypass its data cache.
+/// The core's addresses.
 pub mod map {
     /// The boot ROM, where the core starts.
     pub const ROM: u32 = 0x1000_0000;
@@ -114,13 +116,15 @@ pub mod map {
     /// Code, data and stack.
     pub const SRAM: u32 = 0x2000_0000;
     /// Its size.
-    pub const SRAM_BYTES: u32 = 0x4_0000;
+    pub const SRAM_BYTES: u32 = 0x8_0000;
     /// A buffer for each of the [`TICKETS`](super::dma::TICKETS). Read-only.
     pub const READ_BUFFERS: u32 = 0x8000_0000;
     /// A buffer for each of the [`FRAMES`](super::ethernet::FRAMES). Read-only.
     pub const FRAME_BUFFERS: u32 = 0x9000_0000;
-    /// The size of a buffer of either kind.
-    pub const BUFFER_BYTES: u32 = 0x800;
+    /// The [buffers](super::ethernet::SEND_BUFFERS) that frames are built in.
+    pub const SEND_BUFFERS: u32 = 0xb000_0000;
+    /// The size of a buffer of any kind.
+    pub const BUFFER_BYTES: u32 = 0x2000;
     /// The mailbox.
     pub const MAILBOX: u32 = 0xa000_0000;
     /// The base of [`register`](super::register). An instruction reaches all of them from `x0`.
@@ -133,9 +137,9 @@ pub mod register {
     pub const HOST_LOW: u32 = 0x00;
     /// Store: its high half.
     pub const HOST_HIGH: u32 = 0x04;
-    /// Store: the local address that `WRITE`, `COPY`, `CHECK` and `SEND` read.
+    /// Store: the local address that `WRITE`, `COPY` and `CHECK` read.
     pub const SOURCE: u32 = 0x08;
-    /// Store: the address in SRAM that `COPY` writes.
+    /// Store: the address in SRAM or a send buffer that `COPY` writes.
     pub const TARGET: u32 = 0x0c;
     /// Store a length: reads host memory. Load: that read's ticket, or zero if none was free.
     pub const READ: u32 = 0x10;
@@ -145,12 +149,14 @@ pub mod register {
     pub const COPY: u32 = 0x18;
     /// Store a length, a multiple of 4: computes Ethernet's CRC-32. Load: the result.
     pub const CHECK: u32 = 0x1c;
-    /// Store a length: sends an Ethernet frame. Load: one if the longest would not have to wait.
+    /// Load: where to build the next Ethernet frame, or zero. Store a length: sends that frame.
     pub const SEND: u32 = 0x20;
     /// Store a context: raises its vector, behind every earlier write.
     pub const INTERRUPT: u32 = 0x24;
     /// Store a ticket: ends its read.
     pub const RELEASE: u32 = 0x28;
+    /// Store a ticket: waits until its read is over, or for [a moment](super::dma::LINGER_CYCLES).
+    pub const LINGER: u32 = 0x2c;
 
     /// Load: the address of the oldest received frame, or zero. Store: frees that frame.
     pub const FRAME: u32 = 0x30;
@@ -158,6 +164,8 @@ pub mod register {
     pub const FRAME_LENGTH: u32 = 0x34;
     /// Load: frames dropped since the reset as damaged, too long, or for want of a buffer.
     pub const FRAMES_DROPPED: u32 = 0x38;
+    /// Load: the CRC-32 of the oldest frame's [checked part](super::ethernet::CHECKED_FROM).
+    pub const FRAME_CHECK: u32 = 0x3c;
 
     /// Load: nanoseconds since power-on, the low half. It latches the high half.
     pub const TIME_LOW: u32 = 0x40;
@@ -171,6 +179,8 @@ pub mod register {
     pub const FAULT: u32 = 0x50;
     /// Load: one of [`board`](super::board).
     pub const BOARD: u32 = 0x54;
+    /// Store a length: as `SEND`, with the CRC-32 of the frame's checked part put just before that.
+    pub const SEAL: u32 = 0x58;
 
     /// Store: one selects the SPI flash, and zero lets it go.
     pub const FLASH_SELECT: u32 = 0x60;
@@ -188,11 +198,15 @@ pub mod dma {
     /// Reads that can be held at once.
     pub const TICKETS: u32 = 32;
     /// The longest `READ`.
-    pub const MAX_READ: u32 = 2044;
+    pub const MAX_READ: u32 = 8188;
     /// The longest `WRITE`, `COPY` or `CHECK`.
-    pub const MAX_LENGTH: u32 = 0x4_0000;
+    pub const MAX_LENGTH: u32 = 0x8_0000;
     /// A read that the host leaves unanswered fails after one to two times this many cycles.
     pub const TIMEOUT_CYCLES: u32 = 2_000_000;
+    /// The longest wait of `LINGER`.
+    pub const LINGER_CYCLES: u32 = 400;
+    /// The completions that the 7-series PCIe block has room for.
+    pub const COMPLETIONS: u32 = 72;
 
     /// All its bytes are in the buffer.
     pub const DONE: u32 = 0;
@@ -206,10 +220,14 @@ pub mod dma {
 pub mod ethernet {
     /// Received frames that can wait.
     pub const FRAMES: u32 = 32;
+    /// Frames that can wait to be sent.
+    pub const SEND_BUFFERS: u32 = 4;
     /// Where a frame starts in its buffer. That aligns a UDP payload to 8 bytes.
     pub const FRAME_OFFSET: u32 = 6;
     /// The longest frame, without the frame check sequence.
-    pub const MAX_FRAME: u32 = 1514;
+    pub const MAX_FRAME: u32 = 8178;
+    /// Where in a frame a datagram's CRC-32 starts to count. From there on it must be whole words.
+    pub const CHECKED_FROM: u32 = 50;
 }
 
 /// The SPI flash. The bitstream has all that is below [`FIRMWARE`](flash::FIRMWARE).

@@ -7,7 +7,7 @@
 use core::fmt;
 
 use crate::datagram::Contact;
-use crate::{ContextId, Peer};
+use crate::{Boot, ContextId, HostAddress, Peer};
 
 /// The mailbox's size in 32-bit words.
 pub const WORDS: usize = 256;
@@ -74,7 +74,7 @@ codes! {
         SetNetwork = 3,
         /// Takes an [`Opening`], reserves a client, and replies with a [`Grant`].
         Open = 4,
-        /// Takes a [`Boot`](crate::Boot), and starts the client's NIC.
+        /// Takes a [`Start`], and starts the client's NIC.
         Boot = 5,
         /// Takes a 32-bit rank, and an [`Introduction`] each for it and those that follow.
         Introduce = 6,
@@ -154,6 +154,8 @@ codes! {
         Ac701 = 4,
         /// The Xilinx KC705.
         Kc705 = 5,
+        /// The SQRL Acorn CLE-215+.
+        Acorn = 6,
     }
 }
 
@@ -166,6 +168,7 @@ impl BoardId {
             Self::Verilator => "verilator",
             Self::Ac701 => "ac701",
             Self::Kc705 => "kc705",
+            Self::Acorn => "acorn",
         }
     }
 }
@@ -246,7 +249,7 @@ layout! {
 
 layout! {
     /// What a new client's NIC will be.
-    pub struct Opening: 24 {
+    pub struct Opening: 32 {
         /// Its random [`Contact::key`].
         pub key: u64,
         /// Its random [`Contact::incarnation`].
@@ -257,6 +260,10 @@ layout! {
         pub peers: u32,
         /// How long a peer may fail to answer.
         pub timeout_ms: u32,
+        /// Its longest IP packet. The card keeps below that if it must.
+        pub mtu: u32,
+        /// Zero.
+        pub reserved: u32,
     }
 }
 
@@ -286,7 +293,7 @@ layout! {
 
 layout! {
     /// A client's share of the card.
-    pub struct Grant: 32 {
+    pub struct Grant: 40 {
         /// What its peers need.
         pub introduction: Introduction,
         /// Its number in later requests.
@@ -295,5 +302,17 @@ layout! {
         pub first_context: ContextId,
         /// How many contexts it has.
         pub contexts: u16,
+        /// The host memory that it needs for peers that its own cannot hold.
+        pub spill_bytes: u64,
+    }
+}
+
+layout! {
+    /// The host memory that a client's NIC starts on.
+    pub struct Start: 56 {
+        /// What any NIC needs.
+        pub boot: Boot,
+        /// [`Grant::spill_bytes`] of zeros, which are the card's until the client has stopped.
+        pub spill: HostAddress,
     }
 }

@@ -224,7 +224,7 @@ fn mailbox() {
         Done = 0, Again = 1, Malformed = 2, InUse = 3, NoClient = 4, TooManyPeers = 5,
         BadNetwork = 6, BadImage = 7, FlashFailed = 8, Faulted = 9,
     });
-    assert_codes!(BoardId { Model = 1, Qemu = 2, Verilator = 3, Ac701 = 4, Kc705 = 5 });
+    assert_codes!(BoardId { Model = 1, Qemu = 2, Verilator = 3, Ac701 = 4, Kc705 = 5, Acorn = 6 });
     assert_layout!(Envelope { code: 0..1, client: 1..2, length: 2..4 });
     assert_layout!(Description {
         version: 0..16, build: 16..20, board: 20..21, slot: 21..22, max_clients: 22..23,
@@ -234,13 +234,16 @@ fn mailbox() {
     assert_layout!(Network { ip: 0..4, gateway: 4..8, mac: 8..14, port: 14..16, prefix: 16..18 });
     assert_layout!(Socket { ip: 0..4, port: 4..6 });
     assert_layout!(Opening {
-        key: 0..8, incarnation: 8..12, rank: 12..16, peers: 16..20, timeout_ms: 20..24,
+        key: 0..8, incarnation: 8..12, rank: 12..16, peers: 16..20, timeout_ms: 20..24, mtu: 24..28,
+        reserved: 28..32,
     });
     assert_eq!(Opening::NO_JOB, 0xffff_ffff);
     assert_layout!(Introduction { contact: 0..16, socket: 16..22, reserved: 22..24 });
     assert_layout!(Grant {
         introduction: 0..24, client: 24..28, first_context: 28..30, contexts: 30..32,
+        spill_bytes: 32..40,
     });
+    assert_layout!(Start { boot: 0..48, spill: 48..56 });
 }
 
 #[test]
@@ -248,13 +251,13 @@ fn mailbox() {
 fn card_registers() {
     use ferrule_abi::card::{bar::*, board, fault::*, pci};
 
-    assert_eq!([pci::VENDOR, pci::DEVICE, MAGIC_VALUE, VERSION_VALUE], [0x10ee, 0x7f52, 0x4c55_5246, 1]);
+    assert_eq!([pci::VENDOR, pci::DEVICE, MAGIC_VALUE, VERSION_VALUE], [0x10ee, 0x7f52, 0x4c55_5246, 2]);
     assert_eq!(
         [MAGIC, VERSION, BOARD, CONTEXTS, RESET, STATE, FAULT, FAULT_ADDRESS],
         [0, 4, 8, 12, 16, 20, 24, 28]
     );
     assert_eq!([MAILBOX, DOORBELLS, DOORBELL_STRIDE, BYTES], [0x4000, 0x2_0000, 0x1000, 0x4_0000]);
-    assert_eq!([board::SIMULATED, board::AC701, board::KC705, board::EMULATED], [1, 2, 3, 4]);
+    assert_eq!([board::SIMULATED, board::AC701, board::KC705, board::EMULATED, board::ACORN], [1, 2, 3, 4, 5]);
     assert_eq!(
         [NONE, PANIC, TRAP, WATCHDOG, STRAY_ACCESS, NOT_BUS_MASTER, BAD_COMMAND, NO_IMAGE],
         [0, 1, 2, 3, 4, 5, 6, 7]
@@ -279,6 +282,8 @@ fn core_registers() {
         [FRAME, FRAME_LENGTH, FRAMES_DROPPED, TIME_LOW, TIME_HIGH, WATCHDOG, STATE, FAULT, BOARD],
         [0x30, 0x34, 0x38, 0x40, 0x44, 0x48, 0x4c, 0x50, 0x54]
     );
+    assert_eq!([map::SRAM_BYTES, map::SEND_BUFFERS, map::BUFFER_BYTES], [0x8_0000, 0xb000_0000, 0x2000]);
+    assert_eq!([LINGER, FRAME_CHECK, SEAL], [0x2c, 0x3c, 0x58]);
     assert_eq!([FLASH_SELECT, FLASH_DATA, READ_STATES, DOORBELLS], [0x60, 0x64, 0x100, 0x400]);
 }
 

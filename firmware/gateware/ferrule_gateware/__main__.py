@@ -15,7 +15,7 @@ def write_project(folder: Path, board: str, rom: Path) -> None:
     if len(code) > MAP.ROM_BYTES:
         raise SystemExit(f"{rom} has {len(code)} bytes, and the ROM only {MAP.ROM_BYTES}")
     words = [word for (word,) in struct.iter_unpack("<I", code.ljust(MAP.ROM_BYTES, b"\0"))]
-    card = import_module(f".boards.{board}", __package__).Card(words)
+    card = import_module(f".boards.{board}", __package__).Card(words, folder)
     card.platform.build(card, build_dir=str(folder), build_name="ferrule", run=False)
 
 

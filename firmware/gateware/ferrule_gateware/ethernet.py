@@ -2,31 +2,113 @@
 
 from liteeth.common import eth_phy_description
 from litex.soc.interconnect import stream
-from migen import FSM, C, Cat, If, Mux, NextState, NextValue, Signal, log2_int
+from migen import FSM, C, Cat, If, Mux, NextState, NextValue, ResetInserter, Signal, log2_int
 
 from .abi import ETHERNET, MAP
-from .block import Block
+from .block import Block, pick
+from .crc import Crc
+from .dma.fetcher import Fetcher
 from .memory import Ram, Table
 
 MIN_FRAME = 60
+# Keeps the wire busy while the next frame is sealed.
 SEND_QUEUE_WORDS = 1024
 SLOT_BITS = log2_int(ETHERNET.FRAMES)
 OFFSET_BITS = log2_int(MAP.BUFFER_BYTES)
+# Where in its buffer the checked part of a datagram starts. Its CRC is in the word before.
+CHECKED_WORD, _rest = divmod(ETHERNET.FRAME_OFFSET + ETHERNET.CHECKED_FROM, 4)
+assert _rest == 0
 
 
-class SendQueue(Block):
-    """The mover fills it faster than the wire drains it, so a frame never has a gap."""
+class Sender(Block):
+    """Seals and sends the frames that the core has built, in order, while the core goes on.
 
-    def __init__(self) -> None:
+    It reads faster than the wire drains, so a frame never has a gap. One that has begun goes on.
+    """
+
+    def __init__(self, stopped: Signal) -> None:
+        self.ram = Ram("send_buffers", ETHERNET.SEND_BUFFERS * MAP.BUFFER_BYTES)
+        self.buffers, port = self.ram.port(), self.ram.port()
+        # `send` and `seal` hand over the `vacant` buffer.
+        self.send, self.seal, self.length = Signal(), Signal(), Signal(32)
         self.queue = stream.SyncFIFO(eth_phy_description(32), SEND_QUEUE_WORDS, buffered=True)
-        self.sink, self.source = self.queue.sink, self.queue.source
-        self.has_room = self.wire(1, self.queue.level < SEND_QUEUE_WORDS - ETHERNET.MAX_FRAME // 4)
+        self.source, frames = self.queue.source, self.queue.sink
+
+        bits = log2_int(ETHERNET.SEND_BUFFERS)
+        head, tail = Signal(bits + 1), Signal(bits + 1)
+        is_full = self.wire(1, (head ^ tail) == ETHERNET.SEND_BUFFERS)
+        start = C(ETHERNET.FRAME_OFFSET, OFFSET_BITS)
+        self.vacant = self.wire(32, Mux(is_full, 0, Cat(start, tail[:bits]) | MAP.SEND_BUFFERS))
+        is_unsealable = (self.length <= ETHERNET.CHECKED_FROM) | (
+            self.length[:2] != ETHERNET.CHECKED_FROM % 4
+        )
+        is_given = self.wire(1, self.send | self.seal)
+        is_bad = is_full | (self.length > ETHERNET.MAX_FRAME) | (self.seal & is_unsealable)
+        self.bad_command = self.wire(1, is_given & is_bad)
+        takes = self.wire(1, is_given & ~is_bad & (self.length != 0) & ~stopped)
+        self.orders = Table(OFFSET_BITS + 1, ETHERNET.SEND_BUFFERS)
+        self.orders.write(tail[:bits], Cat(self.length[:OFFSET_BITS], self.seal), takes)
+        self.sync += If(takes, tail.eq(tail + 1))
+        order = self.orders.read(head[:bits])
+        length, seals = order[:OFFSET_BITS], order[OFFSET_BITS]
+
+        self.fetcher = fetcher = ResetInserter()(Fetcher(port.data))
+        words = fetcher.source
+        self.crc = Crc(words.data)
+        self.fsm = fsm = FSM("IDLE")
+        crc_word = Cat(C(CHECKED_WORD - 1, OFFSET_BITS - 2), head[:bits])
+        self.comb += [
+            port.address.eq(Mux(fsm.ongoing("SEAL"), crc_word, fetcher.address)),
+            port.written.eq(self.crc.value),
+            frames.data.eq(words.data),
+            frames.last.eq(words.last),
+            frames.last_be.eq(Mux(words.last, pick(length[:2], 0b1000, 0b1, 0b10, 0b100), 0)),
+        ]
+        fsm.act(
+            "IDLE",
+            fetcher.reset.eq(1),
+            If(stopped, NextValue(head, tail)).Elif(
+                head != tail, If(seals, NextState("REWIND")).Else(NextState("BEGIN"))
+            ),
+        )
+        fsm.act(
+            "REWIND",
+            self.crc.restart.eq(1),
+            fetcher.start.eq(1),
+            fetcher.first_byte.eq(Cat(C(4 * CHECKED_WORD, OFFSET_BITS), head[:bits])),
+            fetcher.words.eq(self.wire(OFFSET_BITS, length - ETHERNET.CHECKED_FROM)[2:]),
+            NextState("CHECK"),
+        )
+        fsm.act(
+            "CHECK",
+            words.ready.eq(1),
+            self.crc.takes.eq(words.valid),
+            If(words.valid & words.last, NextState("SEAL")),
+        )
+        fsm.act("SEAL", port.byte_enables.eq(0xF), NextState("BEGIN"))
+        fsm.act(
+            "BEGIN",
+            fetcher.start.eq(1),
+            fetcher.first_byte.eq(Cat(start, head[:bits])),
+            fetcher.words.eq(self.wire(OFFSET_BITS, length + 3)[2:]),
+            NextState("SEND"),
+        )
+        fsm.act(
+            "SEND",
+            words.ready.eq(frames.ready),
+            frames.valid.eq(words.valid),
+            If(
+                words.valid & words.last & frames.ready,
+                NextValue(head, head + 1),
+                NextState("IDLE"),
+            ),
+        )
 
 
 class ReceiveRing(Block):
-    def __init__(self, hold: Signal) -> None:
+    def __init__(self, hold: Signal, largest_ram: int) -> None:
         self.sink = sink = stream.Endpoint(eth_phy_description(32))
-        self.ram = Ram("frame_buffers", ETHERNET.FRAMES * MAP.BUFFER_BYTES)
+        self.ram = Ram("frame_buffers", min(ETHERNET.FRAMES * MAP.BUFFER_BYTES, largest_ram))
         self.buffers = self.ram.port(writable=False)
         self.free, self.dropped = Signal(), Signal(32)
 
@@ -34,9 +116,10 @@ class ReceiveRing(Block):
         is_empty = self.wire(1, head == tail)
         is_full = self.wire(1, (head ^ tail) == ETHERNET.FRAMES)
         start = Cat(C(ETHERNET.FRAME_OFFSET, OFFSET_BITS), head[:SLOT_BITS]) | MAP.FRAME_BUFFERS
-        self.lengths = Table(OFFSET_BITS, ETHERNET.FRAMES)
+        self.lengths, self.checks = Table(OFFSET_BITS, ETHERNET.FRAMES), Table(32, ETHERNET.FRAMES)
         self.oldest = self.wire(32, Mux(is_empty, 0, start))
         self.oldest_length = self.lengths.read(head[:SLOT_BITS])
+        self.oldest_check = self.checks.read(head[:SLOT_BITS])
 
         # A frame starts in the middle of a word, so each word that is stored has halves of two.
         assert ETHERNET.FRAME_OFFSET % 4 == 2
@@ -51,12 +134,15 @@ class ReceiveRing(Block):
             port.written.eq(Cat(carried, sink.data[:16])),
             port.byte_enables.eq(Mux(is_full, 0, 0xF)),
         ]
+        self.crc = Crc(port.written)
+        self.comb += self.crc.restart.eq(position < CHECKED_WORD)
         self.fsm = fsm = FSM("RECEIVE")
         fsm.act(
             "RECEIVE",
             sink.ready.eq(1),
             If(
                 sink.valid,
+                self.crc.takes.eq(1),
                 NextValue(carried, sink.data[16:]),
                 NextValue(words, words + 1),
                 NextValue(length, Cat(C(0, 2), words) + last_bytes),
@@ -76,6 +162,7 @@ class ReceiveRing(Block):
             NextState("RECEIVE"),
         )
         self.lengths.write(tail[:SLOT_BITS], length, keeps)
+        self.checks.write(tail[:SLOT_BITS], self.crc.value, keeps)
         self.sync += [
             If(keeps & ~hold, tail.eq(tail + 1)),
             If(hold, head.eq(tail)).Elif(self.free & ~is_empty, head.eq(head + 1)),

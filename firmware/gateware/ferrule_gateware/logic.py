@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from migen import Cat, If, Mux, ResetInserter, Signal, log2_int
 
 from .abi import BAR, CARD, DMA, DOORBELL, ETHERNET, FAULT, MAP, REGISTER
-from .arbiter import Arbiter
 from .block import Block
+from .bus import Bus, Fetch
 from .dma.mover import Command, Mover
 from .dma.reads import OFFSET_BITS, Reads
-from .ethernet import ReceiveRing, SendQueue
+from .ethernet import ReceiveRing, Sender
 from .flash import Flash
 from .memory import Decoder, Port, Ram, Registers, Window
 from .pcie.interrupts import VECTORS, Interrupts
@@ -20,7 +20,8 @@ from .supervisor import Supervisor
 
 
 class Logic(Block):
-    def __init__(self, board: int, rom: Sequence[int], sram_bytes: int = MAP.SRAM_BYTES) -> None:
+    def __init__(self, board: int, rom: Sequence[int], largest_ram: int = MAP.SRAM_BYTES) -> None:
+        """A memory that is cut to `largest_ram` repeats, which only suits a test of the clock."""
         self.link = link = Link()
         self._board = board
         self._state = Signal(32)
@@ -30,20 +31,17 @@ class Logic(Block):
         self.narrower = self._reset_with_link(Narrower(link))
         self.parser = self._reset_with_link(Parser(self.narrower.source))
         self.interrupts = self._reset_with_link(Interrupts(link, hold))
-        self.reads = Reads(self.parser, link.up, hold)
+        self.reads = Reads(self.parser, link.up, hold, largest_ram)
         self.mover = Mover(link, self.reads, hold, stopped)
-        self.send_queue, self.ring, self.flash = SendQueue(), ReceiveRing(hold), Flash()
-        self.comb += [
-            self.mover.frames.connect(self.send_queue.sink),
-            self.mover.has_frame_room.eq(self.send_queue.has_room),
-        ]
+        self.sender, self.ring = Sender(stopped), ReceiveRing(hold, largest_ram)
+        self.flash = Flash()
 
-        self.rom, self.sram = Ram("rom", MAP.ROM_BYTES, rom), Ram("sram", sram_bytes)
+        self.rom, self.sram = Ram("rom", MAP.ROM_BYTES, rom), Ram("sram", largest_ram)
         self.mailbox = Ram("mailbox_words", CARD.MAILBOX_BYTES)
         self.doorbells = Ram("doorbells", CARD.CONTEXTS * DOORBELL.BYTES)
         self.host_registers, self.core_registers = Registers(), Registers()
         self._face_host()
-        self._face_core(sram_bytes)
+        self._face_core()
         self._take_commands()
         self._keep_house()
 
@@ -81,10 +79,11 @@ class Logic(Block):
         )
         self.target = self._reset_with_link(Target(self.parser, self.bar.port, self.link.id))
         # While the link is down, the first sender's words are swallowed, so the mover can finish.
-        senders = [self.mover.requester, self.interrupts.requester, self.target]
+        cutters = [self.mover.writer, self.mover.reader.cutter]
+        senders = [*(it.requester for it in cutters), self.interrupts.requester, self.target]
         self.widener = self._reset_with_link(Widener(self.link, [s.source for s in senders]))
         # The read that confirms a reset follows the card's last request.
-        is_quiet = self.mover.idle & self.interrupts.idle
+        is_quiet = self.mover.idle & self.mover.reader.idle & self.interrupts.idle
         self.comb += self.target.may_answer.eq(~supervisor.hold | is_quiet)
 
     def _doorbell_pages(self) -> Port:
@@ -100,28 +99,44 @@ class Logic(Block):
         ]
         return pages
 
-    def _face_core(self, sram_bytes: int) -> None:
+    def _face_core(self) -> None:
+        send_bytes = ETHERNET.SEND_BUFFERS * MAP.BUFFER_BYTES
+        built, copied = self._share_send_buffers()
         doorbell_bytes = CARD.CONTEXTS * DOORBELL.BYTES
         self.memories = Decoder(
             Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
-            Window(MAP.SRAM, sram_bytes, self.sram.port()),
+            Window(MAP.SRAM, MAP.SRAM_BYTES, self.sram.port()),
             Window(MAP.READ_BUFFERS, DMA.TICKETS * MAP.BUFFER_BYTES, self.reads.buffers),
             Window(MAP.FRAME_BUFFERS, ETHERNET.FRAMES * MAP.BUFFER_BYTES, self.ring.buffers),
             Window(MAP.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port()),
+            Window(MAP.SEND_BUFFERS, send_bytes, built),
             Window(MAP.REGISTERS, Registers.BYTES, self.core_registers.port),
             Window(MAP.REGISTERS + REGISTER.READ_STATES, DMA.TICKETS * 4, self.reads.states),
             Window(MAP.REGISTERS + REGISTER.DOORBELLS, doorbell_bytes, self.doorbells.port()),
         )
-        self.targets = Decoder(Window(MAP.SRAM, sram_bytes, self.sram.port()))
-        self.arbiter = Arbiter(self.memories.port, self.mover.local, self.supervisor.hold)
-        copies, targets = self.mover.copies, self.targets.port
+        self.targets = Decoder(
+            Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
+            Window(MAP.SRAM, MAP.SRAM_BYTES, self.sram.port()),
+            Window(MAP.SEND_BUFFERS, send_bytes, copied),
+        )
+        self.bus = Bus(self.memories.port, self.mover.local)
+        self.fetch = Fetch(self.targets.port, self.mover.copies, self.mover.is_copying)
         self.comb += [
-            targets.address.eq(copies.address),
-            targets.byte_enables.eq(copies.byte_enables),
-            targets.written.eq(copies.written),
-            self.arbiter.mover_busy.eq(~self.mover.idle),
-            self.arbiter.flash_busy.eq(self.flash.busy),
+            self.bus.mover_busy.eq(~self.mover.idle),
+            self.bus.flash_busy.eq(self.flash.busy),
         ]
+
+    def _share_send_buffers(self) -> tuple[Port, Port]:
+        """Their one free port, for the core and for copies. Those cannot come from there."""
+        shared, built, copied = self.sender.buffers, Port(), Port()
+        is_copy = self.wire(1, copied.byte_enables != 0)
+        self.comb += [
+            shared.address.eq(Mux(is_copy, copied.address, built.address)),
+            shared.written.eq(Mux(is_copy, copied.written, built.written)),
+            shared.byte_enables.eq(copied.byte_enables | built.byte_enables),
+            built.data.eq(shared.data),
+        ]
+        return built, copied
 
     def _take_commands(self) -> None:
         mover, supervisor = self.mover, self.supervisor
@@ -138,7 +153,10 @@ class Logic(Block):
         interrupts = stored(REGISTER.INTERRUPT) & (value < VECTORS) & ~supervisor.stopped
         raised = self.one_hot(VECTORS, value[: log2_int(VECTORS)], interrupts)
         self.comb += [
-            mover.length.eq(value),
+            mover.value.eq(value),
+            self.sender.send.eq(stored(REGISTER.SEND)),
+            self.sender.seal.eq(stored(REGISTER.SEAL)),
+            self.sender.length.eq(value),
             self.interrupts.raised.eq(Mux(supervisor.newly_faulted, 2**VECTORS - 1, raised)),
             self.reads.release.eq(stored(REGISTER.RELEASE)),
             self.reads.released.eq(value[OFFSET_BITS:]),
@@ -164,17 +182,18 @@ class Logic(Block):
             [self.memories, self.targets],
             [
                 (stored(REGISTER.FAULT) & (value != FAULT.NONE), value),
-                (mover.bad_command, FAULT.BAD_COMMAND),
+                (mover.bad_command | self.sender.bad_command, FAULT.BAD_COMMAND),
                 (mover.not_bus_master, FAULT.NOT_BUS_MASTER),
             ],
         )
         registers.show(
             {
                 REGISTER.READ: mover.ticket,
-                REGISTER.CHECK: mover.checksum,
-                REGISTER.SEND: self.send_queue.has_room,
+                REGISTER.CHECK: mover.crc.value,
+                REGISTER.SEND: self.sender.vacant,
                 REGISTER.FRAME: self.ring.oldest,
                 REGISTER.FRAME_LENGTH: self.ring.oldest_length,
+                REGISTER.FRAME_CHECK: self.ring.oldest_check,
                 REGISTER.FRAMES_DROPPED: self.ring.dropped,
                 REGISTER.TIME_LOW: time_ns[:32],
                 REGISTER.TIME_HIGH: latched,

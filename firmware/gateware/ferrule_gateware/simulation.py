@@ -14,8 +14,9 @@ from migen import ClockDomain, ClockDomainsRenamer, Signal
 
 from .abi import BOARD
 from .block import Block, Value
+from .core import Core
 from .logic import Logic
-from .system import Core, Mac
+from .mac import Mac
 
 BENCH = Path(__file__).parents[3] / "hw-model/bench"
 
@@ -80,13 +81,12 @@ class Pinned(Block):
         for field in ["tx_en", "tx_data"]:
             self.output(field, getattr(self.phy.pins, field))
 
-    def expose_bus(self, name: str, bus: Value) -> None:
-        """Puts one of the core's buses on pins, in the core's stead."""
-        for field in ["stb", "we", "adr", "sel", "cti", "dat_w"]:
-            self.input(f"{name}_{field}", getattr(bus, field))
-        self.comb += bus.cyc.eq(bus.stb)
-        for field in ["ack", "dat_r"]:
-            self.output(f"{name}_{field}", getattr(bus, field))
+    def expose_bus(self) -> None:
+        """Puts the core's loads and stores on pins, in its stead."""
+        for field in ["valid", "writes", "size_log2", "address", "stored"]:
+            self.input(f"bus_{field}", getattr(self.logic.bus, field))
+        for field in ["waits", "loaded"]:
+            self.output(f"bus_{field}", getattr(self.logic.bus, field))
 
     def write_verilog(self, folder: Path, platform: GenericPlatform) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
@@ -107,9 +107,9 @@ def build(folder: Path, *, with_core: bool) -> None:
     top = Pinned(Logic(BOARD.SIMULATED, rom=[0]))
     top.add_ethernet()
     if with_core:
-        top.core = Core(top.logic, platform)
+        top.core = Core(top.logic, platform, folder)
     else:
-        top.expose_bus("bus", top.logic.arbiter.data)
+        top.expose_bus()
     verilog = top.write_verilog(folder, platform)
     sources = [BENCH / "pins.vlt", verilog, *(source[0] for source in platform.sources)]
     options = "--cc --exe --build -j 2 -O3 --x-assign fast --x-initial fast --no-timing"

@@ -5,7 +5,7 @@ SECTIONS {
     .text : { KEEP(*(.entry)) *(.text .text.*) }
     .rodata : ALIGN(8) { *(.srodata .srodata.* .rodata .rodata.*) . = ALIGN(8); }
     .data : { *(.sdata .sdata.* .data .data.* .sbss .sbss.* .bss .bss.*) }
-    . = 0x20040000 - 4K;
+    . = 0x20080000 - 4K;
     .stack (NOLOAD) : { _stack_bottom = .; . += 4K; _stack_top = .; }
     /DISCARD/ : { *(.eh_frame) }
 }

@@ -4,7 +4,7 @@ SECTIONS {
     . = 0x20000000;
     .entry : { KEEP(*(.entry)) }
     /* At the bottom, where an overflow is a stray access. */
-    .stack : { LONG(0); . = ADDR(.entry) + 5440; _stack_top = .; }
+    .stack : { LONG(0); . = ADDR(.entry) + 8192; _stack_top = .; }
     .text : { *(.text .text.*) }
     .rodata : ALIGN(8) { *(.srodata .srodata.* .rodata .rodata.*) }
     .data : ALIGN(8) { *(.sdata .sdata.* .data .data.*) . = ALIGN(8); _program_end = .; }

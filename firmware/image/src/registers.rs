@@ -28,10 +28,10 @@ pub const fn displacement(offset: u32) -> i32 {
     address(offset).cast_signed()
 }
 
-/// Runs `WRITE`, `CHECK` or `SEND` on `bytes`. They have been read when this returns.
+/// Runs `WRITE` or `CHECK` on `bytes`. They have been read when this returns.
 #[inline(always)]
 pub fn command<const REGISTER: u32>(bytes: &[u8]) {
-    const { assert!(matches!(REGISTER, register::WRITE | register::CHECK | register::SEND)) };
+    const { assert!(matches!(REGISTER, register::WRITE | register::CHECK)) };
     // SAFETY: these commands only read `bytes`. One block, so that no copy can change `SOURCE`.
     unsafe {
         asm!(

@@ -17,6 +17,7 @@ const HANDOVER: usize = WORDS + 4;
 /// What the gateware was built for.
 pub fn board() -> BoardId {
     match registers::load(register::BOARD) {
+        board::ACORN => BoardId::Acorn,
         board::AC701 => BoardId::Ac701,
         board::KC705 => BoardId::Kc705,
         board::EMULATED => BoardId::Qemu,

@@ -68,6 +68,7 @@ impl Ipv4 {
     pub const UDP: u8 = 17;
     const DO_NOT_FRAGMENT: u16 = 0x4000;
 
+    #[inline]
     pub fn new(source: [u8; 4], target: [u8; 4], protocol: u8, payload_bytes: usize) -> Self {
         let mut header = Self {
             version_and_words: 0x45,
@@ -86,6 +87,7 @@ impl Ipv4 {
     }
 
     /// The header and the payload of an intact packet that is no fragment.
+    #[inline]
     pub fn parse(packet: &[u8]) -> Option<(&Self, &[u8])> {
         let (header, _) = Self::ref_from_prefix(packet).ok()?;
         let (whole_header, payload) = packet
@@ -93,18 +95,24 @@ impl Ipv4 {
             .split_at_checked(4 * usize::from(header.version_and_words & 0xf))?;
         let is_sound = (0x45..=0x4f).contains(&header.version_and_words)
             && header.fragment.get() & !Self::DO_NOT_FRAGMENT == 0
-            && checksum(whole_header) == 0;
+            // With no options its length is known, and the loop is unrolled.
+            && match whole_header.len() == size_of::<Self>() {
+                true => checksum(header.as_bytes()),
+                false => checksum(whole_header),
+            } == 0;
         is_sound.then_some((header, payload))
     }
 }
 
 /// The Internet checksum of at most 64 KiB. It is zero for bytes that include their own.
+#[inline]
 pub fn checksum(bytes: &[u8]) -> u16 {
+    // The sum is the same in either order of bytes, and a little-endian core need not swap each pair.
     let (pairs, odd) = bytes.as_chunks();
-    let mut sum = odd.first().map_or(0, |&byte| u32::from(byte) << 8);
+    let mut sum = odd.first().map_or(0, |&byte| u32::from(byte));
     for &pair in pairs {
-        sum += u32::from(u16::from_be_bytes(pair));
+        sum += u32::from(u16::from_le_bytes(pair));
     }
     let sum = (sum & 0xffff) + (sum >> 16);
-    !((sum + (sum >> 16)) as u16)
+    !((sum + (sum >> 16)) as u16).swap_bytes()
 }

@@ -19,14 +19,13 @@ use self::neighbours::Neighbours;
 /// An Ethernet address.
 pub type Mac = [u8; 6];
 
-/// The neighbours whose Ethernet addresses are remembered.
-pub const NEIGHBOURS: usize = 64;
-/// The longest UDP payload: what fits in a 1,500-byte packet.
-pub const MAX_PAYLOAD: usize = 1472;
+/// The neighbours whose Ethernet addresses are remembered, if their IP addresses are consecutive.
+pub const NEIGHBOURS: usize = neighbours::SETS * neighbours::WAYS;
 
 const PACKET: usize = size_of::<Ethernet>();
 const SEGMENT: usize = PACKET + size_of::<Ipv4>();
-const PAYLOAD: usize = SEGMENT + size_of::<Udp>();
+/// Where in a frame a UDP payload starts.
+pub const PAYLOAD: usize = SEGMENT + size_of::<Udp>();
 
 const ECHO_REQUEST: [u8; 2] = [8, 0];
 const ECHO_HEADER: usize = 8;
@@ -61,8 +60,14 @@ impl Config {
 
 /// An Ethernet port. It pads short frames and adds the check sequence.
 pub trait Wire {
-    /// Sends a frame, or drops it.
-    fn send(&mut self, frame: &[u8]);
+    /// Room for the longest frame. It stays the same until that is sent.
+    fn room(&mut self) -> &mut [u8];
+    /// Sends the first `bytes` of that room, or drops them.
+    fn send(&mut self, bytes: usize);
+    /// The same for a frame that holds a UDP datagram.
+    fn send_datagram(&mut self, bytes: usize) {
+        self.send(bytes);
+    }
 }
 
 /// A UDP datagram that has arrived.
@@ -74,25 +79,16 @@ pub struct Datagram<'a> {
     pub payload: &'a [u8],
 }
 
-/// The frame being sent, placed so that a UDP payload is aligned.
-#[repr(C, align(8))]
-struct Outgoing {
-    padding: [u8; PAYLOAD.next_multiple_of(8) - PAYLOAD],
-    frame: [u8; PAYLOAD + MAX_PAYLOAD],
-}
-
 /// One card's end of an Ethernet.
 pub struct Stack {
     config: Config,
     neighbours: Neighbours,
-    outgoing: Outgoing,
 }
 
 impl Stack {
     /// A stack that knows no neighbour yet.
     pub const fn new(config: Config) -> Self {
-        let outgoing = Outgoing { padding: [0; _], frame: [0; _] };
-        Self { config, neighbours: Neighbours::new(), outgoing }
+        Self { config, neighbours: Neighbours::new() }
     }
 
     /// Takes another address, and forgets its neighbours.
@@ -102,7 +98,7 @@ impl Stack {
     }
 
     /// Takes a frame. Answers it if it is an ARP or echo request, and returns it if it is a datagram
-    /// for this address. An answer may overwrite [`payload`](Self::payload).
+    /// for this address. An answer takes the wire's room.
     pub fn receive<'a>(
         &mut self,
         now_ns: u64,
@@ -138,13 +134,8 @@ impl Stack {
         }
     }
 
-    /// Room for the next datagram, aligned to 8 bytes.
-    pub fn payload(&mut self) -> &mut [u8] {
-        &mut self.outgoing.frame[PAYLOAD..]
-    }
-
-    /// Sends the first `bytes` of [`payload`](Self::payload) from `port`. The datagram is dropped if
-    /// it has no route, or while ARP has not found its next hop.
+    /// Sends the `bytes` from [`PAYLOAD`] on in the wire's room, from `port`. The datagram is dropped
+    /// if it has no route, or while ARP has not found its next hop.
     pub fn send(
         &mut self,
         now_ns: u64,
@@ -153,49 +144,37 @@ impl Stack {
         bytes: usize,
         wire: &mut impl Wire,
     ) {
-        let Some(mac) = self.resolve(now_ns, *to.ip(), wire).filter(|_| bytes <= MAX_PAYLOAD)
-        else {
-            return;
-        };
-        let length = size_of::<Udp>() + bytes;
-        let udp = Udp {
-            source: port.into(),
-            target: to.port().into(),
-            length: (length as u16).into(),
-            checksum: 0.into(),
-        };
-        self.outgoing.frame[SEGMENT..PAYLOAD].copy_from_slice(udp.as_bytes());
-        self.send_packet(mac, to.ip().octets(), Ipv4::UDP, length, wire);
-    }
-
-    /// The Ethernet address of the next hop to `to`. Asks for it if it is unknown or old.
-    pub fn resolve(&mut self, now_ns: u64, to: Ipv4Addr, wire: &mut impl Wire) -> Option<Mac> {
-        let hop = if self.config.is_on_link(to) { to } else { self.config.gateway };
+        let hop = if self.config.is_on_link(*to.ip()) { *to.ip() } else { self.config.gateway };
         if hop.is_unspecified() || self.config.address.is_unspecified() {
-            return None;
+            return;
         }
         let (mac, ask) = self.neighbours.look_up(now_ns, hop);
+        if let Some(mac) = mac
+            && let Some(frame) = wire.room().get_mut(..PAYLOAD + bytes)
+        {
+            let udp = Udp {
+                source: port.into(),
+                target: to.port().into(),
+                length: ((size_of::<Udp>() + bytes) as u16).into(),
+                checksum: 0.into(),
+            };
+            frame[SEGMENT..PAYLOAD].copy_from_slice(udp.as_bytes());
+            self.address(frame, mac, to.ip().octets(), Ipv4::UDP);
+            wire.send_datagram(PAYLOAD + bytes);
+        }
         if ask {
             self.send_arp(Arp::REQUEST, None, hop.octets(), wire);
         }
-        mac
     }
 
-    fn send_packet(
-        &mut self,
-        mac: Mac,
-        to: [u8; 4],
-        protocol: u8,
-        bytes: usize,
-        wire: &mut impl Wire,
-    ) {
+    /// Gives a whole frame its Ethernet and IP headers.
+    #[inline]
+    fn address(&self, frame: &mut [u8], mac: Mac, to: [u8; 4], protocol: u8) {
         let ethernet =
             Ethernet { target: mac, source: self.config.mac, kind: Ethernet::IPV4.into() };
-        let ip = Ipv4::new(self.config.address.octets(), to, protocol, bytes);
-        let frame = &mut self.outgoing.frame;
+        let ip = Ipv4::new(self.config.address.octets(), to, protocol, frame.len() - SEGMENT);
         frame[..PACKET].copy_from_slice(ethernet.as_bytes());
         frame[PACKET..SEGMENT].copy_from_slice(ip.as_bytes());
-        wire.send(&frame[..SEGMENT + bytes]);
     }
 
     #[cold]
@@ -227,10 +206,11 @@ impl Stack {
             target_mac: mac.unwrap_or_default(),
             target,
         };
-        let mut frame = [0; PACKET + size_of::<Arp>()];
+        const BYTES: usize = PACKET + size_of::<Arp>();
+        let frame = &mut wire.room()[..BYTES];
         frame[..PACKET].copy_from_slice(ethernet.as_bytes());
         frame[PACKET..].copy_from_slice(arp.as_bytes());
-        wire.send(&frame);
+        wire.send(BYTES);
     }
 
     #[cold]
@@ -240,13 +220,15 @@ impl Stack {
             && request.starts_with(&ECHO_REQUEST)
             && checksum(request) == 0
             && !(asker.is_multicast() || asker.is_broadcast() || asker.is_unspecified())
-            && let Some(reply) = self.outgoing.frame[SEGMENT..].get_mut(..request.len())
+            && let Some(frame) = wire.room().get_mut(..SEGMENT + request.len())
         {
+            let reply = &mut frame[SEGMENT..];
             reply.copy_from_slice(request);
             reply[..4].fill(0);
             let sum = checksum(reply);
             reply[2..4].copy_from_slice(&sum.to_be_bytes());
-            self.send_packet(mac, to, Ipv4::ICMP, request.len(), wire);
+            self.address(frame, mac, to, Ipv4::ICMP);
+            wire.send(SEGMENT + request.len());
         }
     }
 }

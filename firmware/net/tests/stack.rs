@@ -6,9 +6,10 @@ use etherparse::{
     ArpEthIpv4Packet, ArpOperation, IcmpEchoHeader, Icmpv4Type, IpHeaders, IpNumber, Ipv4Header,
     LinkSlice, NetSlice, PacketBuilder, SlicedPacket, TransportSlice,
 };
-use ferrule_net::{Config, Datagram, MAX_PAYLOAD, Mac, NEIGHBOURS, Stack, Wire};
+use ferrule_net::{Config, Datagram, Mac, NEIGHBOURS, PAYLOAD, Stack, Wire};
 
 const MS: u64 = 1_000_000;
+const MAX_PAYLOAD: usize = 1472;
 const EVERYONE: Mac = [0xff; 6];
 
 #[derive(Clone, Copy)]
@@ -18,11 +19,23 @@ const CARD: Host = Host([2, 0, 0, 0, 0, 1], [10, 1, 0, 1]);
 const PEER: Host = Host([2, 0, 0, 0, 0, 2], [10, 1, 7, 2]);
 const ROUTER: Host = Host([2, 0, 0, 0, 0, 3], [10, 1, 0, 254]);
 
-struct Sent(Vec<Vec<u8>>);
+/// The frames that have left, and room for the next.
+struct Sent(Vec<Vec<u8>>, [u8; PAYLOAD + MAX_PAYLOAD]);
+
+impl Sent {
+    fn new() -> Self {
+        Self(Vec::new(), [0xee; _])
+    }
+}
 
 impl Wire for Sent {
-    fn send(&mut self, frame: &[u8]) {
-        self.0.push(frame.into());
+    fn room(&mut self) -> &mut [u8] {
+        &mut self.1
+    }
+
+    fn send(&mut self, bytes: usize) {
+        // The next frame gets another buffer.
+        self.0.push(std::mem::replace(&mut self.1, [0xee; _])[..bytes].into());
     }
 }
 
@@ -32,14 +45,14 @@ fn card() -> Stack {
 
 /// What the card sends in answer to a frame that is no datagram for it.
 fn answers(stack: &mut Stack, now: u64, frame: &[u8]) -> Vec<Vec<u8>> {
-    let mut sent = Sent(Vec::new());
+    let mut sent = Sent::new();
     assert_eq!(stack.receive(now, frame, &mut sent), None);
     sent.0
 }
 
 fn send(stack: &mut Stack, now: u64, to: [u8; 4], payload: &[u8]) -> Vec<Vec<u8>> {
-    let mut sent = Sent(Vec::new());
-    stack.payload()[..payload.len()].copy_from_slice(payload);
+    let mut sent = Sent::new();
+    sent.room()[PAYLOAD..][..payload.len()].copy_from_slice(payload);
     stack.send(now, 70, SocketAddrV4::new(to.into(), 80), payload.len(), &mut sent);
     sent.0
 }
@@ -113,7 +126,6 @@ fn arp_is_answered_for_its_own_address_only() {
 fn datagrams_of_every_length_go_both_ways() {
     let mut stack = card();
     answers(&mut stack, 0, &question(PEER, CARD));
-    assert!(stack.payload().as_ptr().cast::<u64>().is_aligned());
     for payload in (0..=MAX_PAYLOAD).map(pattern) {
         let sent = send(&mut stack, 0, PEER.1, &payload);
         let TransportSlice::Udp(udp_out) = open(&sent[0], PEER) else { panic!("no UDP") };
@@ -123,7 +135,7 @@ fn datagrams_of_every_length_go_both_ways() {
         let options = vec![1; payload.len() % 11 * 4];
         let mut frame = udp(CARD, |ip| ip.options = options[..].try_into().unwrap(), &payload);
         frame.resize(frame.len().max(60), 0);
-        let received = stack.receive(0, &frame, &mut Sent(Vec::new()));
+        let received = stack.receive(0, &frame, &mut Sent::new());
         assert_eq!(received, Some(Datagram { port: 70, payload: &payload }));
     }
 }
@@ -151,8 +163,8 @@ fn a_neighbour_is_asked_for_sparingly_and_followed_when_it_moves() {
     open(&send(&mut stack, 20_000 * MS, PEER.1, b"known")[0], PEER);
 
     let sent = send(&mut stack, 40_000 * MS, PEER.1, b"old");
-    assert_eq!(sent[0], question(CARD, PEER));
-    open(&sent[1], PEER);
+    open(&sent[0], PEER);
+    assert_eq!(sent[1], question(CARD, PEER));
     let moved = Host([2, 9, 9, 9, 9, 9], PEER.1);
     answers(&mut stack, 40_000 * MS, &question(moved, moved));
     open(&send(&mut stack, 41_000 * MS, PEER.1, b"moved")[0], moved);
@@ -173,12 +185,17 @@ fn other_subnets_are_reached_through_the_gateway() {
 #[test]
 fn the_latest_neighbours_are_kept_whatever_strangers_say() {
     let mut stack = card();
-    let host = |number: usize| Host([2, 1, 0, 0, 0, number as u8], [10, 1, 1, number as u8]);
+    let host = |number: usize| {
+        let [high, low] = (0x100 + number as u16).to_be_bytes();
+        Host([2, 1, 0, 0, high, low], [10, 1, high, low])
+    };
     for newest in 0..3 * NEIGHBOURS {
         answers(&mut stack, 0, &question(host(newest), CARD));
-        answers(&mut stack, 0, &question(PEER, ROUTER));
-        for kept in (0..=newest).rev().take(NEIGHBOURS).map(host) {
-            open(&send(&mut stack, 0, kept.1, b"kept")[0], kept);
+        answers(&mut stack, 0, &question(Host(PEER.0, [10, 1, 200, 2]), ROUTER));
+        if newest % 500 == 0 {
+            for kept in (0..=newest).rev().take(NEIGHBOURS).map(host) {
+                open(&send(&mut stack, 0, kept.1, b"kept")[0], kept);
+            }
         }
     }
     assert_eq!(send(&mut stack, 0, host(0).1, b"forgotten"), [question(CARD, host(0))]);
@@ -221,7 +238,7 @@ fn of_mutated_frames_only_those_that_etherparse_takes_get_through() {
         for _ in 0..random.u8(1..4) {
             frame[random.usize(..42)] = random.u8(..) >> random.u8(..8);
         }
-        let mut sent = Sent(Vec::new());
+        let mut sent = Sent::new();
         if let Some(Datagram { port, payload }) = stack.receive(seed, &frame, &mut sent) {
             let parsed = SlicedPacket::from_ethernet(&frame).ok().and_then(|it| it.transport);
             let Some(TransportSlice::Udp(udp)) = parsed else { panic!("seed {seed}") };

@@ -17,6 +17,7 @@ pub const MAX_LINE_BYTES: usize = 64;
 
 /// The most ways that are searched one by one. Wider sets get a [`Directory`].
 const SEARCHED_WAYS: usize = 16;
+const USUAL_WAYS: usize = 4;
 
 /// Which line of a full set is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +54,7 @@ pub struct Tallies {
     pub cache_write_backs: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Line {
     pub address: HostAddress,
     /// Bytes that hold the current value. A line with none is free.
@@ -68,17 +69,7 @@ pub struct Line {
     pub words: [u64; MAX_LINE_BYTES / 8],
 }
 
-impl Default for Line {
-    fn default() -> Self {
-        Self::empty(HostAddress(0), 0)
-    }
-}
-
 impl Line {
-    fn empty(address: HostAddress, age: u64) -> Self {
-        Self { address, valid: 0, dirty: 0, transient: 0, waiters: 0, age, words: [0; _] }
-    }
-
     /// Counts a hit, as a merge if an atomic was already waiting for the line.
     #[inline(always)]
     pub fn count_hit(&mut self, counters: &mut Tallies) {
@@ -103,6 +94,16 @@ pub fn mask(bytes: Range<usize>) -> u64 {
     u64::MAX.unbounded_shr((MAX_LINE_BYTES - bytes.len()) as u32).unbounded_shl(bytes.start as u32)
 }
 
+/// The word of a line that is all of this mask, if one is.
+#[inline(always)]
+pub fn lone_word(bytes: u64) -> Option<usize> {
+    let (low, high) = (bytes as u32, (bytes >> 32) as u32);
+    let (first, half) = if high == 0 { (0, low) } else { (4, high) };
+    let word =
+        usize::from(half > 0xff) + usize::from(half > 0xffff) + usize::from(half > 0xff_ffff);
+    (half == 0xff << (8 * word) && (low == 0 || high == 0)).then_some(first + word)
+}
+
 /// The ranges of neighbouring bytes in a mask.
 #[inline]
 pub fn runs(mut bytes: u64) -> impl Iterator<Item = Range<usize>> {
@@ -120,6 +121,9 @@ pub struct Cache<S: Sram> {
     shape: CacheShape,
     line_log2: u32,
     clock: u64,
+    /// How many lines are in use, and the lowest and highest that have been since none was.
+    used: usize,
+    hull: [HostAddress; 2],
 }
 
 impl<S: Sram> Cache<S> {
@@ -128,7 +132,37 @@ impl<S: Sram> Cache<S> {
         let line_log2 = shape.line_bytes.ilog2();
         let directory =
             (shape.ways > SEARCHED_WAYS).then(|| Directory::new(sram, shape.sets, shape.ways));
-        Self { lines: sram.table(shape.sets * shape.ways), directory, shape, line_log2, clock: 0 }
+        let (lines, hull) = (sram.table(shape.sets * shape.ways), [HostAddress(0); 2]);
+        Self { lines, directory, shape, line_log2, clock: 0, used: 0, hull }
+    }
+
+    /// Whether it has the shape of the image's, for which runs of words have loops of their own.
+    #[inline(always)]
+    pub fn is_usual(&self) -> bool {
+        let CacheShape { ways, line_bytes, replacement, .. } = self.shape;
+        (ways, line_bytes, replacement)
+            == (USUAL_WAYS, MAX_LINE_BYTES, Replacement::LeastRecentlyUsed)
+    }
+
+    /// As `find` in a usual cache, or else as `victim`.
+    #[inline(always)]
+    pub fn find_usual(&self, line: HostAddress) -> Result<usize, usize> {
+        let (sets, _) = self.lines.as_chunks::<USUAL_WAYS>();
+        let number = (line.0 as usize / MAX_LINE_BYTES) & (sets.len() - 1);
+        let (set, first) = (&sets[number], number * USUAL_WAYS);
+        if let Some(way) = set.iter().position(|it| it.address == line && it.valid != 0) {
+            return Ok(first + way);
+        }
+        let age = |way: usize| if set[way].valid == 0 { 0 } else { set[way].age };
+        let older = |a: usize, b: usize| if age(b) < age(a) { b } else { a };
+        Err(first + older(older(0, 1), older(2, 3)))
+    }
+
+    /// False if it has no byte of `span`, which spares puts and gets the search.
+    #[inline(always)]
+    pub fn may_hold(&self, span: Span) -> bool {
+        let [lowest, highest] = self.hull;
+        self.used != 0 && lowest < span.end() && self.line_span(span.start).start <= highest
     }
 
     /// The whole line around `address`.
@@ -166,60 +200,35 @@ impl<S: Sram> Cache<S> {
         self.places(line).find(|&way| self.lines[way].address == line && self.lines[way].valid != 0)
     }
 
-    /// Replaces each aligned word with `change` of it and its operand, up to the first that is not
-    /// here. `dirtied` hears of lines that may have become dirty. Returns how many words it did.
+    /// Replaces each aligned word of a usual cache with `change` of it and its operand, for as long as
+    /// they are dirty already. Returns how many it did, and the next.
     ///
-    /// This loop is most of what an atomic costs a card, so it keeps all that it can in registers.
-    #[inline(always)]
-    pub fn update_words(
+    /// This loop is most of what an atomic costs a card, so it has only what fits in registers.
+    #[inline(never)]
+    pub fn update_dirty(
         &mut self,
-        words: impl Iterator<Item = (HostAddress, u64)>,
+        words: &mut impl Iterator<Item = (HostAddress, u64)>,
         change: impl Fn(u64, u64) -> u64,
-        mut dirtied: impl FnMut(usize),
-        counters: &mut Tallies,
-    ) -> usize {
-        // Wide sets are not searched way by way.
-        if self.directory.is_some() {
-            return 0;
-        }
-        let CacheShape { sets, ways, line_bytes, replacement } = self.shape;
-        let within = (line_bytes - 1) as u32 & (MAX_LINE_BYTES as u32 - 1);
-        let (line_log2, lines, start) = (self.line_log2, &mut self.lines[..], self.clock);
-        let (base, mut clock, mut merges) = (lines.as_ptr().addr(), start, 0_u32);
-        'words: for (at, operand) in words {
-            let offset = at.0 as u32 & within;
-            let (address, word) = (HostAddress(at.0 ^ u64::from(offset)), offset as usize / 8);
-            let first = (at.0 as usize >> line_log2 & (sets - 1)) * ways;
-            for line in &mut lines[first..first + ways] {
-                if line.address != address || line.valid.as_bytes()[word] != u8::MAX {
-                    continue;
-                }
-                let old = line.words[word];
-                line.words[word] = change(old, operand);
-                clock += 1;
-                if replacement == Replacement::LeastRecentlyUsed {
-                    line.age = clock;
-                }
-                if line.waiters != 0 {
-                    core::hint::cold_path();
-                    (line.waiters, merges) = (line.waiters - 1, merges + 1);
-                }
-                if line.dirty.as_bytes()[word] != u8::MAX && line.words[word] != old {
-                    core::hint::cold_path();
-                    line.dirty.as_mut_bytes()[word] = u8::MAX;
-                    let place = core::ptr::from_ref(line).addr();
-                    dirtied((place - base) / size_of::<Line>());
-                }
-                continue 'words;
-            }
-            break;
-        }
-        if replacement == Replacement::LeastRecentlyUsed {
-            self.clock = clock;
-        }
-        counters.cache_hits += clock - start - u64::from(merges);
-        counters.cache_merges += u64::from(merges);
-        (clock - start) as usize
+    ) -> (usize, Option<(HostAddress, u64)>) {
+        let (sets, _) = self.lines.as_chunks_mut::<USUAL_WAYS>();
+        let Some(last_set) = sets.len().checked_sub(1) else { return (0, None) };
+        let mut clock = self.clock;
+        let next = words.find(|&(at, operand)| {
+            let address = HostAddress(at.0 & !(MAX_LINE_BYTES as u64 - 1));
+            let (set, word) = (at.0 as usize / MAX_LINE_BYTES, at.0 as usize % MAX_LINE_BYTES / 8);
+            let line = sets[set & last_set].iter_mut().find(|line| line.address == address);
+            let Some(line) =
+                line.filter(|it| it.dirty.as_bytes()[word] == u8::MAX && it.waiters == 0)
+            else {
+                core::hint::cold_path();
+                return true;
+            };
+            line.words[word] = change(line.words[word], operand);
+            clock += 1;
+            line.age = clock;
+            false
+        });
+        ((clock - core::mem::replace(&mut self.clock, clock)) as usize, next)
     }
 
     /// The addresses of the lines around `span`, unless it is quicker to look at every line.
@@ -253,11 +262,11 @@ impl<S: Sram> Cache<S> {
     /// Drops these bytes of a line, dirty or not.
     pub fn discard(&mut self, index: usize, bytes: u64) {
         let line = &mut self.lines[index];
-        if let Some(directory) = &mut self.directory
-            && line.valid != 0
-            && line.valid & !bytes == 0
-        {
-            directory.vacate(index, line.address);
+        if line.valid != 0 && line.valid & !bytes == 0 {
+            self.used -= 1;
+            if let Some(directory) = &mut self.directory {
+                directory.vacate(index, line.address);
+            }
         }
         line.discard(bytes);
     }
@@ -268,8 +277,25 @@ impl<S: Sram> Cache<S> {
         if let Some(directory) = &mut self.directory {
             directory.occupy(index, line);
         }
+        self.rename(index, line);
+    }
+
+    /// The same where there is no directory.
+    #[inline(always)]
+    pub fn rename(&mut self, index: usize, line: HostAddress) {
+        let (renamed, [lowest, highest]) = (&mut self.lines[index], &mut self.hull);
+        if self.used == 0 || line < *lowest {
+            *lowest = line;
+        }
+        if self.used == 0 || line > *highest {
+            *highest = line;
+        }
+        if renamed.valid == 0 {
+            self.used += 1;
+        }
+        renamed.discard(u64::MAX);
         self.clock += 1;
-        self.lines[index] = Line::empty(line, self.clock);
+        (renamed.address, renamed.waiters, renamed.age) = (line, 0, self.clock);
     }
 
     #[inline]

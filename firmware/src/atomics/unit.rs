@@ -4,16 +4,16 @@
 //! takes a line and finishes in one go, so a cache of any size makes progress. In return, every
 //! write to host memory must outdate the reads that it overlaps.
 
-use ferrule_abi::{Atomic, Counters, HostAddress, Policy};
+use ferrule_abi::{Atomic, Counters, HostAddress, Policy, Region};
 use zerocopy::IntoBytes;
 
 use super::Element;
 use super::alu::{self, Arguments};
 use super::bitset::BitSet;
-use super::cache::{Cache, CacheShape, MAX_LINE_BYTES, Tallies, mask, runs};
+use super::cache::{Cache, CacheShape, Line, MAX_LINE_BYTES, Tallies, lone_word, mask, runs};
 use crate::dma::{Channel, Outlook, Reads, Span, Stream};
 use crate::halt::Halt;
-use crate::platform::{Dma, Sram};
+use crate::platform::{Arrival, Dma, Sram};
 
 pub struct AtomicUnit<D: Dma, S: Sram> {
     cache: Cache<S>,
@@ -72,14 +72,122 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         Ok(old)
     }
 
-    /// As [`Cache::update_words`].
+    /// As [`Memory::update_held`](crate::Memory::update_held).
     #[inline(always)]
     pub fn update_held(
         &mut self,
-        words: impl Iterator<Item = (HostAddress, u64)>,
+        channel: &mut Channel<D, S>,
+        window: &Region,
+        mut words: impl Iterator<Item = (HostAddress, u64)>,
         change: impl Fn(u64, u64) -> u64,
     ) -> usize {
-        self.cache.update_words(words, change, |index| self.dirty.insert(index), &mut self.counters)
+        let mut done = 0;
+        while self.cache.is_usual() {
+            let (hits, next) = self.cache.update_dirty(&mut words, &change);
+            self.counters.cache_hits += hits as u64;
+            done += hits;
+            let Some(next) = next else { break };
+            let (others, goes_on) =
+                self.update_others(channel, window, (next, &mut words), &change);
+            done += others;
+            if !goes_on {
+                break;
+            }
+        }
+        done
+    }
+
+    /// Goes on where [`Cache::update_dirty`] has stopped. Returns how many words it did, and whether
+    /// the last was dirty already, as the next may then be too.
+    #[inline(never)]
+    fn update_others(
+        &mut self,
+        channel: &mut Channel<D, S>,
+        window: &Region,
+        (first, words): ((HostAddress, u64), &mut impl Iterator<Item = (HostAddress, u64)>),
+        change: impl Fn(u64, u64) -> u64,
+    ) -> (usize, bool) {
+        let is_transient = window.policy == Policy::Transient as u8;
+        let window = Span { start: window.base, length: window.length };
+        let (mut next, mut done) = (Some(first), 0);
+        while let Some((at, operand)) = next {
+            let word = at.0 as usize % MAX_LINE_BYTES / 8;
+            let whole = Span::new(HostAddress(at.0 & !(MAX_LINE_BYTES as u64 - 1)), MAX_LINE_BYTES);
+            let place = self.cache.find_usual(whole.start);
+            let (Ok(index) | Err(index)) = place;
+            let valid = place.map_or(0, |index| self.cache.lines[index].valid.as_bytes()[word]);
+            if valid == u8::MAX {
+                self.cache.lines[index].count_hit(&mut self.counters);
+                self.cache.touch(index);
+            } else if !D::LINGERS
+                // Reads are under way only if the host has been slow, and one may be for this word.
+                || !self.fills.is_empty()
+                || !match is_transient {
+                    true => valid == 0 && self.fill_at_once(channel, place, Span::new(at, 8)),
+                    false => {
+                        place.is_err()
+                            && window.covers(whole)
+                            && self.fill_at_once(channel, place, whole)
+                    }
+                }
+            {
+                break;
+            }
+            let line = &mut self.cache.lines[index];
+            let old = line.words[word];
+            line.words[word] = change(old, operand);
+            done += 1;
+            if line.dirty.as_bytes()[word] == u8::MAX {
+                return (done, true);
+            }
+            if line.words[word] != old {
+                line.dirty.as_mut_bytes()[word] = u8::MAX;
+                self.dirty.insert(index);
+            }
+            next = words.next();
+        }
+        (done, false)
+    }
+
+    /// Brings a whole line or a transient word to its `place` in a usual cache, unless the read is
+    /// slow or fails. A victim is written back while the read is on its way.
+    #[inline(always)]
+    fn fill_at_once(
+        &mut self,
+        channel: &mut Channel<D, S>,
+        place: Result<usize, usize>,
+        Span { start, length }: Span,
+    ) -> bool {
+        let Some(ticket) = channel.dma.request(start, length as usize) else { return false };
+        let (Ok(index) | Err(index), offset) = (place, start.0 as usize % MAX_LINE_BYTES);
+        if place.is_err() {
+            self.clean(channel, index, u64::MAX);
+        }
+        channel.dma.linger(ticket);
+        let (line, is_word) = (&mut self.cache.lines[index], length == 8);
+        let into =
+            if is_word { line.words[offset / 8].as_mut_bytes() } else { line.words.as_mut_bytes() };
+        let arrival = channel.dma.collect(ticket, 0, into);
+        channel.dma.release(ticket);
+        if arrival != Arrival::Done {
+            return false;
+        }
+        self.counters.cache_misses += 1;
+        if place.is_ok() {
+            self.cache.touch(index);
+        } else {
+            self.counters.cache_evictions += u64::from(line.valid != 0);
+            self.cache.rename(index, HostAddress(start.0 - offset as u64));
+        }
+        let line = &mut self.cache.lines[index];
+        if is_word {
+            line.valid.as_mut_bytes()[offset / 8] = u8::MAX;
+            line.transient.as_mut_bytes()[offset / 8] = u8::MAX;
+            self.transient.insert(index);
+        } else {
+            line.valid = u64::MAX;
+        }
+        true
     }
 
     /// Starts the miss of a later `update`, if it has one and `may_read`.
@@ -109,7 +217,7 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
     /// Writes to host memory, in place of whatever the cache holds of those bytes.
     pub fn write(&mut self, channel: &mut Channel<D, S>, to: HostAddress, bytes: &[u8]) {
         self.discard(Span::new(to, bytes.len()));
-        self.write_host(channel, to, bytes);
+        Self::write_host(&mut self.fills, channel, to, bytes);
     }
 
     pub fn write_back(&mut self, channel: &mut Channel<D, S>, span: Span) {
@@ -152,31 +260,56 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         self.probe(span, |unit, index, bytes| unit.cache.discard(index, bytes));
     }
 
-    fn write_host(&mut self, channel: &mut Channel<D, S>, to: HostAddress, bytes: &[u8]) {
+    #[inline(always)]
+    fn write_host(
+        fills: &mut Reads<D, S>,
+        channel: &mut Channel<D, S>,
+        to: HostAddress,
+        bytes: &[u8],
+    ) {
         let span = Span::new(to, bytes.len());
         channel.dma.write(to, bytes);
         channel.written += 1;
-        self.fills.refresh(&mut channel.dma, span);
+        if fills.is_empty() && channel.transfers.is_empty() {
+            return;
+        }
+        fills.refresh(&mut channel.dma, span);
         // A needed transfer belongs to an operation that has begun, and may precede this write.
         channel.transfers.cancel_early(&mut channel.dma, span);
     }
 
     /// Writes back those of a line's `bytes` that are dirty.
+    #[inline(always)]
     fn clean(&mut self, channel: &mut Channel<D, S>, index: usize, bytes: u64) {
-        let dirty = self.cache.lines[index].dirty & bytes;
+        let line = &mut self.cache.lines[index];
+        let dirty = line.dirty & bytes;
         if dirty == 0 {
             return;
         }
-        self.cache.lines[index].dirty &= !bytes;
+        line.dirty &= !bytes;
         self.counters.cache_write_backs += 1;
-        let line = self.cache.lines[index];
-        for run in runs(dirty) {
-            self.write_host(channel, line.address + run.start as u64, &line.words.as_bytes()[run]);
+        match lone_word(dirty) {
+            Some(word) => {
+                let (to, bytes) = (line.address + 8 * word as u64, line.words[word].as_bytes());
+                Self::write_host(&mut self.fills, channel, to, bytes);
+            }
+            None => Self::write_runs(&mut self.fills, channel, line, dirty),
+        }
+    }
+
+    #[inline(never)]
+    fn write_runs(fills: &mut Reads<D, S>, channel: &mut Channel<D, S>, line: &Line, bytes: u64) {
+        for run in runs(bytes) {
+            let to = line.address + run.start as u64;
+            Self::write_host(fills, channel, to, &line.words.as_bytes()[run]);
         }
     }
 
     /// Calls `visit` with each line that holds bytes of `span`, and their mask.
     fn probe(&mut self, span: Span, mut visit: impl FnMut(&mut Self, usize, u64)) {
+        if !self.cache.may_hold(span) {
+            return;
+        }
         let mut visit = |memory: &mut Self, index: usize| {
             let line = &memory.cache.lines[index];
             if line.valid != 0 {

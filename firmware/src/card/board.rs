@@ -43,6 +43,10 @@ pub trait Services: Mailbox {
 /// The sizes of one client's tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
+    /// The peers that it holds at a time. It keeps any others in host memory.
+    pub residents: u32,
+    /// The longest payload of its records.
+    pub payload: u32,
     /// Its way to host memory.
     pub memory: CachedCapacities,
     /// As in [`Capacities`](crate::Capacities).
@@ -85,11 +89,14 @@ pub trait Board: Services + 'static {
     /// the contexts.
     const CLIENTS: u8;
 
+    /// Whether it gives the datagrams that it sends their checksums.
+    const SEALS: bool = false;
+
     /// The time.
     fn now(&self) -> Nanoseconds;
 
-    /// Tables that fit in `share` with `peers` peers, if any do.
-    fn sizes(&self, share: Share, peers: u32) -> Option<Sizes>;
+    /// Tables that fit in `share` with `peers` peers and records of up to `payload` bytes, if any do.
+    fn sizes(&self, share: Share, peers: u32, payload: u32) -> Option<Sizes>;
     /// The whole of a share's memory. Every table that came from it before has been dropped.
     fn sram(&mut self, share: Share) -> Self::Sram;
     /// A bus whose context 0 is the share's first. Its reads of no bytes may go to `mapped`.
@@ -104,8 +111,9 @@ pub trait Board: Services + 'static {
     fn set_network(&mut self, network: Network) -> bool;
     /// The UDP port on which it receives for `client` from now on, if it can.
     fn listen(&mut self, client: u8) -> Option<u16>;
-    /// Calls `deliver` with a bounded number of datagrams, each with the client that it is for.
-    fn receive(&mut self, deliver: impl FnMut(u8, &[u8]));
+    /// Calls `deliver` with a bounded number of datagrams, each with the client that it is for. One
+    /// that it refuses, as only a client with peers in host memory does, must come again.
+    fn receive(&mut self, deliver: impl FnMut(u8, &[u8]) -> bool);
     /// Exactly `bytes` of space for a datagram, or `None` while the port is busy. `to` is never the
     /// card itself, and `bytes` never above [`DATAGRAM_BYTES`](super::DATAGRAM_BYTES).
     fn room(&mut self, client: u8, to: Socket, bytes: usize) -> Option<&mut [u8]>;

@@ -3,14 +3,18 @@
 use core::marker::PhantomData;
 
 use ferrule_abi::datagram::Contact;
-use ferrule_abi::mailbox::Opening;
-use ferrule_abi::{Boot, Peer, Presence};
+use ferrule_abi::mailbox::{Opening, Start};
+use ferrule_abi::{HostAddress, Peer, Presence};
+use zerocopy::IntoBytes;
 
 use super::port::Route;
 use super::{Board, Share, Sizes};
-use crate::platform::Sram;
+use crate::platform::{Dma, Sram};
 use crate::transport::{Nanoseconds, Settings, Transport};
-use crate::{Cached, Capacities, Nic, Platform};
+use crate::{Cached, Capacities, Nic, Pager, Paging, Platform};
+
+/// How long a peer stays in SRAM at least: time for a few passes.
+const LEASE: Nanoseconds = 100_000;
 
 pub type Table<B, T> = <<B as Board>::Sram as Sram>::Table<T>;
 
@@ -30,6 +34,15 @@ pub struct Reservation {
     pub sizes: Sizes,
 }
 
+impl Reservation {
+    /// A contact and a page for each peer, unless all are resident.
+    pub fn spill_bytes(&self) -> u64 {
+        let each = (size_of::<Contact>() + Paging::PAGE_BYTES) as u64;
+        let peers = self.opening.peers;
+        if self.sizes.residents < peers { each * u64::from(peers) } else { 0 }
+    }
+}
+
 pub struct Client<B: Board> {
     pub nic: Nic<OnBoard<B>>,
     pub routes: Table<B, Route>,
@@ -38,6 +51,58 @@ pub struct Client<B: Board> {
     pub is_of_no_job: bool,
     /// Once it has left or crashed, only its transport runs.
     pub presence: Presence,
+    pager: Option<Pager<OnBoard<B>, B::Dma>>,
+    /// Where the pager finds each peer's contact. It starts once no peer is a stranger.
+    directory: HostAddress,
+    residents: u32,
+    strangers: u32,
+}
+
+impl<B: Board> Client<B> {
+    /// Takes the contact of a peer that has just been given its route.
+    pub fn introduce(&mut self, peer: Peer, contact: Contact) {
+        if peer < self.residents {
+            self.nic.links().introduce(peer, contact);
+        } else {
+            let entry = self.directory + u64::from(peer) * size_of::<Contact>() as u64;
+            self.nic.bus().write(entry, contact.as_bytes());
+        }
+        self.strangers -= 1;
+    }
+
+    /// Returns false if the datagram must wait for its sender's page.
+    #[inline(always)]
+    pub fn accept(&mut self, now: Nanoseconds, datagram: &[u8]) -> bool {
+        if let Some(pager) = &mut self.pager
+            && self.strangers == 0
+            && !pager.admits(&self.nic, datagram)
+        {
+            return false;
+        }
+        let (transport, counters) = self.nic.links_and_counters();
+        let source =
+            if self.is_of_no_job { transport.sender_by_incarnation(datagram) } else { None };
+        transport.accept_from(now, source, datagram, counters);
+        true
+    }
+
+    #[inline(always)]
+    pub fn fetch_page(&mut self) {
+        if let Some(pager) = &mut self.pager {
+            pager.fetch(&mut self.nic);
+        }
+    }
+
+    /// As [`Pager::turn`].
+    #[inline(always)]
+    pub fn turn_page(&mut self, now: Nanoseconds) -> bool {
+        self.pager.as_mut().is_some_and(|it| self.strangers == 0 && it.turn(now, &mut self.nic))
+    }
+
+    pub fn deadline(&mut self) -> Option<Nanoseconds> {
+        let paging = self.pager.as_ref().and_then(Pager::deadline);
+        self.nic.links().deadline().into_iter().chain(paging).min()
+    }
 }
 
 /// Who has one share of the card.
@@ -50,11 +115,13 @@ pub enum Tenancy<B: Board> {
 
 impl<B: Board> Tenancy<B> {
     #[inline(never)]
-    pub fn start(board: &mut B, share: Share, reservation: Reservation, boot: Boot) -> Self {
+    pub fn start(board: &mut B, share: Share, reservation: Reservation, start: Start) -> Self {
         let Reservation { opening, contact, sizes } = reservation;
         let (rank, Opening { peers, timeout_ms, .. }) = (opening.own_number(), opening);
-        let Sizes { memory, in_flight, burst, buffers, window, ack_delay, first_round_trip } =
-            sizes;
+        let Sizes {
+            memory, in_flight, burst, buffers, window, ack_delay, first_round_trip, ..
+        } = sizes;
+        let (Start { boot, spill: directory }, residents) = (start, sizes.residents);
         let timeout = Nanoseconds::from(timeout_ms) * 1_000_000;
         let settings = Settings {
             rank,
@@ -73,12 +140,19 @@ impl<B: Board> Tenancy<B> {
         let sram = &mut board.sram(share);
         let mut place: Table<B, Option<Client<B>>> = sram.table(1);
         let memory = Cached::new(board.dma(share, boot.health), sram, memory);
-        let mut links = Transport::new(sram, settings);
-        if settings.is_known_to_peers {
+        let mut links = Transport::with_residents(sram, settings, residents);
+        if settings.is_known_to_peers && residents == peers {
             links.make_rounds();
         }
+        let nic = Nic::with_residents(memory, links, sram, capacities, boot, residents);
+        let pages = directory + u64::from(peers) * size_of::<Contact>() as u64;
+        let paging = Paging { directory, pages, lease: LEASE };
         place[0] = Some(Client {
-            nic: Nic::new(memory, links, sram, capacities, boot),
+            pager: (residents < peers).then(|| Pager::new(sram, &nic, paging)),
+            nic,
+            directory,
+            residents,
+            strangers: peers,
             routes: sram.table(peers as usize),
             rank,
             is_of_no_job: opening.rank == Opening::NO_JOB,
@@ -103,6 +177,13 @@ impl<B: Board> Tenancy<B> {
                 client.presence = presence;
                 client.nic.links().close(board.now(), presence);
             }
+            // Peers in host memory must hear of it too, and draining would take the pager's reads.
+            if let Some(pager) = client.pager.as_ref().filter(|_| client.strangers == 0)
+                && !(pager.is_done(&client.nic) && client.nic.links().is_closed())
+            {
+                return false;
+            }
+            client.pager = None;
             if !board.drain(client.nic.bus()) || !client.nic.links().is_closed() {
                 return false;
             }

@@ -14,17 +14,21 @@ mod requests;
 mod rescue;
 
 use ferrule_abi::Presence;
+use ferrule_abi::card::ethernet;
 use ferrule_abi::mailbox::{MAX_CLIENTS, State};
 
 pub use self::board::{Board, Mailbox, Running, Services, Share, Sizes};
-use self::client::Tenancy;
+use self::client::{Client, Tenancy};
 pub use self::mailbox::report_fault;
 use self::port::{Loopback, Port};
 pub use self::rescue::Rescue;
 use crate::transport::Nanoseconds;
 
-/// The longest datagram: what UDP carries in an Ethernet frame.
-pub const DATAGRAM_BYTES: usize = 1472;
+/// The longest datagram: what UDP carries in a card's longest frame.
+pub const DATAGRAM_BYTES: usize = ethernet::MAX_FRAME as usize - ETHERNET_HEADER - PACKET_HEADERS;
+const ETHERNET_HEADER: usize = 14;
+/// Those of IPv4 and UDP.
+const PACKET_HEADERS: usize = 28;
 
 /// The longest that a card goes without a poll, which its host takes as a sign of life.
 const HEARTBEAT: Nanoseconds = 100_000_000;
@@ -58,14 +62,16 @@ impl<B: Board> Card<B> {
         let (now, tenancies) = (board.now(), &mut tenancies[..usize::from(*clients)]);
         board.receive(|client, datagram| {
             again = true;
-            deliver(tenancies, client, now, datagram);
+            deliver(tenancies, client, now, datagram)
         });
         for number in 0..*clients {
             let Some(client) = tenancies[usize::from(number)].client() else { continue };
+            client.fetch_page();
             again |= client.presence == Presence::Present && client.nic.poll();
             let (transport, counters) = client.nic.links_and_counters();
             let mut port = Port { board, loopback, client: number, routes: &client.routes };
             again |= transport.emit(now, &mut port, counters);
+            again |= client.turn_page(now);
             again |= loopback.empty(|client, datagram| deliver(tenancies, client, now, datagram));
         }
         again
@@ -74,7 +80,7 @@ impl<B: Board> Card<B> {
     /// When `poll` must next be called. The time may have passed.
     pub fn deadline(&mut self) -> Nanoseconds {
         let clients = self.tenancies.iter_mut().filter_map(Tenancy::client);
-        let timers = clients.filter_map(|client| client.nic.links().deadline());
+        let timers = clients.filter_map(Client::deadline);
         timers.fold(self.board.now().saturating_add(HEARTBEAT), Nanoseconds::min)
     }
 
@@ -84,11 +90,14 @@ impl<B: Board> Card<B> {
     }
 }
 
-fn deliver<B: Board>(tenancies: &mut [Tenancy<B>], client: u8, now: Nanoseconds, datagram: &[u8]) {
-    if let Some(client) = tenancies.get_mut(usize::from(client)).and_then(Tenancy::client) {
-        let (transport, counters) = client.nic.links_and_counters();
-        let source =
-            if client.is_of_no_job { transport.sender_by_incarnation(datagram) } else { None };
-        transport.accept_from(now, source, datagram, counters);
-    }
+/// Returns false if the datagram must wait.
+#[inline(never)]
+fn deliver<B: Board>(
+    tenancies: &mut [Tenancy<B>],
+    client: u8,
+    now: Nanoseconds,
+    datagram: &[u8],
+) -> bool {
+    let client = tenancies.get_mut(usize::from(client)).and_then(Tenancy::client);
+    client.is_none_or(|client| client.accept(now, datagram))
 }

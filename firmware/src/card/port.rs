@@ -12,6 +12,7 @@ pub struct Loopback {
     datagrams: [[u8; DATAGRAM_BYTES]; Self::DEPTH],
     /// The receiver and the length of each that waits.
     waiting: heapless::Vec<(u8, usize), { Self::DEPTH }>,
+    delivered: usize,
     /// Where each open client listens.
     pub sockets: [Option<Socket>; MAX_CLIENTS],
 }
@@ -23,17 +24,25 @@ impl Loopback {
         Self {
             datagrams: [[0; DATAGRAM_BYTES]; Self::DEPTH],
             waiting: heapless::Vec::new(),
+            delivered: 0,
             sockets: [None; MAX_CLIENTS],
         }
     }
 
-    /// Returns whether there were any.
+    /// Passes them on until `deliver` refuses one. Returns whether there were any.
     #[inline]
-    pub fn empty(&mut self, mut deliver: impl FnMut(u8, &[u8])) -> bool {
-        for (&(client, length), datagram) in self.waiting.iter().zip(&self.datagrams) {
-            deliver(client, &datagram[..length]);
+    pub fn empty(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) -> bool {
+        if self.waiting.is_empty() {
+            return false;
         }
-        !core::mem::take(&mut self.waiting).is_empty()
+        while let Some(&(client, length)) = self.waiting.get(self.delivered) {
+            if !deliver(client, &self.datagrams[self.delivered][..length]) {
+                return true;
+            }
+            self.delivered += 1;
+        }
+        (self.waiting, self.delivered) = Default::default();
+        true
     }
 }
 
@@ -69,5 +78,10 @@ impl<B: Board> Datagrams for Port<'_, B> {
             Route::Client(client) => _ = self.loopback.waiting.push((client, bytes)),
             Route::Unknown => {}
         }
+    }
+
+    #[inline(always)]
+    fn seals(&self, peer: Peer) -> bool {
+        B::SEALS && matches!(self.routes[peer as usize], Route::Network(_))
     }
 }

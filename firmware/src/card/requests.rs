@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::client::{Reservation, Tenancy};
 use super::mailbox::{self, Body, Request};
 use super::port::Route;
-use super::{Board, Card, DATAGRAM_BYTES, Share, rescue};
+use super::{Board, Card, DATAGRAM_BYTES, PACKET_HEADERS, Share, Sizes, rescue};
 
 impl<B: Board> Card<B> {
     #[cold]
@@ -29,8 +29,8 @@ impl<B: Board> Card<B> {
                 let Tenancy::Reserved(reservation) = *self.tenancy(client)? else {
                     return Err(Verdict::Malformed);
                 };
-                let (share, boot) = (self.share(client), request.argument()?);
-                *self.tenancy(client)? = Tenancy::start(&mut self.board, share, reservation, boot);
+                let (share, start) = (self.share(client), request.argument()?);
+                *self.tenancy(client)? = Tenancy::start(&mut self.board, share, reservation, start);
             }
             Code::Introduce => {
                 let (first, introductions) = request.numbered()?;
@@ -94,18 +94,25 @@ impl<B: Board> Card<B> {
             return Err(Verdict::NoClient);
         }
         let share = self.share(client);
-        let sizes = self.board.sizes(share, opening.peers).ok_or(Verdict::TooManyPeers)?;
+        let bytes = (opening.mtu as usize).saturating_sub(PACKET_HEADERS).min(DATAGRAM_BYTES);
+        let payload = datagram::payload_for(bytes).ok_or(Verdict::Malformed)? as u32;
+        // A NIC of no job knows a sender only by searching its residents.
+        let suits = |it: &Sizes| it.residents == opening.peers || opening.rank != Opening::NO_JOB;
+        let sizes = self.board.sizes(share, opening.peers, payload).filter(suits);
+        let sizes = sizes.ok_or(Verdict::TooManyPeers)?;
         let port = self.board.listen(client).ok_or(Verdict::BadNetwork)?;
         let socket = Socket { ip: self.board.network().ip, port };
-        let payload = datagram::payload_for(DATAGRAM_BYTES).unwrap_or(0) as u32;
-        let contact = Contact { key: opening.key, incarnation: opening.incarnation, payload };
-        *self.tenancy(client)? = Tenancy::Reserved(Reservation { opening, contact, sizes });
+        let contact =
+            Contact { key: opening.key, incarnation: opening.incarnation, payload: sizes.payload };
+        let reservation = Reservation { opening, contact, sizes };
+        *self.tenancy(client)? = Tenancy::Reserved(reservation);
         self.loopback.sockets[usize::from(client)] = Some(socket);
         Ok(Grant {
             introduction: Introduction { contact, socket, reserved: 0 },
             client: client.into(),
             first_context: share.first_context,
             contexts: share.contexts,
+            spill_bytes: reservation.spill_bytes(),
         })
     }
 
@@ -127,7 +134,7 @@ impl<B: Board> Card<B> {
                     None if own_ip == [0; 4] => return Err(Verdict::BadNetwork),
                     None => Route::Network(socket),
                 };
-            client.nic.links().introduce(peer, contact);
+            client.introduce(peer, contact);
         }
         Ok(())
     }

@@ -10,6 +10,9 @@ use super::{Outlook, Span, Stream};
 use crate::halt::Halt;
 use crate::platform::{Arrival, Dma, Sram};
 
+/// The longest read that is worth lingering for.
+const SHORT: u64 = 1024;
+
 #[derive(Clone, Copy)]
 struct Read<T> {
     stream: Stream,
@@ -20,6 +23,17 @@ struct Read<T> {
     users: u32,
     /// How many frames of its stream may end before it does.
     frames: u8,
+}
+
+impl<T: Copy> Read<T> {
+    /// As [`Dma::collect`], from the first byte of `span` on. It lingers once.
+    #[inline(always)]
+    fn collect(&self, dma: &mut impl Dma<Ticket = T>, span: Span, into: &mut [u8]) -> Arrival {
+        if !self.needed && self.span.length <= SHORT {
+            dma.linger(self.ticket);
+        }
+        dma.collect(self.ticket, (span.start.0 - self.span.start.0) as usize, into)
+    }
 }
 
 pub struct Reads<D: Dma, S: Sram> {
@@ -53,6 +67,11 @@ impl<D: Dma, S: Sram> Reads<D, S> {
             surprised: false,
             disowned: false,
         }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     fn active(&mut self) -> impl Iterator<Item = &mut Read<D::Ticket>> {
@@ -104,7 +123,7 @@ impl<D: Dma, S: Sram> Reads<D, S> {
             None => self.start_needed(dma, stream, span)?,
         };
         let Some(read) = &mut self.slots[index] else { return Err(Halt::Memory) };
-        let arrival = dma.collect(read.ticket, (span.start.0 - read.span.start.0) as usize, into);
+        let arrival = read.collect(dma, span, into);
         read.needed = arrival == Arrival::Later;
         let waiters = read.users.saturating_sub(1);
         if arrival == Arrival::Fault || (arrival == Arrival::Done && span.end() == read.span.end())
@@ -116,6 +135,20 @@ impl<D: Dma, S: Sram> Reads<D, S> {
             Arrival::Later => Err(Halt::Memory),
             Arrival::Fault => Err(Status::Fault.into()),
         }
+    }
+
+    /// The stream's read that has brought `span`: its ticket, and its bytes before and from there.
+    #[inline]
+    pub fn find(
+        &mut self,
+        dma: &mut D,
+        stream: Stream,
+        span: Span,
+    ) -> Option<((D::Ticket, usize), usize)> {
+        let read = self.active().find(|read| read.span.covers(span) && read.stream == stream)?;
+        let skip = (span.start.0 - read.span.start.0) as usize;
+        (read.collect(dma, span, &mut []) == Arrival::Done)
+            .then(|| ((read.ticket, skip), read.span.length as usize - skip))
     }
 
     fn start_needed(&mut self, dma: &mut D, stream: Stream, span: Span) -> Result<usize, Halt> {
@@ -201,12 +234,14 @@ impl<D: Dma, S: Sram> Reads<D, S> {
     }
 
     /// Drops the look-ahead reads of `span`, which has just been written.
+    #[inline(never)]
     pub fn cancel_early(&mut self, dma: &mut D, span: Span) {
         self.retain(dma, |_, read| read.needed || !read.span.overlaps(span));
     }
 
     /// Like `cancel_early`, and starts the needed reads of `span` again. That puts them ahead of
     /// the writer's next read, so that a busy stream cannot starve the others.
+    #[inline(never)]
     pub fn refresh(&mut self, dma: &mut D, span: Span) {
         self.retain(dma, |dma, read| {
             if !read.span.overlaps(span) {

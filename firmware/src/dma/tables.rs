@@ -135,7 +135,9 @@ impl<D: Dma, S: Sram> Tables<D, S> {
                     let start = HostAddress(next * LINE_BYTES as u64);
                     let ticket = dma.request(start, LINE_BYTES);
                     self.refused |= ticket.is_none();
-                    line.state = State::Filling(ticket.ok_or(Halt::Memory)?);
+                    let ticket = ticket.ok_or(Halt::Memory)?;
+                    dma.linger(ticket);
+                    line.state = State::Filling(ticket);
                     (line.number, line.next) = (next, None);
                     self.filling += 1;
                     self.had_turn = true;

@@ -67,9 +67,30 @@ impl<P: Platform> Transaction<'_, P> {
     pub fn post_hashed(&mut self, index: Index, head: Head, slot: usize) -> Result<(), Halt> {
         self.write_posted(index, head, slot as u8);
         self.add_to_bucket(index, head.label(), slot)?;
+        self.count_posted(slot);
+        Ok(())
+    }
+
+    /// The same with a new record, outside the journal. If it halts, nothing has changed.
+    #[inline(always)]
+    pub fn post_at_once(&mut self, head: Head, slot: usize) -> Result<(), Halt> {
+        if !super::Matching::<P>::IS_JOURNALLED {
+            let index = self.allocate_operation()?;
+            return self.post_hashed(index, head, slot);
+        }
+        let bucket = self.port.posted_bucket(head.label().hash(slot));
+        let (list, index) = (self.load(bucket)?, self.allocate_operation()?);
+        self.write_posted(index, head, slot as u8);
+        let list = self.appended(list, index);
+        self.store(bucket, list);
+        self.count_posted(slot);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn count_posted(&mut self, slot: usize) {
         self.port.classes[slot % CLASSES].posted += 1;
         self.port.posted_classes |= 1 << (slot % CLASSES);
-        Ok(())
     }
 
     #[inline(always)]

@@ -1,5 +1,5 @@
 //! Runs of plain sends, receives and arrivals, which is what message rate and latency are made of.
-//! Across a bus only arrivals have runs, and those stop at the first line that is not in SRAM.
+//! Across a bus they stop at the first line that they would have to wait for.
 //!
 //! The members of a run share their options, so these loops check those once. They use the same
 //! encoders and list operations as the transactions, and leave anything unusual to those.
@@ -117,6 +117,9 @@ impl<P: Platform> Matching<P> {
             || (host.peers.check_present(peer).is_ok()
                 && !self.state.peers[ByPeer(peer)].may_be_over());
         let number = host.queues[run.id].port?;
+        if Self::IS_JOURNALLED && self.state.journal.is_taken() {
+            return None;
+        }
         let it = &mut self.open(host, Stream::Payload(run.id), number);
         if !PLAIN.contains(flags) || !may_send || !it.port.unexpected.first.is_none() {
             return None;
@@ -131,8 +134,7 @@ impl<P: Platform> Matching<P> {
                 true => next.length <= INLINE_BYTES as u64,
                 false => sinks.locate(it.host, it.port.domain, next.local, next.length).is_some(),
             }
-            && let Ok(index) = it.allocate_operation()
-            && it.post_hashed(index, operation(next, wanted(next).0).head, slot).is_ok()
+            && it.post_at_once(operation(next, wanted(next).0).head, slot).is_ok()
         {
             posted += 1;
         }

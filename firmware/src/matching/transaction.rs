@@ -139,7 +139,8 @@ impl<P: Platform> Transaction<'_, P> {
         &mut self,
         learn: impl FnOnce(&mut Self) -> Result<T, Halt>,
     ) -> Result<T, Halt> {
-        if P::Memory::DIRECT {
+        // Work outside the journal is never run again.
+        if P::Memory::DIRECT || !self.state.journal.is_taken() {
             return learn(self);
         }
         match self.state.journal.replay() {
@@ -286,8 +287,7 @@ impl<P: Platform> Transaction<'_, P> {
     /// A record for an operation. `has_free_operation` or `has_free_part` must have said yes.
     #[inline(always)]
     pub fn allocate_operation(&mut self) -> Result<Index, Halt> {
-        self.port.operations += 1;
-        self.allocate()
+        self.allocate().inspect(|_| self.port.operations += 1)
     }
 
     #[inline(always)]

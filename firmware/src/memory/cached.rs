@@ -2,7 +2,7 @@
 
 use core::mem::take;
 
-use ferrule_abi::{Atomic, Counters, HostAddress, Key};
+use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Region};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Memory;
@@ -66,6 +66,8 @@ impl<D: Dma, S: Sram> Cached<D, S> {
 impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     const DIRECT: bool = false;
     type Bus = D;
+    type Place = (D::Ticket, usize);
+    const LENDS: bool = D::LENDS;
     const LONGEST_READ: usize = D::LONGEST_READ;
 
     fn bus(&mut self) -> &mut D {
@@ -84,6 +86,32 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     #[inline(always)]
+    fn find_descriptors(
+        &mut self,
+        stream: Stream,
+        first: HostAddress,
+        count: u32,
+    ) -> Option<(Self::Place, u32)> {
+        let span = Span::new(first, size_of::<Descriptor>());
+        let (place, bytes) = self.channel.transfers.find(&mut self.channel.dma, stream, span)?;
+        Some((place, count.min((bytes / size_of::<Descriptor>()) as u32)))
+    }
+
+    #[inline(always)]
+    fn with_descriptors<R>(
+        (ticket, skip): Self::Place,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        D::with_descriptors(ticket, skip, count, work)
+    }
+
+    fn pass_descriptors(&mut self, stream: Stream, first: HostAddress, count: u32) {
+        let span = Span::new(first, count as usize * size_of::<Descriptor>());
+        _ = self.channel.transfers.take(&mut self.channel.dma, stream, span, &mut []);
+    }
+
+    #[inline(always)]
     fn store<T: IntoBytes + Immutable>(&mut self, to: HostAddress, value: T) {
         self.channel.dma.write(to, value.as_bytes());
     }
@@ -94,6 +122,9 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     fn table_entry<T: FromBytes + IntoBytes>(&mut self, from: HostAddress) -> Result<T, Halt> {
+        if let Some(entry) = self.resident_entry(from) {
+            return Ok(entry);
+        }
         self.tables.fill(&mut self.channel.dma, from)?;
         self.resident_entry(from).ok_or(Halt::Memory)
     }
@@ -159,10 +190,16 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     #[inline(always)]
     fn update_held(
         &mut self,
+        window: &Region,
         words: impl Iterator<Item = (HostAddress, u64)>,
         change: impl Fn(u64, u64) -> u64,
     ) -> usize {
-        self.atomics.update_held(words, change)
+        self.atomics.update_held(&mut self.channel, window, words, change)
+    }
+
+    #[inline(always)]
+    fn is_prompt(&self) -> bool {
+        self.channel.dma.is_prompt()
     }
 
     fn expect_read(&mut self, stream: Stream, span: Span) -> bool {
@@ -213,7 +250,7 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
                 let ticket = self.channel.dma.request(HostAddress(0), 0);
                 self.flush = ticket.map(|ticket| (ticket, self.channel.written));
                 self.flush_refused = ticket.is_none();
-                self.flush_started |= ticket.is_some();
+                self.flush_started |= ticket.inspect(|&it| self.channel.dma.linger(it)).is_some();
             }
             let Some((ticket, covered)) = self.flush else { return false };
             if self.channel.dma.collect(ticket, 0, &mut []) == Arrival::Later {

@@ -23,6 +23,7 @@ impl<C: Coherent> Direct<C> {
 impl<C: Coherent> Memory for Direct<C> {
     const DIRECT: bool = true;
     type Bus = C;
+    type Place = HostAddress;
 
     #[inline(always)]
     fn bus(&mut self) -> &mut C {
@@ -32,6 +33,16 @@ impl<C: Coherent> Memory for Direct<C> {
     #[inline(always)]
     fn load<T: FromBytes + IntoBytes>(&mut self, _: Stream, from: HostAddress) -> Result<T, Halt> {
         Ok(self.0.load(from))
+    }
+
+    #[inline(always)]
+    fn find_descriptors(
+        &mut self,
+        _: Stream,
+        first: HostAddress,
+        count: u32,
+    ) -> Option<(HostAddress, u32)> {
+        Some((first, count))
     }
 
     #[inline(always)]

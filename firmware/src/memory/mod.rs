@@ -12,7 +12,7 @@ pub use cached::{Cached, CachedCapacities};
 pub use direct::Direct;
 pub use regions::Regions;
 
-use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Status};
+use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Region, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::atomics::{Arguments, Element};
@@ -26,6 +26,10 @@ pub trait Memory {
     const DIRECT: bool;
     /// The platform's registers.
     type Bus: Bus;
+    /// Where entries of a work queue can be read in place.
+    type Place;
+    /// As [`Dma::LENDS`](crate::platform::Dma::LENDS).
+    const LENDS: bool = true;
     /// As [`Dma::LONGEST_READ`](crate::platform::Dma::LONGEST_READ).
     const LONGEST_READ: usize = usize::MAX;
 
@@ -38,15 +42,22 @@ pub trait Memory {
         stream: Stream,
         from: HostAddress,
     ) -> Result<T, Halt>;
-    /// Lends `work` entries of a work queue that the host has handed over, if that takes no wait.
-    #[inline(always)]
+    /// Finds up to `count` entries of a work queue that the host has handed over, if they are here.
+    fn find_descriptors(
+        &mut self,
+        stream: Stream,
+        first: HostAddress,
+        count: u32,
+    ) -> Option<(Self::Place, u32)>;
+    /// Lends them to `work`, which must neither `read` nor `write`, unless this is direct.
     fn with_descriptors<R>(
-        _first: HostAddress,
-        _count: u32,
-        _work: impl FnOnce(&[Descriptor]) -> Option<R>,
-    ) -> Option<R> {
-        None
-    }
+        place: Self::Place,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R>;
+    /// Says that so many of them are done with.
+    #[inline(always)]
+    fn pass_descriptors(&mut self, _stream: Stream, _first: HostAddress, _count: u32) {}
     /// Writes a ring entry that the host does not look at yet.
     fn store<T: IntoBytes + Immutable>(&mut self, to: HostAddress, value: T);
     /// Writes a word that the host polls, after every earlier write.
@@ -95,16 +106,22 @@ pub trait Memory {
         arguments: Arguments,
     ) -> Result<u128, Halt>;
 
-    /// Replaces each aligned word with `change` of it and its operand, for as long as a cache holds
-    /// them, and returns how many. Their policy must not be to write through.
+    /// Replaces each aligned word of `window` with `change` of it and its operand, for as long as a
+    /// cache holds them or gets them at once, and returns how many. It must not be written through.
     fn update_held(
         &mut self,
+        _window: &Region,
         _words: impl Iterator<Item = (HostAddress, u64)>,
         _change: impl Fn(u64, u64) -> u64,
     ) -> usize {
         0
     }
 
+    /// Whether a miss is over sooner than it could be announced.
+    #[inline(always)]
+    fn is_prompt(&self) -> bool {
+        false
+    }
     /// Announces a later `load` or `read`. Returns false if no more can be announced for now.
     fn expect_read(&mut self, _stream: Stream, _span: Span) -> bool {
         true

@@ -135,6 +135,14 @@ where
         Some(self.waits_until.min(self.timed.time).min(self.idle.time)).filter(|&it| it != NEVER)
     }
 
+    /// Whether, since its NIC began to close, it has brought in every peer that had anything left to do.
+    pub fn is_done(&self, nic: &Nic<P>) -> bool {
+        self.is_closing
+            && self.arriving.is_none()
+            && nic.host.peers.wanted.is_empty()
+            && self.timed.peers.is_empty()
+    }
+
     fn gather_wishes(&mut self, now: Nanoseconds, nic: &mut Nic<P>) {
         let mut has_news = core::mem::take(&mut nic.host.advanced);
         let (count, wanted) = (nic.host.peers.count(), &mut nic.host.peers.wanted);

@@ -20,9 +20,7 @@ impl<P: Platform> Nic<P> {
         }
         let mut burst = waiting.min(self.burst);
         while burst != 0 {
-            let run = self.host.queues[id].run(burst).and_then(|(first, count)| {
-                P::Memory::with_descriptors(first, count, |waiting| self.start_many(id, waiting))
-            });
+            let run = self.start_in_place(id, burst, waiting);
             if run.is_none() && !self.start_next(id, waiting) {
                 return;
             }
@@ -32,6 +30,18 @@ impl<P: Platform> Nic<P> {
             self.host.advanced = true;
             (waiting, burst) = (waiting - started, burst - started);
         }
+    }
+
+    /// Starts a run of up to `burst` of the `waiting` descriptors, and returns its length.
+    #[inline(always)]
+    fn start_in_place(&mut self, id: ContextId, burst: u32, waiting: u32) -> Option<usize> {
+        let (context, memory) = (&mut self.host.queues[id], &mut self.host.memory);
+        let (first, count) = context.run(burst).filter(|_| P::Memory::LENDS)?;
+        context.expect_work(id, memory, waiting);
+        let (place, count) = memory.find_descriptors(Stream::Descriptors(id), first, count)?;
+        let started = P::Memory::with_descriptors(place, count, |run| self.start_many(id, run))?;
+        self.host.memory.pass_descriptors(Stream::Descriptors(id), first, started as u32);
+        Some(started)
     }
 
     #[inline(never)]

@@ -118,6 +118,14 @@ impl Context {
         self.is_clear().then_some((self.work.entry(self.consumed), count))
     }
 
+    /// Announces the reads of the `waiting` descriptors, where they take any.
+    #[inline(always)]
+    pub fn expect_work<M: Memory>(&mut self, id: ContextId, memory: &mut M, waiting: u32) {
+        if !M::DIRECT {
+            self.read_ahead(id, memory, waiting);
+        }
+    }
+
     /// The oldest of the `waiting` entries of the work queue.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn fetch<M: Memory>(
@@ -126,9 +134,7 @@ impl Context {
         memory: &mut M,
         waiting: u32,
     ) -> Result<Descriptor, Halt> {
-        if !M::DIRECT {
-            self.read_ahead(id, memory, waiting);
-        }
+        self.expect_work(id, memory, waiting);
         memory.load(Stream::Descriptors(id), self.work.entry(self.consumed))
     }
 

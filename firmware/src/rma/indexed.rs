@@ -99,7 +99,13 @@ impl Elements<'_> {
                 _ => words::apply_pairs(memory, stream, self, results),
             };
         }
-        while let (Some(at), Some((_, arguments))) = (self.locate(*done), self.entry(*done)) {
+        loop {
+            if !M::DIRECT {
+                *done += words::apply_hits(memory, self, *done);
+            }
+            let (Some(at), Some((_, arguments))) = (self.locate(*done), self.entry(*done)) else {
+                return Ok(());
+            };
             if let Some((later, _)) = self.entry(*done + AHEAD) {
                 memory.expect_write(self.window.base + later);
             }
@@ -118,6 +124,5 @@ impl Elements<'_> {
             memory.bus().spend(Effort::Element);
             *done += 1;
         }
-        Ok(())
     }
 }

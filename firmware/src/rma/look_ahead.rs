@@ -132,6 +132,7 @@ impl<P: Platform> Rma<P> {
         let Some(region) = host.regions.peek(&mut host.memory, key) else { return Outlook::NotYet };
         let (stream, action) = (Stream::Requests(peer), record.action);
         let width = match action {
+            Action::Atomic { .. } if host.memory.is_prompt() => return Outlook::Known,
             Action::Atomic { atomic, .. } => atomic.datatype.width(),
             Action::Put => return Outlook::Known,
             // A get's read ends with the oldest frame.

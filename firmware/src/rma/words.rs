@@ -516,7 +516,7 @@ fn serve_plain<M: Memory>(
         Action::Atomic { atomic, .. }
             if !M::DIRECT && words.region.policy != Policy::WriteThrough as u8 =>
         {
-            match serve_hits(memory, records, atomic, regions::whole(&words.region)) {
+            match serve_hits(memory, records, atomic, &words.region) {
                 0 => apply_requests(
                     memory,
                     stream,
@@ -531,30 +531,63 @@ fn serve_plain<M: Memory>(
     }
 }
 
-/// Serves the atomics at the start of a run that hit the cache, in the first 4 GiB of `window`.
+/// Serves the atomics at the start of a run that need no wait, in the first 4 GiB of `window`.
 #[inline(never)]
 fn serve_hits(
     memory: &mut impl Memory,
     records: &[WordRequest],
     atomic: Atomic,
-    window: Span,
+    window: &Region,
 ) -> usize {
     let Some([options, key]) = records.first().map(|it| shape(&it.header)) else { return 0 };
-    let last = u32::try_from(window.length - WORD).unwrap_or(u32::MAX);
-    let words = records.iter().map_while(move |WordRequest { header, operand }| {
-        let offset = u32::try_from(header.offset).ok().filter(|&it| it <= last && it % 8 == 0)?;
+    let pairs = records.iter().map_while(move |WordRequest { header, operand }| {
         (shape(header)[0] == options && shape(header)[1] == key)
-            .then(|| (window.start + offset.into(), *operand))
+            .then_some([header.offset, *operand])
     });
-    let hits = match atomic.op {
-        AtomicOp::Sum => memory.update_held(words, u64::wrapping_add),
-        AtomicOp::Xor => memory.update_held(words, |old, operand| old ^ operand),
-        _ => memory.update_held(words, |old, operand| alu::apply_integer(atomic, old, operand, 0)),
-    };
-    for _ in 0..hits {
-        memory.bus().spend(Effort::Element);
-        memory.bus().spend(Effort::Request);
+    let hits = update_held(memory, atomic, (window, 0), pairs);
+    (0..hits).for_each(|_| memory.bus().spend(Effort::Request));
+    hits
+}
+
+/// The same for an indexed operation's `elements` from `first` on, if they are such atomics.
+#[inline(never)]
+pub fn apply_hits(memory: &mut impl Memory, elements: &Elements<'_>, first: usize) -> usize {
+    let &Elements { action, window, base, .. } = elements;
+    let pairs = <[[u64; 2]]>::ref_from_bytes(elements.entries).ok().and_then(|it| it.get(first..));
+    match (action, pairs) {
+        (Action::Atomic { atomic, fetches: false }, Some(pairs))
+            if matches!(atomic.datatype, Datatype::U64 | Datatype::I64)
+                && action.sends() == 1
+                && window.policy != Policy::WriteThrough as u8
+                && Words::admit(*window, action).is_some_and(|it| it.at(base).is_some()) =>
+        {
+            update_held(memory, atomic, (window, base), pairs.iter().copied())
+        }
+        _ => 0,
     }
+}
+
+/// `pairs` have an offset from `base`, which is that of a word of the window, and an operand.
+#[inline(always)]
+fn update_held(
+    memory: &mut impl Memory,
+    atomic: Atomic,
+    (window, base): (&Region, u64),
+    pairs: impl Iterator<Item = [u64; 2]>,
+) -> usize {
+    let (start, last) = (window.base + base, window.length - WORD - base);
+    let last = u32::try_from(last).unwrap_or(u32::MAX);
+    let words = pairs.map_while(move |[offset, operand]| {
+        let offset = u32::try_from(offset).ok().filter(|&it| it <= last && it % 8 == 0)?;
+        Some((start + offset.into(), operand))
+    });
+    let any = |old, operand| alu::apply_integer(atomic, old, operand, 0);
+    let hits = match atomic.op {
+        AtomicOp::Sum => memory.update_held(window, words, u64::wrapping_add),
+        AtomicOp::Xor => memory.update_held(window, words, |old, operand| old ^ operand),
+        _ => memory.update_held(window, words, any),
+    };
+    (0..hits).for_each(|_| memory.bus().spend(Effort::Element));
     hits
 }
 

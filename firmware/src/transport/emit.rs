@@ -81,7 +81,7 @@ impl<S: Sram> Transport<S> {
         if path.width.bytes() < bytes && path.has_frames() {
             path.width.hope(path.serial, bytes);
         }
-        let mut turn = Turn::Over;
+        let (mut turn, is_sealed) = (Turn::Over, network.seals(peer));
         while self.has_datagram(peer) {
             let path = &self.sender.paths[ByPeer(peer)];
             let is_long = S::IS_AMPLE && path.trust.holds() && !path.width.is_due();
@@ -91,7 +91,7 @@ impl<S: Sram> Transport<S> {
                 turn = Turn::NetworkBusy;
                 break;
             };
-            let length = self.fill(now, peer, (room, reach), counters);
+            let length = self.fill(now, peer, (room, reach), is_sealed, counters);
             network.send(peer, length, if is_long { width } else { length });
             counters.datagrams_sent += 1;
             self.sender.first_due = peer + 1;
@@ -149,6 +149,7 @@ impl<S: Sram> Transport<S> {
         now: Nanoseconds,
         peer: Peer,
         (room, reach): (&mut [u8], usize),
+        is_sealed: bool,
         counters: &mut Counters,
     ) -> usize {
         let mut header = self.header(now, peer);
@@ -183,6 +184,9 @@ impl<S: Sram> Transport<S> {
             return fragments::cut(room, (at, width), &holes, &self.sender.pool);
         }
         room[..HEADER].copy_from_slice(header.as_bytes());
+        if is_sealed {
+            return at;
+        }
         header.checksum = parse::checksum::<S>(&room[..at]);
         room[..datagram::CHECKED_FROM]
             .copy_from_slice(&header.as_bytes()[..datagram::CHECKED_FROM]);

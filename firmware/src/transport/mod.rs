@@ -49,6 +49,11 @@ pub trait Datagrams {
     /// Sends the first `bytes` of the space that `room` just gave, as packets of `width` bytes. Only
     /// a transport that [reassembles](Settings::reassembles) sends more than one at a time.
     fn send(&mut self, peer: Peer, bytes: usize, width: usize);
+    /// Whether it gives datagrams to `peer` their checksums itself.
+    #[inline(always)]
+    fn seals(&self, _peer: Peer) -> bool {
+        false
+    }
 }
 
 /// A transport's identity, sizes and times.

@@ -5,13 +5,13 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use ferrule_abi::card::{bar, board};
-use ferrule_abi::mailbox::{Code, Grant, Introduction, Opening, PEERS_AT_ONCE};
+use ferrule_abi::mailbox::{Code, Grant, Introduction, Opening, PEERS_AT_ONCE, Start};
 use ferrule_abi::{Boot, ContextId, DoorbellPage, Features, HostAddress, Identity, Presence};
-use ferrule_device::{Backend, Deadlock};
+use ferrule_device::{Backend, Deadlock, Pages};
 use zerocopy::IntoBytes;
 
 use crate::session::{Session, VIGIL};
@@ -30,6 +30,8 @@ pub struct Client {
     features: Features,
     grant: Grant,
     peers: Vec<Introduction>,
+    /// The card's memory for peers that its own cannot hold, and where it sees that.
+    spill: OnceLock<(Pages, HostAddress)>,
     calls: AtomicU32,
     /// Completes when the card is done with this rank's memory.
     stopping: Once,
@@ -46,6 +48,7 @@ impl Client {
             hardware: Arc::clone(&session.mailbox.0),
             opening,
             peers: Vec::new(),
+            spill: OnceLock::new(),
             calls: AtomicU32::new(0),
             stopping: Once::new(),
         })
@@ -81,9 +84,19 @@ impl Client {
         if is_over { Err(Deadlock) } else { Ok(()) }
     }
 
-    fn boot(&self, boot: Boot) -> crate::Result<()> {
+    fn map_spill(&self) -> io::Result<HostAddress> {
+        if self.grant.spill_bytes == 0 {
+            return Ok(NOWHERE);
+        }
+        let pages = Pages::private(self.grant.spill_bytes as usize)?;
+        // SAFETY: the host never touches them, and they stay until the card has stopped this client.
+        let address = unsafe { self.hardware.map(pages.non_null(), pages.length()) }?;
+        Ok(self.spill.get_or_init(|| (pages, address)).1)
+    }
+
+    fn boot(&self, start: Start) -> crate::Result<()> {
         let client = self.grant.client as u8;
-        self.session.request("start the rank", Code::Boot, client, boot.as_bytes())?;
+        self.session.request("start the rank", Code::Boot, client, start.as_bytes())?;
         let firsts = (0_u32..).step_by(PEERS_AT_ONCE);
         for (peers, first) in self.peers.chunks(PEERS_AT_ONCE).zip(firsts) {
             let body = [first.as_bytes(), peers.as_bytes()].concat();
@@ -124,7 +137,7 @@ impl Backend for Client {
     }
 
     unsafe fn start(&self, boot: Boot) -> io::Result<()> {
-        self.boot(boot).map_err(io::Error::other)
+        self.boot(Start { boot, spill: self.map_spill()? }).map_err(io::Error::other)
     }
 
     fn stop(&self, crashed: bool) {
@@ -186,5 +199,9 @@ impl Backend for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.stop(true);
+        if let Some((_, address)) = self.spill.get().filter(|_| !self.session.origin.is_inherited())
+        {
+            self.unmap(*address);
+        }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Session {
     relay: Mutex<Option<Box<dyn Relay>>>,
     pulse: Mutex<Pulse>,
     fault: OnceLock<String>,
-    origin: Origin,
+    pub origin: Origin,
 }
 
 struct Pulse {

@@ -35,7 +35,7 @@ pub trait Foreign: std::fmt::Debug {
 }
 
 /// The connected devices of a job with a rank in each of `homes`, all in this process. Cards take
-/// only the time-out from `options`. [`soft::run_on`] runs a program on them.
+/// only the time-out and the MTU from `options`. [`soft::run_on`] runs a program on them.
 pub fn devices(homes: &[Home<'_>], options: &UdpOptions) -> Result<Vec<Device>> {
     let ranks = homes.len() as u32;
     let open = |(rank, home): (Rank, &Home<'_>)| match home {
@@ -74,6 +74,8 @@ pub(super) fn open_client(
         rank,
         peers: ranks,
         timeout_ms: timeout.as_millis() as u32,
+        mtu: options.card_mtu(),
+        reserved: 0,
     };
     Client::open(card, opening)
 }

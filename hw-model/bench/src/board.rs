@@ -5,6 +5,7 @@ use ferrule_abi::card::{CLOCK_HZ, CONTEXTS, bar, dma};
 
 use crate::flash::Flash;
 use crate::pcie::{Habits, Host, HostMemory, INTERRUPT_ADDRESS};
+use crate::profile::Profile;
 use crate::simulator::{Build, Memory, Simulator};
 use crate::wire::Wire;
 
@@ -31,6 +32,8 @@ pub struct Board<M> {
     pub cycles: u64,
     /// The firmware's passes, if they are being recorded. It feeds the watchdog once in each.
     pub passes: Option<Vec<Effort>>,
+    /// Where its cycles go, if that is being recorded.
+    pub profile: Option<Profile>,
     pass: Effort,
     flash: Flash,
     simulator: Simulator,
@@ -45,6 +48,7 @@ impl<M: HostMemory> Board<M> {
             wire: Wire::default(),
             cycles: 0,
             passes: None,
+            profile: None,
             pass: Effort::default(),
             flash: Flash::default(),
             simulator: Simulator::open(build),
@@ -85,6 +89,9 @@ impl<M: HostMemory> Board<M> {
         self.cycles += 1;
         self.pass.cycles += 1;
         self.pass.instructions += simulator.pins.retires;
+        if let Some(profile) = &mut self.profile {
+            profile.count((simulator.pins.retires != 0).then_some(simulator.pins.pc as u32));
+        }
         if simulator.pins.feeds_watchdog != 0 {
             let pass = std::mem::take(&mut self.pass);
             self.passes.iter_mut().for_each(|passes| passes.push(pass));
@@ -129,21 +136,31 @@ impl<M: HostMemory> Board<M> {
 
     /// Loads a word in the core's stead. Only [`Build::Engine`] can.
     pub fn load(&mut self, address: u32) -> u32 {
-        self.access(address, None)
+        self.access(address, 2, None)
     }
 
     /// Stores a word in the core's stead.
     pub fn store(&mut self, address: u32, value: u32) {
-        self.access(address, Some(value));
+        self.access(address, 2, Some(value));
     }
 
-    fn access(&mut self, address: u32, written: Option<u32>) -> u32 {
+    /// Loads or stores 1, 2 or 4 bytes in the core's stead, once its last access is over. A load
+    /// gives them in the low bytes.
+    pub fn access(&mut self, address: u32, size_log2: u8, stored: Option<u32>) -> u32 {
+        let finish = |board: &mut Self| {
+            board.step();
+            board.run_until(|board| board.simulator.pins.bus_waits == 0);
+        };
+        finish(self);
         let pins = &mut self.simulator.pins;
-        (pins.bus_valid, pins.bus_done) = (1, 0);
-        (pins.bus_word, pins.bus_enables) = ((address / 4).into(), 0xf);
-        (pins.bus_writes, pins.bus_written) = written.map_or((0, 0), |word| (1, word.into()));
-        self.run_until(|board| board.simulator.pins.bus_done != 0);
+        (pins.bus_valid, pins.bus_address) = (1, address.into());
+        pins.bus_size_log2 = size_log2.into();
+        (pins.bus_writes, pins.bus_stored) = stored.map_or((0, 0), |word| (1, word.into()));
+        self.step();
         self.simulator.pins.bus_valid = 0;
-        self.simulator.pins.bus_data as u32
+        if stored.is_none() {
+            finish(self);
+        }
+        self.simulator.pins.bus_loaded as u32
     }
 }

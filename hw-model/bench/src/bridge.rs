@@ -9,6 +9,7 @@ use etherparse::{
     ArpHardwareId, ArpOperation, ArpPacket, EtherType, NetSlice, PacketBuilder, SlicedPacket,
     TransportSlice,
 };
+use ferrule_abi::card::ethernet::MAX_FRAME;
 
 use crate::wire::Wire;
 
@@ -59,7 +60,7 @@ impl Bridge {
 
     /// The next frame for the card.
     pub fn receive(&self) -> Option<Vec<u8>> {
-        let (mut datagram, mut frame) = ([0; 2048], Vec::new());
+        let (mut datagram, mut frame) = ([0; MAX_FRAME as usize], Vec::new());
         let (length, SocketAddr::V4(from)) = self.socket.recv_from(&mut datagram).ok()? else {
             return None;
         };

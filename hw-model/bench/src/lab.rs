@@ -54,7 +54,7 @@ impl Start {
     }
 }
 
-/// Says whether to lose a frame, given whether the first card sent it.
+/// Says whether to lose a frame, given whether the card sent it.
 type Loss = Box<dyn FnMut(bool, &[u8]) -> bool + Send>;
 
 struct Room {
@@ -78,18 +78,19 @@ impl Room {
 
     fn carry_frames(&mut self) {
         let Self { boards, bridge, loses } = self;
-        for sender in 0..boards.len() {
-            while let Some(frame) = boards[sender].wire.sent.pop_front() {
-                match bridge {
-                    _ if loses(sender == 0, &frame) => {}
-                    Some(bridge) => bridge.forward(&frame, &mut boards[0].wire),
-                    None => boards[1 - sender].wire.deliver(&frame),
-                }
+        if let [first, second] = &mut boards[..] {
+            first.wire.pass_to(&mut second.wire);
+            second.wire.pass_to(&mut first.wire);
+        }
+        let Some(bridge) = bridge else { return };
+        while let Some(frame) = boards[0].wire.sent.pop_front() {
+            if !loses(true, &frame) {
+                bridge.forward(&frame, &mut boards[0].wire);
             }
         }
         if boards[0].cycles.is_multiple_of(BRIDGE_PERIOD_CYCLES)
             && boards[0].wire.is_idle()
-            && let Some(frame) = bridge.as_ref().and_then(Bridge::receive)
+            && let Some(frame) = bridge.receive()
             && !loses(false, &frame)
         {
             boards[0].wire.deliver(&frame);
@@ -159,7 +160,7 @@ impl Lab {
         self.room().run(cycles);
     }
 
-    /// Loses the frames for which `loses` holds. It learns whether the first card sent the frame.
+    /// Has the bridge lose the frames for which `loses` holds. It learns whether the card sent one.
     pub fn lose(&self, loses: impl FnMut(bool, &[u8]) -> bool + Send + 'static) {
         self.room().loses = Box::new(loses);
     }
@@ -223,11 +224,15 @@ unsafe impl Hardware for Slot {
         let (mut room, mut driver) = self.enter();
         room.run((driver.reads * NAP_CYCLES).min(LONGEST_NAP_CYCLES));
         driver.reads += 1;
-        let before = room.boards[self.index].cycles;
-        let value = room.boards[self.index].read(offset);
-        let now = room.boards[self.index].cycles;
-        room.boards.iter_mut().filter(|board| board.cycles < now).for_each(|b| b.run(now - before));
-        value
+        // The other card goes on meanwhile, or a frame between the two would get a gap.
+        room.boards[self.index].host.read(offset, 4);
+        let reply = loop {
+            room.run(1);
+            if let Some(reply) = room.boards[self.index].host.reply.take() {
+                break reply.expect("the card answers");
+            }
+        };
+        u32::from_le_bytes(reply.try_into().expect("it answers with a word"))
     }
 
     fn write(&self, offset: u32, value: u32) {

@@ -9,6 +9,7 @@ mod flash;
 mod iommu;
 mod lab;
 pub mod pcie;
+mod profile;
 mod simulator;
 pub mod wire;
 
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use board::{Board, Effort};
 pub use lab::{Lab, Start};
+pub use profile::Profile;
 pub use simulator::{Build, Memory};
 
 /// Where `cargo xtask` has put something that it built.

@@ -61,12 +61,13 @@ pub struct Pins {
 
     pub bus_valid: u64,
     pub bus_writes: u64,
-    pub bus_word: u64,
-    pub bus_enables: u64,
-    pub bus_written: u64,
-    pub bus_done: u64,
-    pub bus_data: u64,
+    pub bus_size_log2: u64,
+    pub bus_address: u64,
+    pub bus_stored: u64,
+    pub bus_waits: u64,
+    pub bus_loaded: u64,
     pub retires: u64,
+    pub pc: u64,
 }
 
 type Card = NonNull<c_void>;

@@ -16,6 +16,8 @@ pub struct Wire {
     /// Frames that the card has sent, without their check sequences, which were right.
     pub sent: VecDeque<Vec<u8>>,
     leaving: Vec<u8>,
+    /// If the cable leads to another card: what has gone into it, byte by byte.
+    patched: Option<Vec<Option<u8>>>,
     arriving: VecDeque<Option<u8>>,
 }
 
@@ -38,12 +40,21 @@ impl Wire {
         self.arriving.is_empty()
     }
 
+    /// Gives `other` what has gone into a patched cable. It need not wait for a frame's end.
+    pub(crate) fn pass_to(&mut self, other: &mut Self) {
+        other.arriving.extend(self.patched.get_or_insert_default().drain(..));
+        self.sent.clear();
+    }
+
     pub(crate) fn drive(&mut self, pins: &mut Pins) {
         let byte = self.arriving.pop_front().flatten();
         (pins.rx_valid, pins.rx_data) = (byte.is_some().into(), byte.unwrap_or(0).into());
     }
 
     pub(crate) fn sample(&mut self, pins: &Pins) {
+        if let Some(cable) = &mut self.patched {
+            cable.push((pins.tx_valid != 0).then_some(pins.tx_data as u8));
+        }
         if pins.tx_valid != 0 {
             self.leaving.push(pins.tx_data as u8);
         } else if !self.leaving.is_empty() {

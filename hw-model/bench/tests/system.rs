@@ -21,6 +21,7 @@ use ferrule_rtl::{Lab, Start, built};
 const WINDOW_BYTES: usize = 16 << 10;
 /// A frame of this size holds payload.
 const LONG_FRAME: usize = 1000;
+const LOSS_PERCENT: u8 = 5;
 /// On the card's clock.
 const PATIENCE: Duration = Duration::from_millis(100);
 
@@ -166,8 +167,11 @@ fn a_card_and_a_software_nic_exchange_everything_though_frames_are_lost() -> Res
     let [mut card, mut soft] = connect(&lab)?;
     let lost = Arc::new([false; 2].map(AtomicBool::new));
     let marks = Arc::clone(&lost);
+    let mut rng = Rng::with_seed(5);
+    // Besides those at random, the first with payload in each direction.
     lab.lose(move |from_card, frame| {
-        frame.len() > LONG_FRAME && !marks[usize::from(from_card)].swap(true, Relaxed)
+        rng.u8(..100) < LOSS_PERCENT
+            || (frame.len() > LONG_FRAME && !marks[usize::from(from_card)].swap(true, Relaxed))
     });
 
     for seed in 0..2 {

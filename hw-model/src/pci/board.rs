@@ -96,10 +96,12 @@ impl Board for ModelBoard {
         self.epoch.elapsed().as_nanos() as Nanoseconds
     }
 
-    fn sizes(&self, _share: Share, peers: u32) -> Option<Sizes> {
+    fn sizes(&self, _share: Share, peers: u32, payload: u32) -> Option<Sizes> {
         let replacement = Replacement::LeastRecentlyUsed;
         let cache = CacheShape { sets: 64, ways: 4, line_bytes: 64, replacement };
         (peers <= MAX_PEERS).then_some(Sizes {
+            residents: peers,
+            payload,
             memory: CachedCapacities { cache, misses: 16, transfers: 16, table_lines: 256 },
             in_flight: 1024,
             burst: 64,
@@ -155,7 +157,7 @@ impl Board for ModelBoard {
         Some(place.as_ref()?.local_addr().ok()?.port())
     }
 
-    fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8])) {
+    fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) {
         let readable = std::mem::take(&mut self.readable);
         for (client, socket) in (0..).zip(&self.sockets) {
             let Some(socket) = socket.as_ref().filter(|_| readable >> client & 1 != 0) else {

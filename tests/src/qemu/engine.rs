@@ -14,6 +14,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::link::{ram, slot, word};
 use super::ram::Ram;
 
+const CHECKED_FROM: usize = ethernet::CHECKED_FROM as usize;
+
 /// Takes each frame that the card sends.
 pub type Cable = Box<dyn Fn(&[u8]) + Send + Sync>;
 
@@ -61,6 +63,8 @@ impl Engine {
             let buffer = ram::FRAME_BUFFERS + number * map::BUFFER_BYTES;
             self.ram.write(buffer + ethernet::FRAME_OFFSET, frame);
             self.ram.set(word::FRAME_LENGTHS + 4 * number, length);
+            let checked = frame.get(CHECKED_FROM..).unwrap_or_default();
+            self.ram.set(word::FRAME_CHECKS + 4 * number, crc32fast::hash(checked));
             self.ram.set(word::FRAMES_IN, count.wrapping_add(1));
             self.wake();
         }
@@ -107,8 +111,12 @@ impl Engine {
                 let result = self.iommu.lock().unwrap().write(host, bytes);
                 result.unwrap_or_else(|_| stray("wrote", host, value));
             }
-            register::SEND => {
+            register::SEND | register::SEAL => {
                 self.ram.read(command + slot::DATA, bytes);
+                if code == register::SEAL {
+                    let (head, checked) = bytes.split_at_mut(CHECKED_FROM);
+                    *head.last_chunk_mut().unwrap() = crc32fast::hash(checked).to_le_bytes();
+                }
                 (self.cable)(bytes);
             }
             register::INTERRUPT => self.interrupt(value),

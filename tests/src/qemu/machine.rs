@@ -94,7 +94,7 @@ impl Machine {
     }
 
     /// Waits until it has nothing to do in lockstep. Returns counts, which wrap, of its instructions
-    /// and of the times that it was woken.
+    /// and of its passes that found nothing.
     pub fn settle(&self) -> (u32, u32) {
         self.flush();
         let get = |offset| self.engine.ram.get(offset);
@@ -104,7 +104,7 @@ impl Machine {
                 && get(word::SERVED) == get(word::ISSUED)
                 && get(word::EVENTS) == events
             {
-                return (get(word::RETIRED), events);
+                return (get(word::RETIRED), get(word::RESTS));
             }
             thread::sleep(NAP);
         }

@@ -21,7 +21,7 @@ const WORDS: u64 = 42;
 const MESSAGES: u64 = 34;
 /// Each target, and the ceiling that catches a regression while the target is not met.
 const BUDGETS: [(&str, u64, u64); 2] =
-    [("a cache-hit atomic", 150, 290), ("a matched message", 600, 750)];
+    [("a cache-hit atomic", 150, 220), ("a matched message", 600, 750)];
 /// The first rounds fill the caches.
 const ROUNDS: u64 = 4;
 
@@ -202,7 +202,7 @@ fn a_known_loop_is_counted_exactly() {
         0x0012_8293, // addi t0, t0, 1
         0x8450_2023, // sw t0, TIME_LOW(zero)
         0x8400_2303, // lw t1, TIME_LOW(zero)
-        0x0000_500f, // empty the data cache
+        0x0000_0013, // nop
         0x1050_0073, // wfi
         0xfe9f_f06f, // j to the start
     ];

@@ -2,6 +2,7 @@
 
 mod boot;
 mod costs;
+mod crowd;
 mod faults;
 mod log;
 mod network;

@@ -1,11 +1,12 @@
-//! Jobs that mix cards and software NICs, and the largest that a card takes.
+//! Jobs that mix cards and software NICs.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::mpsc;
 use std::thread;
 
 use etherparse::{
-    ArpEthIpv4Packet, ArpOperation, NetSlice, PacketBuilder, SlicedPacket, TransportSlice,
+    ArpEthIpv4Packet, ArpOperation, ArpPacketSlice, NetSlice, PacketBuilder, SlicedPacket,
+    TransportSlice,
 };
 use ferrule::card::{self, Home};
 use ferrule::soft::{self, UdpOptions};
@@ -14,8 +15,23 @@ use ferrule_card::{Card, Network};
 use ferrule_tests::qemu::{Machine, Setup};
 use ferrule_tests::{Guard, assert_same, contents, pattern};
 
-const CARD: ([u8; 6], [u8; 4]) = ([2, 0, 0, 0, 0, 2], [127, 0, 0, 2]);
-const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub const CARD: ([u8; 6], [u8; 4]) = ([2, 0, 0, 0, 0, 2], [127, 0, 0, 2]);
+pub const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+
+/// The frame that says that the address in `question` is the host's.
+pub fn arp_answer(question: &ArpPacketSlice<'_>) -> Vec<u8> {
+    let question = question.to_packet().try_eth_ipv4().unwrap();
+    let answer = ArpEthIpv4Packet {
+        operation: ArpOperation::REPLY,
+        sender_mac: HOST_MAC,
+        sender_ipv4: question.target_ipv4,
+        target_mac: question.sender_mac,
+        target_ipv4: question.sender_ipv4,
+    };
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2(HOST_MAC, CARD.0).arp(answer.into()).write(&mut frame).unwrap();
+    frame
+}
 
 /// A card whose cable leads to the loopback interface, where a socket stands for its first rank.
 /// etherparse speaks for the host.
@@ -27,17 +43,7 @@ fn bridged_card(ranks: u32) -> Result<Card> {
     let machine = Machine::new(Setup::built(), move |frame| {
         match SlicedPacket::from_ethernet(frame).unwrap() {
             SlicedPacket { net: Some(NetSlice::Arp(arp)), .. } => {
-                let question = arp.to_packet().try_eth_ipv4().unwrap();
-                let answer = ArpEthIpv4Packet {
-                    operation: ArpOperation::REPLY,
-                    sender_mac: HOST_MAC,
-                    sender_ipv4: question.target_ipv4,
-                    target_mac: question.sender_mac,
-                    target_ipv4: question.sender_ipv4,
-                };
-                let (packet, mut frame) = (PacketBuilder::ethernet2(HOST_MAC, CARD.0), Vec::new());
-                packet.arp(answer.into()).write(&mut frame).unwrap();
-                answers.send(frame).unwrap();
+                answers.send(arp_answer(&arp)).unwrap();
             }
             SlicedPacket { transport: Some(TransportSlice::Udp(udp)), .. } => {
                 assert_eq!(frame[..6], HOST_MAC);
@@ -47,7 +53,7 @@ fn bridged_card(ranks: u32) -> Result<Card> {
         }
     });
     thread::spawn(move || {
-        let mut datagram = [0; 2048];
+        let mut datagram = [0; 9000];
         while let Ok((length, SocketAddr::V4(from))) = socket.recv_from(&mut datagram) {
             let packet = PacketBuilder::ethernet2(HOST_MAC, CARD.0);
             let packet = packet.ipv4(from.ip().octets(), CARD.1, 64).udp(from.port(), port);
@@ -85,17 +91,34 @@ fn exercise(from: &Device, to: &Device) -> Result<()> {
 
 #[test]
 #[ignore = "needs QEMU"]
-fn a_card_and_software_nics_make_a_job_of_32_but_no_more() -> Result<()> {
+fn a_card_and_software_nics_make_a_job_too_large_for_its_sram() -> Result<()> {
     let (_guard, card) = (Guard::start(), bridged_card(1)?);
-    let mut homes = vec![Home::Soft; 33];
-    homes[0] = Home::Card(&card);
-    let error = card::devices(&homes, &UdpOptions::new()).unwrap_err();
-    assert!(error.to_string().contains("that many peers"), "{error}");
-
-    let devices = card::devices(&homes[..32], &UdpOptions::new())?;
-    exercise(&devices[0], &devices[31])?;
-    exercise(&devices[1], &devices[0])?;
+    let mut homes = vec![Home::Soft; 34];
+    homes[32] = Home::Card(&card);
+    let devices = card::devices(&homes, &UdpOptions::new())?;
+    // Ranks 1 and 32 share an entry, and so do 2 and 33.
+    for (from, to) in [(32, 33), (2, 32), (32, 1), (33, 32)] {
+        exercise(&devices[from], &devices[to])?;
+    }
+    let own = devices[32].domain().window(1)?;
+    devices[32].domain().queue()?.put(own.remote().at(0), &[7])?;
+    assert_eq!(contents(&own), [7]);
+    drop(own);
+    assert!(devices[32].counters()?.peers_paged_in >= 4);
     soft::run_on(devices, |mut job| job.barrier())?.into_iter().collect()
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_card_and_a_software_nic_exchange_jumbo_frames() -> Result<()> {
+    let (_guard, card) = (Guard::start(), bridged_card(1)?);
+    let devices = card::devices(&[Home::Card(&card), Home::Soft], &UdpOptions::new().mtu(9000))?;
+    exercise(&devices[0], &devices[1])?;
+    exercise(&devices[1], &devices[0])?;
+    // A put and a get of 20,000 bytes, in three pieces each and not in fifteen.
+    let counters = devices[0].counters()?;
+    assert_eq!(counters.requests_sent, 2 * 3 + 5);
+    Ok(())
 }
 
 #[test]

@@ -25,7 +25,7 @@ const SOURCES: [(&str, &[&str]); 6] = [
     ("share/doc/ferrule", &["LICENSE-APACHE", "LICENSE-MIT"]),
 ];
 
-const FIRMWARE: [&str; 4] = ["ac701.img", "kc705.img", "soc.elf", "rom.bin"];
+const FIRMWARE: [&str; 5] = ["acorn.img", "ac701.img", "kc705.img", "soc.elf", "rom.bin"];
 
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/ferrule"),

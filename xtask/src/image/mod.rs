@@ -11,15 +11,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use comfy_table::{CellAlignment, Table, presets};
 use ferrule_abi::card::map;
 use ferrule_abi::mailbox::BoardId;
-use ferrule_flash::image::Header;
+use ferrule_flash::image::{Header, MAX_PROGRAM_BYTES};
 use zerocopy::IntoBytes;
 
 use self::program::Program;
 use crate::suites::SOFT_CORE;
 use crate::tools::{self, Workspace, command};
-
-/// What the ROM keeps at the top of SRAM while it loads.
-const ROM_STACK_BYTES: usize = 4096;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -68,7 +65,7 @@ pub fn build(options: &Options) -> Result<PathBuf> {
         let file = folder.join(format!("{}.img", board.name()));
         fs::write(file, [header.as_bytes(), &soc.bytes].concat())?;
     }
-    println!("The images are in {}.", folder.display());
+    eprintln!("The images are in {}.", folder.display());
     Ok(folder)
 }
 
@@ -86,7 +83,7 @@ fn check(soc: &Program, rom: &Program, options: &Options) -> Result<()> {
         ("tables and buffers", size(&[".tables"]), None),
         ("stack, at worst", stack::bytes(&calls) as usize, Some(size(&[".stack"]))),
         ("SRAM in all", (end - map::SRAM) as usize, Some(sram)),
-        ("of it loaded from flash", soc.bytes.len(), Some(sram - ROM_STACK_BYTES)),
+        ("of it loaded from flash", soc.bytes.len(), Some(MAX_PROGRAM_BYTES)),
         ("boot ROM", rom.bytes.len(), Some(map::ROM_BYTES as usize)),
     ];
 
@@ -97,9 +94,9 @@ fn check(soc: &Program, rom: &Program, options: &Options) -> Result<()> {
         table.add_row([name.into(), bytes.to_string(), budget]);
     }
     table.column_iter_mut().skip(1).for_each(|it| it.set_cell_alignment(CellAlignment::Right));
-    println!("{table}\nVexRiscv has all {instructions} instructions.");
+    eprintln!("{table}\nVexRiscv has all {instructions} instructions.");
     if options.calls {
-        calls.iter().for_each(|(name, frame)| println!("{frame:>7}  {name}"));
+        calls.iter().for_each(|(name, frame)| eprintln!("{frame:>7}  {name}"));
     }
     rows.into_iter().try_for_each(|(name, bytes, budget)| {
         let excess = bytes.saturating_sub(budget.unwrap_or(bytes));

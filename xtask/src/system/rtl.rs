@@ -1,4 +1,4 @@
-//! The gateware: both boards' projects, and the image on the simulated card.
+//! The gateware: every board's project, and the image on the simulated card.
 
 use anyhow::Result;
 use clap::ValueEnum;

@@ -1,49 +1,57 @@
 """What all Xilinx 7-series boards share: clocks, one lane of PCIe 2.0, and the flash."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from litepcie.phy.s7pciephy import S7PCIEPHY
 from litex.build.generic_platform import GenericPlatform
+from litex.build.io import DifferentialInput
 from litex.gen import LiteXModule
-from litex.soc.cores.clock import S7IDELAYCTRL, S7PLL
-from migen import ClockDomain, Instance
+from litex.soc.cores.clock import S7PLL
+from migen import ClockDomain, Instance, Signal
+from migen.fhdl.tools import list_signals
 
 from ..abi import BAR, CARD, PCI
 from ..block import Block
+from ..core import Core
 from ..logic import Logic
-from ..system import Core, Mac
+from ..mac import Mac
 
 
 class Series7Card(Block):
     """A board's pins must include `clk200`, `pcie_x1` and `spiflash`."""
 
     def __init__(
-        self, board: int, platform: GenericPlatform, ethernet: LiteXModule, rom: Sequence[int]
+        self, board: int, platform: GenericPlatform, rom: Sequence[int], folder: Path
     ) -> None:
         self.platform = platform
-        self.ethernet = ethernet
         self.logic = Logic(board, rom)
-        self.core = Core(self.logic, platform)
-        self.mac = Mac(self.logic, ethernet)
-        self._add_clocks()
+        self.core = Core(self.logic, platform, folder)
+        self._add_clock()
         self._add_pcie()
         self._add_flash()
-        clocks = [self.cd_sys, self.pcie.cd_pcie, ethernet.crg.cd_eth_rx, ethernet.crg.cd_eth_tx]
-        platform.add_false_path_constraints(*(domain.clk for domain in clocks))
 
-    def _add_clocks(self) -> None:
-        self.cd_sys, self.cd_idelay = ClockDomain("sys"), ClockDomain("idelay")
+    def add_ethernet(self, phy: LiteXModule, clocks: Sequence[Signal]) -> None:
+        """`clocks` are those that all of the PHY's come from."""
+        self.ethernet = phy
+        self.mac = Mac(self.logic, phy)
+        self.platform.add_false_path_constraints(self.cd_sys.clk, self.pcie.cd_pcie.clk, *clocks)
+
+    def _add_clock(self) -> None:
+        pins, self.clock_200_mhz = self.platform.request("clk200"), Signal()
+        self.specials += DifferentialInput(pins.p, pins.n, self.clock_200_mhz)
+        self.cd_sys = ClockDomain("sys")
         self.pll = S7PLL(speedgrade=-2)
-        self.pll.register_clkin(self.platform.request("clk200"), 200e6)
+        self.pll.register_clkin(self.clock_200_mhz, 200e6)
         self.pll.create_clkout(self.cd_sys, CARD.CLOCK_HZ, margin=0)
-        self.pll.create_clkout(self.cd_idelay, 200e6)
-        self.delay_control = S7IDELAYCTRL(self.cd_idelay)
 
     def _add_pcie(self) -> None:
         pins, link = self.platform.request("pcie_x1"), self.logic.link
         self.pcie = pcie = S7PCIEPHY(self.platform, pins, bar0_size=BAR.BYTES, msi_type="msi-x")
         pcie.update_config(
             {
+                # With this the block has room for `DMA.COMPLETIONS`, and otherwise for half.
+                "Buf_Opt_BMA": True,
                 "Vendor_ID": f"{PCI.VENDOR:04X}",
                 "Device_ID": f"{PCI.DEVICE:04X}",
                 "Class_Code_Base": f"{PCI.CLASS >> 16:02X}",
@@ -56,6 +64,7 @@ class Series7Card(Block):
                 "MSIx_PBA_Offset": f"{BAR.MSIX_PENDING:X}",
             }
         )
+        self._excuse_clock_switch()
         pcie.pcie_phy_params["o_cfg_interrupt_msixfm"] = pcie.add_resync(link.msix_masked)
         self.comb += [
             pcie.source.connect(link.incoming),
@@ -67,6 +76,16 @@ class Series7Card(Block):
             link.bus_master.eq(pcie._bus_master_enable.status),
             link.msix_enabled.eq(pcie._msix_enable.status),
         ]
+
+    def _excuse_clock_switch(self) -> None:
+        """The PHY changes its clock with the link's speed, through a buffer that takes the choice
+        at any time. LitePCIe 2024.12 does not tell Vivado so, and the path would miss its clock.
+        """
+        specials = self.pcie._fragment.specials
+        (switch,) = (it for it in specials if isinstance(it, Instance) and it.of == "BUFGCTRL")
+        (choice,) = list_signals(switch.get_io("S0"))
+        choice.attr.add("keep")
+        self.platform.add_platform_command("set_false_path -through [get_nets {net}]", net=choice)
 
     def _add_flash(self) -> None:
         pins, flash = self.platform.request("spiflash"), self.logic.flash

@@ -1,25 +1,21 @@
 """Runs the core's commands, one at a time.
 
-A command that is stopped ends between packets, so no packet or frame is ever cut short.
+A command that is stopped ends between packets, so no packet is ever cut short.
 """
 
 from enum import IntEnum
 
-from liteeth.common import eth_phy_description
-from liteeth.mac.crc import LiteEthMACCRCEngine
-from litex.soc.interconnect import stream
 from migen import FSM, Case, Cat, If, Mux, NextState, NextValue, ResetInserter, Signal
 
-from ..abi import DMA, ETHERNET, MAP
-from ..block import Block, Value, pick
+from ..abi import DMA, MAP
+from ..block import Block, pick
+from ..crc import Crc
 from ..memory import Port
 from ..pcie.link import Link
-from ..pcie.packets import Requester
+from .cutter import LENGTH_BITS, Cutter, bytes_before, bytes_from
 from .fetcher import Fetcher
-from .reads import OFFSET_BITS, Reads
-
-CRC_POLYNOMIAL = 0x04C1_1DB7
-LENGTH_BITS = DMA.MAX_LENGTH.bit_length()
+from .reader import Reader
+from .reads import OFFSET_BITS, TICKET_BITS, Reads
 
 
 class Command(IntEnum):
@@ -29,50 +25,40 @@ class Command(IntEnum):
     WRITE = 1
     COPY = 2
     CHECK = 3
-    SEND = 4
-
-
-def bytes_from(first: Value) -> Value:
-    """The byte enables of a range's first word, given the low bits of its start."""
-    return pick(first, 0b1111, 0b1110, 0b1100, 0b1000)
-
-
-def bytes_before(end: Value) -> Value:
-    """The byte enables of a range's last word, given the low bits of its end."""
-    return pick(end, 0b1111, 0b0001, 0b0011, 0b0111)
+    LINGER = 4
 
 
 class Mover(Block):
     def __init__(self, link: Link, reads: Reads, hold: Signal, stopped: Signal) -> None:
         self.host, self.source, self.target = Signal(64), Signal(32), Signal(32)
-        self.start, self.command, self.length = Signal(), Signal(max=len(Command)), Signal(32)
-        self.ticket, self.checksum = Signal(32), Signal(32)
-        self.bad_command, self.not_bus_master = Signal(), Signal()
+        self.start, self.command, self.value = Signal(), Signal(max=len(Command)), Signal(32)
+        self.ticket, self.bad_command = Signal(32), Signal()
 
         self.local, self.copies = Port(), Port()
-        self.frames, self.has_frame_room = stream.Endpoint(eth_phy_description(32)), Signal()
-        self.requester = Requester(link.id)
         self.fetcher = ResetInserter()(Fetcher(self.local.data))
+        self.reader = Reader(link, reads, stopped)
+        self.writer = Cutter(link, stopped, writes=True)
+        self.not_bus_master = self.writer.not_bus_master | self.reader.cutter.not_bus_master
 
         self._running = Signal(max=len(Command))
-        self._left = Signal(LENGTH_BITS)
+        self._length = Signal(LENGTH_BITS)
         self.fsm = FSM("IDLE")
-        self.idle = self.fsm.ongoing("IDLE")
+        self.idle, self.is_copying = self.fsm.ongoing("IDLE"), self.fsm.ongoing("COPY")
         self._dispatch(reads)
-        self._reach_host(link, reads, stopped)
+        self._write()
         self._copy(hold)
         self._check(hold)
-        self._send(stopped)
+        self._linger(reads, hold)
 
     def _dispatch(self, reads: Reads) -> None:
-        fetcher, running, left = self.fetcher, self._running, self._left
-        huge = Signal()
+        fetcher, running, length = self.fetcher, self._running, self._length
+        huge, asked = Signal(), self.reader.sink
         self.fsm.act(
             "IDLE",
             fetcher.reset.eq(1),
             NextValue(running, self.command),
-            NextValue(left, self.length),
-            NextValue(huge, self.length[LENGTH_BITS:] != 0),
+            NextValue(length, self.value),
+            NextValue(huge, self.value[LENGTH_BITS:] != 0),
             If(self.start, NextState("START")),
         )
 
@@ -80,91 +66,59 @@ class Mover(Block):
         lead = self.wire(2, pick(running, 0, self.host[:2], self.target[:2], 0))
         self.comb += [
             fetcher.first_byte.eq(self.source - lead),
-            fetcher.words.eq(self.wire(LENGTH_BITS + 1, left + lead + 3)[2:]),
+            fetcher.words.eq(self.wire(LENGTH_BITS + 1, length + lead + 3)[2:]),
             self.local.address.eq(Mux(self.fsm.ongoing("START"), self.source[2:], fetcher.address)),
+            asked.valid.eq(reads.take),
+            asked.address.eq(self.host),
+            asked.length.eq(length),
+            asked.ticket.eq(reads.vacant),
         ]
         is_read = running == Command.READ
         is_bad = (
             huge
-            | (left > DMA.MAX_LENGTH)
-            | (is_read & (left > DMA.MAX_READ))
-            | ((running == Command.SEND) & (left > ETHERNET.MAX_FRAME))
-            | ((running == Command.CHECK) & (left[:2] != 0))
+            | (length > DMA.MAX_LENGTH)
+            | (is_read & (length > DMA.MAX_READ))
+            | ((running == Command.CHECK) & (length[:2] != 0))
         )
+        ticket = Cat(self.wire(OFFSET_BITS, self.host[:2]), reads.vacant) | MAP.READ_BUFFERS
         first_states = {
-            Command.WRITE: "PLAN",
-            Command.COPY: "COPY",
-            Command.CHECK: "CHECK",
-            Command.SEND: "AWAIT_ROOM",
+            int(Command.WRITE): [self.writer.start.eq(1), NextState("WRITE")],
+            int(Command.COPY): NextState("COPY"),
+            int(Command.CHECK): NextState("CHECK"),
         }
         self.fsm.act(
             "START",
             NextState("IDLE"),
-            fetcher.start.eq(~is_read),
             If(is_read, NextValue(self.ticket, 0)),
-            If(is_bad, self.bad_command.eq(1))
-            .Elif(is_read, If(reads.has_ticket, reads.take.eq(1), NextState("PLAN")))
+            If(running == Command.LINGER, NextState("LINGER"))
+            .Elif(is_bad, self.bad_command.eq(1))
+            .Elif(is_read, If(reads.has_ticket, reads.take.eq(1), NextValue(self.ticket, ticket)))
             .Elif(
-                left != 0,
+                length != 0,
+                fetcher.start.eq(1),
                 self.local.reading.eq(1),
-                Case(running, {int(key): NextState(state) for key, state in first_states.items()}),
+                Case(running, first_states),
             ),
         )
 
-    def _reach_host(self, link: Link, reads: Reads, stopped: Signal) -> None:
-        """Cuts a range at multiples of the host's size limit, and so at every 4 KiB boundary."""
-        requester, left = self.requester, self._left
-        at, size, filled = requester.address, Signal(10), Signal(OFFSET_BITS)
-        is_read = self.wire(1, self._running == Command.READ)
-        self.fsm.act("START", NextValue(at, self.host), NextValue(filled, self.host[:2]))
-
-        limit = self.delayed(10, Mux(is_read, link.max_read_bytes, link.max_payload_bytes))
-        room = self.wire(10, limit - (at[:9] & self.wire(9, limit - 1)))
-        ticket = Cat(self.wire(OFFSET_BITS, self.host[:2]), reads.current) | MAP.READ_BUFFERS
-        self.fsm.act(
-            "PLAN",
-            NextValue(size, Mux(left < room, left, room)),
-            If(is_read, NextValue(self.ticket, ticket)),
-            If(
-                stopped | ~link.bus_master,
-                self.not_bus_master.eq(~link.bus_master),
-                reads.abandon.eq(is_read),
-                NextState("IDLE"),
-            ).Elif(~is_read | reads.has_tag, NextState("REQUEST")),
-        )
-
-        # A read of no bytes asks for one word with no byte enabled, and is answered as one byte.
-        is_flush = self.wire(1, size == 0)
-        words = self.wire(8, self.wire(10, size + at[:2] + 3)[2:])
-        first = self.wire(4, bytes_from(at[:2]))
-        last = self.wire(4, bytes_before(self.wire(2, at[:2] + size[:2])))
+    def _write(self) -> None:
+        writer, words = self.writer, self.fetcher.source
         self.comb += [
-            requester.is_write.eq(~is_read),
-            requester.words.eq(Mux(is_flush, 1, words)),
-            requester.first_enables.eq(Mux(is_flush, 0, Mux(words == 1, first & last, first))),
-            requester.last_enables.eq(Mux(words > 1, last, 0)),
-            requester.tag.eq(Mux(is_read, reads.tag, 0)),
-            requester.payload.data.eq(self.fetcher.source.data),
-            requester.payload.valid.eq(self.fetcher.source.valid),
-            reads.end.eq(filled + size + is_flush),
+            writer.address.eq(self.host),
+            writer.length.eq(self._length),
+            writer.may_go.eq(1),
+            writer.requester.payload.data.eq(words.data),
+            writer.requester.payload.valid.eq(words.valid),
         ]
         self.fsm.act(
-            "REQUEST",
-            requester.valid.eq(1),
-            self.fetcher.source.ready.eq(requester.payload.ready),
-            If(
-                requester.done,
-                reads.issue.eq(is_read),
-                NextValue(at, at + size),
-                NextValue(filled, filled + size),
-                NextValue(left, left - size),
-                If(left == size, NextState("IDLE")).Else(NextState("PLAN")),
-            ),
+            "WRITE",
+            words.ready.eq(writer.requester.payload.ready),
+            If(writer.ends, NextState("IDLE")),
         )
 
     def _copy(self, hold: Signal) -> None:
         words, port, opening = self.fetcher.source, self.copies, Signal(4)
-        closing = self.delayed(4, bytes_before(self.wire(2, self.target[:2] + self._left[:2])))
+        closing = self.delayed(4, bytes_before(self.wire(2, self.target[:2] + self._length[:2])))
         self.comb += port.written.eq(words.data)
         self.fsm.act(
             "START",
@@ -185,33 +139,22 @@ class Mover(Block):
 
     def _check(self, hold: Signal) -> None:
         words = self.fetcher.source
-        self.crc = crc = LiteEthMACCRCEngine(data_width=32, width=32, polynom=CRC_POLYNOMIAL)
-        self.comb += [crc.data.eq(words.data), self.checksum.eq(~crc.crc_prev[::-1])]
-        self.fsm.act(
-            "START", If(self._running == Command.CHECK, NextValue(crc.crc_prev, 0xFFFF_FFFF))
-        )
+        self.crc = Crc(words.data)
+        self.fsm.act("START", self.crc.restart.eq(self._running == Command.CHECK))
         self.fsm.act(
             "CHECK",
             words.ready.eq(1),
-            If(words.valid, NextValue(crc.crc_prev, crc.crc_next)),
+            self.crc.takes.eq(words.valid),
             If(hold | (words.valid & words.last), NextState("IDLE")),
         )
 
-    def _send(self, stopped: Signal) -> None:
-        words, frames = self.fetcher.source, self.frames
-        last_byte = pick(self._left[:2], 0b1000, 0b0001, 0b0010, 0b0100)
-        self.comb += [
-            frames.data.eq(words.data),
-            frames.last.eq(words.last),
-            frames.last_be.eq(Mux(words.last, last_byte, 0)),
-        ]
+    def _linger(self, reads: Reads, hold: Signal) -> None:
+        patience = Signal(max=DMA.LINGER_CYCLES + 1)
+        # The value is a ticket.
+        is_later = self.delayed(1, self.bit(reads.later, self._length[OFFSET_BITS:][:TICKET_BITS]))
+        self.fsm.act("START", NextValue(patience, DMA.LINGER_CYCLES))
         self.fsm.act(
-            "AWAIT_ROOM",
-            If(stopped, NextState("IDLE")).Elif(self.has_frame_room, NextState("SEND")),
-        )
-        self.fsm.act(
-            "SEND",
-            words.ready.eq(1),
-            frames.valid.eq(words.valid),
-            If(words.valid & words.last, NextState("IDLE")),
+            "LINGER",
+            NextValue(patience, patience - 1),
+            If(hold | ~is_later | (patience == 0), NextState("IDLE")),
         )

@@ -12,26 +12,31 @@ from ..block import Block
 from ..memory import Port, Ram, Table
 from ..pcie.packets import Parser
 
-# The PCIe block must take every completion that we ask for. This bounds them to 8 KiB.
 TAGS = 16
 TAG_BITS = log2_int(TAGS)
 TICKET_BITS = log2_int(DMA.TICKETS)
 OFFSET_BITS = log2_int(MAP.BUFFER_BYTES)
 # Enough for the requests of one read, at the smallest size that a host can set.
 COUNT_BITS = (DMA.MAX_READ // 128 + 2).bit_length()
+# The most completions that answer one request.
+MOST_COMPLETIONS = 512 // 64
 
 
 class Reads(Block):
-    def __init__(self, packet: Parser, link_up: Signal, hold: Signal) -> None:
-        # `take` makes a vacant ticket the `current` one, and `abandon` fails that.
-        self.has_ticket, self.take, self.abandon = Signal(), Signal(), Signal()
-        self.current = Signal(TICKET_BITS)
-        # `issue` spends `tag` on a request whose bytes stop at `end` in the current buffer.
-        self.has_tag, self.issue = Signal(), Signal()
+    def __init__(self, packet: Parser, link_up: Signal, hold: Signal, largest_ram: int) -> None:
+        # `take` gives the core the `vacant` ticket.
+        self.has_ticket, self.take, self.vacant = Signal(), Signal(), Signal(TICKET_BITS)
+        # The ticket whose requests are being sent, until `all_issued`. `abandon` fails it.
+        self.current, self.is_held = Signal(TICKET_BITS), Signal()
+        self.all_issued, self.abandon = Signal(), Signal()
+        # `issue` spends `tag` on a request whose bytes stop at `end` in the current buffer, and
+        # that may get so many `completions`.
+        self.has_room, self.issue = Signal(), Signal()
         self.tag, self.end = Signal(TAG_BITS), Signal(OFFSET_BITS)
+        self.completions = Signal(max=MOST_COMPLETIONS + 1)
         self.release, self.released = Signal(), Signal(TICKET_BITS)
 
-        self.ram = Ram("read_buffers", DMA.TICKETS * MAP.BUFFER_BYTES)
+        self.ram = Ram("read_buffers", min(DMA.TICKETS * MAP.BUFFER_BYTES, largest_ram))
         self.buffers = self.ram.port(writable=False)
         self.states = Port(writable=False)
 
@@ -43,10 +48,13 @@ class Reads(Block):
 
     def _track_tickets(self, hold: Signal) -> None:
         count = DMA.TICKETS
-        held, waiting, failed = Signal(count), Signal(count), Signal(count)
+        held, queued, waiting, failed = (Signal(count) for _ in range(4))
+        self.later = self.wire(count, queued | waiting)
         self.vacancies = vacancies = PriorityEncoder(count)
-        vacant = self.delayed(TICKET_BITS, vacancies.o)
-        self.comb += vacancies.i.eq(~(held | waiting))
+        self.comb += [
+            vacancies.i.eq(~(held | self.later)),
+            self.is_held.eq(self.bit(held, self.current)),
+        ]
 
         # Requests are counted apart as they start and end, so that each table has one writer.
         self.started, self.ended = Table(COUNT_BITS, count), Table(COUNT_BITS, count)
@@ -55,11 +63,12 @@ class Reads(Block):
         self.ended.write(self._owner, ended, self._ends)
         is_over = self._ends & (ended == self.started.read(self._owner))
 
-        taken = self.one_hot(count, vacant, self.take)
+        taken = self.one_hot(count, self.vacant, self.take)
         released = self.one_hot(count, self.released, self.release)
         self.sync += [
             self.has_ticket.eq(~vacancies.n),
-            If(self.take, self.current.eq(vacant)),
+            self.vacant.eq(vacancies.o),
+            queued.eq((queued & ~self.one_hot(count, self.current, self.all_issued)) | taken),
             held.eq(Mux(hold, 0, (held & ~released) | taken)),
             waiting.eq(
                 (waiting & ~self.one_hot(count, self._owner, is_over))
@@ -73,7 +82,7 @@ class Reads(Block):
         ]
         asked = self.states.address[:TICKET_BITS]
         outcome = Mux(self.bit(failed, asked), DMA.FAILED, DMA.DONE)
-        self.sync += self.states.data.eq(Mux(self.bit(waiting, asked), DMA.LATER, outcome))
+        self.sync += self.states.data.eq(Mux(self.bit(self.later, asked), DMA.LATER, outcome))
 
     def _track_tags(self, packet: Parser, link_up: Signal) -> None:
         live, aged = Signal(TAGS), Signal(TAGS)
@@ -81,9 +90,17 @@ class Reads(Block):
         self.requests.write(self.tag, Cat(self.end, self.current), self.issue)
         request = self.requests.read(self._subject)
 
+        # An endpoint must tell its host that it has endless room, and ask for no more than it has.
+        self.promises = Table(len(self.completions), TAGS)
+        self.promises.write(self.tag, self.completions, self.issue)
+        credit = Signal(max=DMA.COMPLETIONS + 1, reset=DMA.COMPLETIONS)
+        repaid = Mux(self._ends, self.promises.read(self._subject), 0)
+        self.sync += credit.eq(credit + repaid - Mux(self.issue, self.completions, 0))
+
         # Tags go round, so a completion that comes after its time-out seldom meets a new request.
-        self.comb += self.has_tag.eq(~self.bit(live, self.tag))
-        self.sync += If(self.issue | ~self.has_tag, self.tag.eq(self.tag + 1))
+        has_tag = self.wire(1, ~self.bit(live, self.tag))
+        self.sync += If(self.issue | ~has_tag, self.tag.eq(self.tag + 1))
+        self.comb += self.has_room.eq(has_tag & (credit >= MOST_COMPLETIONS))
 
         # A hand visits each tag once in a time-out, and ends one that it meets for the second time.
         period = DMA.TIMEOUT_CYCLES // TAGS

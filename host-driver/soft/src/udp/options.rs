@@ -52,7 +52,7 @@ impl UdpOptions {
     }
 
     /// Keeps IP packets to this many bytes. A path that is narrower than the interface is found
-    /// without it.
+    /// without it. A card cannot know its network, and keeps to 1,500 unless this allows more.
     pub fn mtu(self, bytes: u32) -> Self {
         Self { mtu: Some(bytes), ..self }
     }
@@ -67,6 +67,12 @@ impl UdpOptions {
     #[doc(hidden)]
     pub fn checked_timeout(&self) -> io::Result<Duration> {
         self.check().map(|()| self.timeout.unwrap_or(DEFAULT_CARD_TIMEOUT))
+    }
+
+    /// The MTU for a card.
+    #[doc(hidden)]
+    pub fn card_mtu(&self) -> u32 {
+        self.mtu.unwrap_or(1500)
     }
 
     pub(super) fn patience(&self) -> Duration {

@@ -7,6 +7,7 @@ use std::mem::take;
 use std::ops::{Range, RangeInclusive};
 
 use fastrand::Rng;
+use ferrule_abi::card::dma;
 
 use self::packet::{CARD_ID, HAS_DIGEST, POISONED, Packet, UNSUPPORTED_REQUEST};
 use crate::simulator::{Beat, Pins};
@@ -76,6 +77,8 @@ impl Default for Habits {
 struct Answer {
     tag: u8,
     due: u64,
+    /// The most completions that it may be cut into.
+    most: u64,
     packets: VecDeque<Vec<u32>>,
 }
 
@@ -93,6 +96,8 @@ pub struct Host<M> {
     pub refusals: u64,
     /// The most reads that it has owed an answer at once.
     pub most_reads: usize,
+    /// The most completions that those could have come in.
+    pub most_completions: u64,
     rng: Rng,
     now: u64,
     own_requests: VecDeque<(u64, Vec<u32>)>,
@@ -114,6 +119,7 @@ impl<M: HostMemory> Host<M> {
             requests: 0,
             refusals: 0,
             most_reads: 0,
+            most_completions: 0,
             rng,
             now: 0,
             own_requests: VecDeque::new(),
@@ -265,7 +271,15 @@ impl<M: HostMemory> Host<M> {
         let due = self.now + self.rng.u64(self.habits.latency.clone());
         let is_silent = self.habits.silent.contains(&bytes.start);
         let list = if is_silent { &mut self.withheld } else { &mut self.answers };
-        list.push(Answer { tag, due, packets });
+        let first = bytes.start / COMPLETION_BOUNDARY;
+        let most = (bytes.end.div_ceil(COMPLETION_BOUNDARY) - first).max(1);
+        list.push(Answer { tag, due, most, packets });
+        let owed: u64 = self.answers.iter().map(|answer| answer.most).sum();
+        assert!(
+            owed <= dma::COMPLETIONS.into(),
+            "{owed} completions could overflow the PCIe block"
+        );
+        self.most_completions = self.most_completions.max(owed);
         self.most_reads = self.most_reads.max(self.answers.len());
     }
 }

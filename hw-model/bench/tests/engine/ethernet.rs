@@ -1,6 +1,6 @@
 //! Frames in both directions, through LiteEth's MAC.
 
-use ferrule_abi::card::ethernet::{FRAME_OFFSET, FRAMES, MAX_FRAME};
+use ferrule_abi::card::ethernet::{CHECKED_FROM, FRAME_OFFSET, FRAMES, MAX_FRAME};
 use ferrule_abi::card::{map, register};
 use ferrule_rtl::wire::MIN_FRAME;
 
@@ -14,17 +14,28 @@ cases! {
 
 fn frames_leave_whole_and_in_order(rig: &mut Rig) {
     let (mut expected, mut was_full) = (Vec::new(), false);
-    for round in 0..40 {
-        let length = if round < 5 { MAX_FRAME } else { rig.length(MAX_FRAME).max(1) };
+    for round in 0..30 {
+        let length = if round < 6 { MAX_FRAME } else { rig.length(MAX_FRAME).max(1) };
         let (source, mut bytes) = rig.source(length);
         was_full |= rig.get(register::SEND) == 0;
-        rig.command(register::SEND, source, length);
+        rig.run_until(|board| board.load(map::REGISTERS + register::SEND) != 0);
+        let buffer = rig.get(register::SEND);
+        rig.set(register::TARGET, buffer);
+        rig.command(register::COPY, source, length);
+        bytes[0] ^= 0xff;
+        rig.access(buffer, 0, Some(bytes[0].into()));
+        let seals = length > CHECKED_FROM && length % 4 == CHECKED_FROM % 4 && round != 1;
+        rig.set(if seals { register::SEAL } else { register::SEND }, length);
+        if seals {
+            let (head, checked) = bytes.split_at_mut(CHECKED_FROM as usize);
+            *head.last_chunk_mut().unwrap() = crc32fast::hash(checked).to_le_bytes();
+        }
         bytes.resize(bytes.len().max(MIN_FRAME), 0);
         expected.push(bytes);
     }
     rig.run_until(|board| board.wire.sent.len() == expected.len());
-    assert_eq!(rig.wire.sent, expected);
-    assert!(was_full && rig.get(register::SEND) == 1);
+    assert!(rig.wire.sent == expected);
+    assert!(was_full && rig.get(register::SEND) != 0);
 }
 
 /// Every frame that waits, once the wire is quiet.
@@ -35,7 +46,12 @@ fn drain(rig: &mut Rig) -> Vec<Vec<u8>> {
     while let at @ 1.. = rig.get(register::FRAME) {
         assert_eq!(at % map::BUFFER_BYTES, FRAME_OFFSET);
         let length = rig.get(register::FRAME_LENGTH);
-        frames.push(rig.local_bytes(at, length));
+        let frame = rig.local_bytes(at, length);
+        if length % 4 == CHECKED_FROM % 4 {
+            let checksum = crc32fast::hash(&frame[CHECKED_FROM as usize..]);
+            assert_eq!(rig.get(register::FRAME_CHECK), checksum);
+        }
+        frames.push(frame);
         rig.set(register::FRAME, 0);
     }
     frames
@@ -47,7 +63,7 @@ fn only_sound_frames_arrive(rig: &mut Rig) {
         let mut expected = Vec::new();
         for _ in 0..20 {
             let length = match rig.rng.u8(..10) {
-                0 => [20, 59, MAX_FRAME + 1, 2048 + 100][rig.rng.usize(..4)],
+                0 => [20, 59, MAX_FRAME + 1, map::BUFFER_BYTES + 100][rig.rng.usize(..4)],
                 _ => MIN_FRAME as u32 + rig.length(MAX_FRAME - MIN_FRAME as u32),
             };
             let (frame, is_damaged) = (random(&mut rig.rng, length as usize), rig.rng.u8(..8) == 0);

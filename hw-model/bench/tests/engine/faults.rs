@@ -22,7 +22,7 @@ fn each_fault_stops_the_card_until_a_reset(rig: &mut Rig) {
     };
     let bad = |command, length| move |rig: &mut Rig| rig.command(command, map::SRAM, length);
     type Cause<'a> = &'a dyn Fn(&mut Rig);
-    let causes: [(Cause<'_>, u32, u32); 11] = [
+    let causes: [(Cause<'_>, u32, u32); 13] = [
         (&|rig| rig.set(register::FAULT, fault::PANIC), fault::PANIC, 0),
         (&|rig| rig.set(register::WATCHDOG, 10), fault::WATCHDOG, 0),
         (&|rig| _ = rig.load(NOWHERE), fault::STRAY_ACCESS, NOWHERE),
@@ -34,6 +34,8 @@ fn each_fault_stops_the_card_until_a_reset(rig: &mut Rig) {
         (&bad(register::COPY, 1 << 31), fault::BAD_COMMAND, 0),
         (&bad(register::CHECK, 6), fault::BAD_COMMAND, 0),
         (&bad(register::SEND, ethernet::MAX_FRAME + 1), fault::BAD_COMMAND, 0),
+        (&bad(register::SEAL, ethernet::CHECKED_FROM), fault::BAD_COMMAND, 0),
+        (&bad(register::SEAL, ethernet::CHECKED_FROM + 6), fault::BAD_COMMAND, 0),
     ];
     for (cause, code, address) in causes {
         let requests = rig.host.requests;
@@ -42,10 +44,10 @@ fn each_fault_stops_the_card_until_a_reset(rig: &mut Rig) {
         rig.run_until(|board| board.host.interrupts.len() == CONTEXTS as usize);
         rig.set(register::FAULT, fault::TRAP);
         rig.write_host(at, map::SRAM, 8);
-        rig.command(register::SEND, map::SRAM, 64);
+        rig.set(register::SEND, 64);
         rig.set(register::INTERRUPT, 0);
         let ticket = rig.request(at, 8);
-        assert_eq!(rig.state(ticket), dma::FAILED);
+        assert_eq!(rig.outcome(ticket), dma::FAILED);
         rig.settle();
         assert_eq!([rig.read(bar::FAULT), rig.read(bar::FAULT_ADDRESS)], [code, address]);
         rig.host.interrupts.sort_unstable();
@@ -68,11 +70,18 @@ fn a_fed_watchdog_does_not_bite(rig: &mut Rig) {
 }
 
 fn a_command_needs_bus_mastering(rig: &mut Rig) {
-    rig.host.habits.bus_master = false;
     let at = rig.host_address(8);
-    rig.write_host(at, map::SRAM, 8);
-    rig.settle();
-    assert_eq!((rig.read(bar::FAULT), rig.host.requests), (fault::NOT_BUS_MASTER, 0));
+    for writes in [true, false] {
+        rig.host.habits.bus_master = false;
+        if writes {
+            rig.write_host(at, map::SRAM, 8)
+        } else {
+            _ = rig.request(at, 8)
+        }
+        rig.settle();
+        assert_eq!((rig.read(bar::FAULT), rig.host.requests), (fault::NOT_BUS_MASTER, 0));
+        rig.reset();
+    }
 }
 
 /// Leaves reads, an interrupt and a long write under way.

@@ -1,14 +1,30 @@
-//! Commands that read local memory.
+//! The core's own accesses, and commands that read local memory.
 
 use ferrule_abi::card::{bar, dma, fault, map, register};
 
 use crate::rig::Rig;
 
 cases! {
+    loads_and_stores_take_any_alignment: 2,
     writes_change_exactly_their_bytes_in_order: 12,
     a_source_can_be_reused_at_once: 4,
     copies_change_exactly_their_bytes: 4,
     checks_give_ethernets_crc: 2,
+}
+
+fn loads_and_stores_take_any_alignment(rig: &mut Rig) {
+    let mut expected = rig.sram[..64].to_vec();
+    for _ in 0..2000 {
+        let (offset, size_log2, value) = (rig.rng.u32(..=60), rig.rng.u8(..3), rig.rng.u32(..));
+        let bytes = &mut expected[offset as usize..][..1 << size_log2];
+        if rig.rng.bool() {
+            rig.access(map::SRAM + offset, size_log2, Some(value));
+            bytes.copy_from_slice(&value.to_le_bytes()[..bytes.len()]);
+        } else {
+            let loaded = rig.access(map::SRAM + offset, size_log2, None);
+            assert_eq!(loaded.to_le_bytes()[..bytes.len()], *bytes);
+        }
+    }
 }
 
 fn writes_change_exactly_their_bytes_in_order(rig: &mut Rig) {

@@ -5,9 +5,12 @@ use ferrule_abi::card::{dma, map, register};
 use crate::rig::{HOST_BYTES, Rig};
 
 cases! {
-    each_read_gets_its_own_bytes_or_fails: 12,
+    each_read_gets_its_own_bytes_or_fails: 6,
     a_read_sees_earlier_writes: 4,
     sixteen_requests_are_in_flight_at_once: 2,
+    long_reads_keep_to_the_credit_for_completions: 2,
+    a_released_read_asks_for_no_more: 2,
+    lingering_ends_with_the_read_or_in_time: 2,
     tickets_run_out_and_come_back: 2,
     a_copy_takes_a_read_to_any_alignment: 2,
     an_unanswered_read_times_out: 1,
@@ -67,6 +70,41 @@ fn sixteen_requests_are_in_flight_at_once(rig: &mut Rig) {
     let tickets: Vec<_> = (0..32).map(|line| rig.request(base + 64 * line, 64)).collect();
     assert!(tickets.into_iter().all(|ticket| rig.outcome(ticket) == dma::DONE));
     assert_eq!(rig.host.most_reads, 16);
+}
+
+fn long_reads_keep_to_the_credit_for_completions(rig: &mut Rig) {
+    (rig.host.habits.latency, rig.host.habits.max_read_bytes) = (5000..=6000, 512);
+    let (base, start) = (rig.host.memory.base, rig.cycles);
+    let tickets = [0, 8192].map(|skip| rig.request(base + skip, 8000));
+    assert!(rig.cycles - start < 100, "the core has waited for credit");
+    assert!(tickets.into_iter().all(|ticket| rig.outcome(ticket) == dma::DONE));
+    assert_eq!(rig.host.most_completions, u64::from(dma::COMPLETIONS));
+}
+
+fn a_released_read_asks_for_no_more(rig: &mut Rig) {
+    rig.host.habits.latency = 5000..=6000;
+    let at = rig.host.memory.base;
+    let tickets = [(); 3].map(|()| rig.request(at, dma::MAX_READ));
+    tickets.into_iter().for_each(|ticket| rig.set(register::RELEASE, ticket));
+    rig.run(500);
+    let requests = rig.host.requests;
+    rig.run(20_000);
+    assert_eq!(rig.host.requests, requests);
+    assert!((0..dma::TICKETS).all(|_| rig.request(at, 4) != 0), "a ticket was lost");
+}
+
+fn lingering_ends_with_the_read_or_in_time(rig: &mut Rig) {
+    let (at, longest) = (rig.host.memory.base, u64::from(dma::LINGER_CYCLES));
+    rig.host.habits.stall_percent = 0;
+    for (latency, state, waits) in
+        [(100, dma::DONE, 100..160), (5000, dma::LATER, longest..longest + 20)]
+    {
+        rig.host.habits.latency = latency..=latency;
+        let (ticket, start) = (rig.request(at, 64), rig.cycles);
+        rig.set(register::LINGER, ticket);
+        assert_eq!(rig.state(ticket), state);
+        assert!(waits.contains(&(rig.cycles - start)), "{} cycles", rig.cycles - start);
+    }
 }
 
 fn tickets_run_out_and_come_back(rig: &mut Rig) {

@@ -13,6 +13,11 @@ use crate::memory::locate;
 const ALL_TICKETS: u32 = u32::MAX >> (32 - dma::TICKETS);
 /// The watchdog runs at a quarter of its speed, since QEMU may have little of a processor.
 const CYCLES_PER_TICK: u32 = CLOCK_HZ / 4;
+const NEXT_FRAME: u32 = map::SEND_BUFFERS + ethernet::FRAME_OFFSET;
+/// How long `LINGER` waits for the host's thread. On a crowded machine each wait costs QEMU its turn,
+/// so after one that has run out it makes none for a while, as if the host were slow.
+const LINGER_NS: u64 = 1_000_000;
+const SLOW_NS: u64 = 500_000_000;
 
 #[derive(Default)]
 pub struct Gateware {
@@ -27,6 +32,7 @@ pub struct Gateware {
     watchdog: u32,
     /// The host's events when the core last woke.
     seen: u32,
+    slow_until: u64,
 }
 
 /// What a load from `register` gives.
@@ -41,7 +47,7 @@ fn show(register: u32, value: u32) {
 impl Gateware {
     pub fn new() -> Self {
         show(register::BOARD, board::EMULATED);
-        show(register::SEND, 1);
+        show(register::SEND, NEXT_FRAME);
         let mut gateware = Self::default();
         gateware.host.tick();
         gateware
@@ -59,14 +65,23 @@ impl Gateware {
             register::TARGET => self.target = value,
             register::READ if value <= dma::MAX_READ => self.read(value),
             register::RELEASE => self.held &= !(1 << (value / map::BUFFER_BYTES % dma::TICKETS)),
-            register::WRITE if value <= slot::DATA_BYTES => self.pass_on(register, value),
-            register::SEND if value <= ethernet::MAX_FRAME => self.pass_on(register, value),
-            register::READ | register::WRITE | register::SEND => self.fail(fault::BAD_COMMAND),
+            register::LINGER => self.linger(value / map::BUFFER_BYTES % dma::TICKETS),
+            register::WRITE if value <= slot::DATA_BYTES => {
+                self.pass_on(register, self.source, value)
+            }
+            register::SEND | register::SEAL if value <= ethernet::MAX_FRAME => {
+                self.pass_on(register, NEXT_FRAME, value)
+            }
+            register::READ | register::WRITE | register::SEND | register::SEAL => {
+                self.fail(fault::BAD_COMMAND)
+            }
             register::INTERRUPT if !self.has_failed() => {
                 _ = self.host.issue(register, value, [0; 2])
             }
             register::COPY => self.copy(value),
-            register::CHECK => show(register, self.source(value).map_or(0, crc32fast::hash)),
+            register::CHECK => {
+                show(register, self.bytes(self.source, value).map_or(0, crc32fast::hash))
+            }
             register::FRAME => {
                 fence(SeqCst);
                 set(word::FRAMES_OUT, get(word::FRAMES_OUT).wrapping_add(1));
@@ -92,9 +107,9 @@ impl Gateware {
         }
     }
 
-    fn source<'a>(&mut self, length: u32) -> Option<&'a [u8]> {
-        let Some(offset) = locate(self.source, length) else {
-            self.stray(self.source);
+    fn bytes<'a>(&mut self, source: u32, length: u32) -> Option<&'a [u8]> {
+        let Some(offset) = locate(source, length) else {
+            self.stray(source);
             return None;
         };
         // SAFETY: the core is stopped, and the host leaves alone what the core may read.
@@ -102,20 +117,26 @@ impl Gateware {
     }
 
     fn copy(&mut self, length: u32) {
-        let is_in_sram = self.target.wrapping_sub(map::SRAM) < map::SRAM_BYTES;
-        let Some(to) = locate(self.target, length).filter(|_| is_in_sram) else {
-            return self.stray(self.target);
+        let (source, target) = (self.source, self.target);
+        let is_sent = |address: u32| address.wrapping_sub(map::SEND_BUFFERS) < map::BUFFER_BYTES;
+        let is_writable = target.wrapping_sub(map::SRAM) < map::SRAM_BYTES || is_sent(target);
+        if length == 0 || source == target {
+            return;
+        }
+        let Some(to) = locate(target, length).filter(|_| is_writable) else {
+            return self.stray(target);
         };
-        if self.source != self.target && self.source.abs_diff(self.target) < length {
+        if source.abs_diff(target) < length || (is_sent(source) && is_sent(target)) {
             self.fail(fault::BAD_COMMAND);
-        } else if let Some(from) = self.source(length).filter(|_| self.source != self.target) {
+        } else if let Some(from) = self.bytes(source, length) {
             // SAFETY: the core is stopped, and the ranges are apart.
             unsafe { machine::bytes(to, length) }.copy_from_slice(from);
         }
     }
 
-    fn pass_on(&mut self, register: u32, length: u32) {
-        if let Some(from) = self.source(length).filter(|_| length != 0 && !self.has_failed()) {
+    fn pass_on(&mut self, register: u32, source: u32, length: u32) {
+        if let Some(from) = self.bytes(source, length).filter(|_| length != 0 && !self.has_failed())
+        {
             let data = self.host.issue(register, length, self.host_address);
             // SAFETY: the host has finished with the slot.
             unsafe { machine::bytes(data, length) }.copy_from_slice(from);
@@ -143,6 +164,26 @@ impl Gateware {
         set(self.host.issue(register::READ, length, self.host_address), ticket);
     }
 
+    fn linger(&mut self, number: u32) {
+        let deadline = match (get(word::LOCKSTEP), machine::now()) {
+            (0, now) if now < self.slow_until => return,
+            (0, now) => now + LINGER_NS,
+            _ => u64::MAX,
+        };
+        loop {
+            let (seen, now) = (get(word::EVENTS), machine::now());
+            fence(SeqCst);
+            if now >= deadline {
+                self.slow_until = now + SLOW_NS;
+                return;
+            }
+            if shown(register::READ_STATES + 4 * number) != dma::LATER {
+                return;
+            }
+            self.host.sleep(seen, deadline);
+        }
+    }
+
     pub fn stray(&mut self, address: u32) {
         if !self.has_failed() {
             set(word::FAULT_ADDRESS, address);
@@ -168,6 +209,7 @@ impl Gateware {
 
     /// Waits for `nanoseconds`, unless something has changed since the last time.
     pub fn rest(&mut self, nanoseconds: u32, retired: u32) {
+        set(word::RESTS, get(word::RESTS).wrapping_add(1));
         if show_frame() || nanoseconds == 0 {
             return;
         }
@@ -192,5 +234,6 @@ fn show_frame() -> bool {
     let address = map::FRAME_BUFFERS + number * map::BUFFER_BYTES + ethernet::FRAME_OFFSET;
     show(register::FRAME, if waits { address } else { 0 });
     show(register::FRAME_LENGTH, get(word::FRAME_LENGTHS + 4 * number));
+    show(register::FRAME_CHECK, get(word::FRAME_CHECKS + 4 * number));
     waits
 }

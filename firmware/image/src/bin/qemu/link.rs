@@ -4,22 +4,24 @@
 pub mod ram {
     /// The boot ROM.
     pub const ROM: u32 = 0x10_0000;
+    /// The mailbox.
+    pub const MAILBOX: u32 = 0x11_0000;
+    /// What a load from each register gives. The host sets doorbells and the states of reads.
+    pub const REGISTERS: u32 = 0x12_0800;
+    /// The [`word`](super::word)s.
+    pub const WORDS: u32 = 0x12_1000;
+    /// The one send buffer, which is copied at once.
+    pub const SEND_BUFFER: u32 = 0x13_0000;
     /// The core's SRAM.
     pub const SRAM: u32 = 0x14_0000;
-    /// The read buffers, which the host fills.
-    pub const READ_BUFFERS: u32 = 0x18_0000;
-    /// The frame buffers, which the host fills in turn.
-    pub const FRAME_BUFFERS: u32 = 0x19_0000;
-    /// The mailbox.
-    pub const MAILBOX: u32 = 0x1a_0000;
-    /// What a load from each register gives. The host sets doorbells and the states of reads.
-    pub const REGISTERS: u32 = 0x1b_0800;
-    /// The [`word`](super::word)s.
-    pub const WORDS: u32 = 0x1b_1000;
     /// The firmware's part of the flash.
     pub const FLASH: u32 = 0x20_0000;
+    /// The read buffers, which the host fills.
+    pub const READ_BUFFERS: u32 = 0x40_0000;
+    /// The frame buffers, which the host fills in turn.
+    pub const FRAME_BUFFERS: u32 = 0x44_0000;
     /// A ring of [`SLOTS`](super::slot::SLOTS) commands for the host.
-    pub const COMMANDS: u32 = 0x40_0000;
+    pub const COMMANDS: u32 = 0x48_0000;
 }
 
 /// Shared words, as offsets in RAM. Counts wrap.
@@ -38,7 +40,7 @@ pub mod word {
     pub const IDLE_AT: u32 = WORDS + 0x10;
     /// The card's own instructions up to then, if QEMU counts.
     pub const RETIRED: u32 = WORDS + 0x14;
-    /// While the host sets this, time stands still and commands wait until the core is idle.
+    /// While the host sets this, time stands still, and commands wait until the core rests or lingers.
     pub const LOCKSTEP: u32 = WORDS + 0x18;
     /// Frames that the host has delivered.
     pub const FRAMES_IN: u32 = WORDS + 0x1c;
@@ -48,8 +50,12 @@ pub mod word {
     pub const STATE: u32 = WORDS + 0x24;
     /// The register of that name.
     pub const FAULT_ADDRESS: u32 = WORDS + 0x28;
-    /// The length of the frame in each buffer.
+    /// Times that the core has found nothing to do.
+    pub const RESTS: u32 = WORDS + 0x2c;
+    /// The length of the frame in each buffer, and the CRC-32 of its checked part.
     pub const FRAME_LENGTHS: u32 = WORDS + 0x100;
+    /// See [`FRAME_LENGTHS`].
+    pub const FRAME_CHECKS: u32 = WORDS + 0x200;
 }
 
 /// Offsets in a command.
@@ -62,10 +68,10 @@ pub mod slot {
     pub const VALUE: u32 = 4;
     /// The host address, low half first.
     pub const HOST: u32 = 8;
-    /// The ticket of a `READ`, or the bytes of a `WRITE` or a `SEND`.
+    /// The ticket of a `READ`, or the bytes of a `WRITE`, a `SEND` or a `SEAL`.
     pub const DATA: u32 = 16;
     /// The most of those bytes. A longer `WRITE` is a bad command here.
-    pub const DATA_BYTES: u32 = 2048;
+    pub const DATA_BYTES: u32 = 8192;
 
     /// The offset in RAM of the command with this number.
     pub const fn start(number: u32) -> u32 {

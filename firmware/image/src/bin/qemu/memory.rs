@@ -14,11 +14,12 @@ const RUN: u32 = 1 << 3;
 const SV32: u32 = 1 << 31;
 
 /// Each memory's address on the card, its offset in RAM, its size and its rights.
-const MEMORIES: [(u32, u32, u32, u32); 6] = [
+const MEMORIES: [(u32, u32, u32, u32); 7] = [
     (map::SRAM, ram::SRAM, map::SRAM_BYTES, READ | WRITE | RUN),
     (map::ROM, ram::ROM, map::ROM_BYTES, READ | RUN),
     (map::READ_BUFFERS, ram::READ_BUFFERS, dma::TICKETS * map::BUFFER_BYTES, READ),
     (map::FRAME_BUFFERS, ram::FRAME_BUFFERS, ethernet::FRAMES * map::BUFFER_BYTES, READ),
+    (map::SEND_BUFFERS, ram::SEND_BUFFER, map::BUFFER_BYTES, READ | WRITE),
     (map::MAILBOX, ram::MAILBOX, MAILBOX_BYTES, READ | WRITE),
     (map::REGISTERS, ram::REGISTERS, map::REGISTERS.wrapping_neg(), READ),
 ];

@@ -14,7 +14,6 @@ const TIMER: u32 = 1 << 31 | 7;
 
 const SYSTEM: u32 = 0x73;
 const WFI: u32 = 0x1050_0073;
-const EMPTY_DATA_CACHE: u32 = 0x0000_500f;
 const INTERRUPTS_ON: u32 = 1 << 3;
 
 /// The general registers. `sp` is not among them.
@@ -95,7 +94,6 @@ impl Processor {
     fn execute(&mut self, registers: &mut Registers, instruction: u32) -> Option<()> {
         match instruction {
             WFI => self.gateware.rest(registers[10], self.retired),
-            EMPTY_DATA_CACHE => {}
             _ if instruction & 0x7f == SYSTEM => {
                 return self.controls.execute(registers, instruction);
             }

@@ -3,12 +3,12 @@
 use core::net::{Ipv4Addr, SocketAddrV4};
 
 use ferrule_abi::HostAddress;
-use ferrule_abi::card::CONTEXTS;
+use ferrule_abi::card::{CONTEXTS, ethernet};
 use ferrule_abi::mailbox::{Network, Socket};
 use ferrule_firmware::card::{Board, Mailbox, Running, Services, Share, Sizes};
 use ferrule_flash::Flash;
 use ferrule_image::{Basics, registers};
-use ferrule_net::{Config, Stack};
+use ferrule_net::{Config, PAYLOAD, Stack};
 
 use crate::dma::Engine;
 use crate::ethernet::Ethernet;
@@ -17,17 +17,27 @@ use crate::tables::Arena;
 
 /// The first client's port, unless the host names one.
 const DEFAULT_PORT: u16 = 47_000;
+/// The frames that a pass takes. The others wait in the port's buffers, which are many more than the
+/// transport's.
+const BURST: u32 = 1;
+/// But after a pass of this many nanoseconds it takes them all. They would fill those buffers, and
+/// peers whose frames always found them full would be given up, though they live.
+const LATE: u32 = 1_000_000;
 
 pub struct Soc {
     basics: Basics,
     network: Network,
     stack: Stack,
+    ethernet: Ethernet,
+    /// When it last took frames. It wraps.
+    received_at: u32,
 }
 
 impl Soc {
     pub fn new(build: u32) -> Self {
         let network = Network { port: DEFAULT_PORT, ..Network::default() };
-        Self { basics: Basics::new(build), network, stack: Stack::new(Config::NONE) }
+        let (basics, stack) = (Basics::new(build), Stack::new(Config::NONE));
+        Self { basics, network, stack, ethernet: Ethernet, received_at: 0 }
     }
 }
 
@@ -63,14 +73,15 @@ impl Board for Soc {
 
     const CONTEXTS: u16 = CONTEXTS as u16 / 2;
     const CLIENTS: u8 = sizes::CLIENTS;
+    const SEALS: bool = true;
 
     #[inline(always)]
     fn now(&self) -> u64 {
         registers::now()
     }
 
-    fn sizes(&self, share: Share, peers: u32) -> Option<Sizes> {
-        let sizes = sizes::for_client(share.clients, peers);
+    fn sizes(&self, share: Share, peers: u32, payload: u32) -> Option<Sizes> {
+        let sizes = sizes::for_client(share.clients, peers, payload);
         if sizes.is_none() {
             defmt::warn!("refused a job of {=u32} ranks", peers);
         }
@@ -132,27 +143,31 @@ impl Board for Soc {
         self.network.port.checked_add(client.into())
     }
 
-    /// One frame in each pass, which then serves it. The others wait in the port's buffers, which
-    /// are many more than the transport's.
     #[inline(always)]
-    fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8])) {
-        Ethernet.receive(|port, frame| {
-            if let Some(datagram) = self.stack.receive(registers::now(), frame, port)
-                && let Ok(client) = datagram.port.wrapping_sub(self.network.port).try_into()
-            {
-                deliver(client, datagram.payload);
-            }
-        });
+    fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) {
+        let now = registers::now();
+        let since =
+            (now as u32).wrapping_sub(core::mem::replace(&mut self.received_at, now as u32));
+        let mut take = |port: &mut Ethernet, frame: &[u8]| {
+            self.stack.receive(now, frame, port).is_none_or(|datagram| {
+                let client = datagram.port.wrapping_sub(self.network.port).try_into().ok();
+                client.is_none_or(|client| deliver(client, datagram.payload))
+            })
+        };
+        let mut left = if since < LATE { BURST } else { ethernet::FRAMES };
+        while left != 0 && self.ethernet.receive(&mut take) {
+            left -= 1;
+        }
     }
 
     #[inline]
     fn room(&mut self, _client: u8, _to: Socket, bytes: usize) -> Option<&mut [u8]> {
-        self.stack.payload().get_mut(..bytes).filter(|_| Ethernet.is_ready())
+        self.ethernet.vacancy()?.get_mut(PAYLOAD..PAYLOAD + bytes)
     }
 
     fn send(&mut self, client: u8, to: Socket, bytes: usize) {
         let (port, to) =
             (self.network.port + u16::from(client), SocketAddrV4::new(to.ip.into(), to.port));
-        self.stack.send(registers::now(), port, to, bytes, &mut Ethernet);
+        self.stack.send(registers::now(), port, to, bytes, &mut self.ethernet);
     }
 }

@@ -4,7 +4,7 @@ use core::num::NonZeroU32;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use ferrule_abi::card::{dma, doorbell, map, register};
-use ferrule_abi::{Arm, ContextId, HostAddress};
+use ferrule_abi::{Arm, ContextId, Descriptor, HostAddress};
 use ferrule_firmware::card::Share;
 use ferrule_firmware::platform::{Arrival, Bus, Dma};
 use ferrule_image::registers::{command, load, store};
@@ -37,6 +37,7 @@ pub struct Engine {
     /// The read that `drain` waits for, and whether it has come.
     last: Option<Ticket>,
     is_drained: bool,
+    is_prompt: bool,
 }
 
 impl Engine {
@@ -46,7 +47,8 @@ impl Engine {
         (0..u32::from(share.contexts) * doorbell::BYTES / 4)
             .for_each(|word| store(first + 4 * word, 0));
         let table_reads = sizes::table_reads(share.clients);
-        Self { first_context, table_reads, held: 0, mapped, last: None, is_drained: false }
+        let (is_drained, is_prompt) = (false, true);
+        Self { first_context, table_reads, held: 0, mapped, last: None, is_drained, is_prompt }
     }
 
     /// As [`Board::drain`](ferrule_firmware::card::Board::drain).
@@ -104,11 +106,14 @@ impl Dma for Engine {
     type Ticket = Ticket;
 
     const LONGEST_READ: usize = dma::MAX_READ as usize / 256 * 256;
+    const LINGERS: bool = true;
+    const LENDS: bool = true;
 
     fn table_reads(&self) -> usize {
         self.table_reads
     }
 
+    #[inline]
     fn request(&mut self, from: HostAddress, length: usize) -> Option<Ticket> {
         aim(if length == 0 { self.mapped } else { from });
         store(register::READ, length as u32);
@@ -131,6 +136,34 @@ impl Dma for Engine {
             }
             _ => Arrival::Fault,
         }
+    }
+
+    #[inline(always)]
+    fn linger(&mut self, ticket: Ticket) {
+        if ticket.state() == dma::LATER {
+            store(register::LINGER, ticket.0.get());
+            self.is_prompt = ticket.state() != dma::LATER;
+        }
+    }
+
+    #[inline(always)]
+    fn is_prompt(&self) -> bool {
+        self.is_prompt
+    }
+
+    #[inline(always)]
+    fn with_descriptors<R>(
+        ticket: Ticket,
+        skip: usize,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        let first = Some((ticket.0.get() as usize + skip) as *const Descriptor);
+        let first = first.filter(|first| first.is_aligned())?;
+        // SAFETY: the read has filled them and stays held, and any bytes are a descriptor.
+        let result = work(unsafe { core::slice::from_raw_parts(first, count as usize) });
+        compiler_fence(Ordering::Release);
+        result
     }
 
     #[inline]

@@ -1,36 +1,69 @@
-//! The Ethernet port. Frames are read where they arrive, and sent from where they are.
+//! The Ethernet port. Frames are read where they arrive, and built where they leave from.
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use ferrule_abi::card::{ethernet, register};
-use ferrule_image::registers::{command, load, store};
-use ferrule_net::Wire;
+use ferrule_abi::datagram;
+use ferrule_image::registers::{load, store};
+use ferrule_net::{PAYLOAD, Wire};
 
+const _: () = assert!(ethernet::CHECKED_FROM as usize == PAYLOAD + datagram::CHECKED_FROM);
+
+type Buffer = [u8; ethernet::MAX_FRAME as usize];
+
+/// There is one, since each would hand out the same buffer.
 pub struct Ethernet;
 
 impl Ethernet {
-    /// Shows the oldest frame to `take`, and frees it.
+    /// Shows the oldest frame to `take`, and frees it if that says so. Returns whether it did.
     #[inline(always)]
-    pub fn receive(&mut self, take: impl FnOnce(&mut Self, &[u8])) {
-        let buffer = load(register::FRAME) as *const [u8; ethernet::MAX_FRAME as usize];
+    pub fn receive(&mut self, take: impl FnOnce(&mut Self, &[u8]) -> bool) -> bool {
+        let buffer = load(register::FRAME) as *const Buffer;
         compiler_fence(Ordering::Acquire);
         // SAFETY: the hardware leaves a frame's buffer alone until it is freed below.
-        let Some(buffer) = (unsafe { buffer.as_ref() }) else { return };
-        take(self, &buffer[..load(register::FRAME_LENGTH) as usize]);
+        let Some(buffer) = (unsafe { buffer.as_ref() }) else { return false };
+        let is_taken = take(self, &buffer[..load(register::FRAME_LENGTH) as usize]);
         compiler_fence(Ordering::Release);
-        store(register::FRAME, 0);
+        if is_taken {
+            store(register::FRAME, 0);
+        }
+        is_taken
     }
 
-    /// Whether a frame can leave without waiting.
+    /// The CRC-32 of `bytes`, if they are the part of the oldest frame that the port has checked.
     #[inline(always)]
-    pub fn is_ready(&self) -> bool {
-        load(register::SEND) != 0
+    pub fn known_checksum(bytes: &[u8]) -> Option<u32> {
+        let (frame, length) = (load(register::FRAME), load(register::FRAME_LENGTH));
+        let is_known = bytes.as_ptr().addr() as u32 == frame + ethernet::CHECKED_FROM
+            && bytes.len() as u32 + ethernet::CHECKED_FROM == length;
+        is_known.then(|| load(register::FRAME_CHECK))
+    }
+
+    /// Room for the next frame, unless every buffer waits for the wire.
+    #[inline(always)]
+    pub fn vacancy(&mut self) -> Option<&mut Buffer> {
+        // SAFETY: the hardware leaves it alone until it is sent, which takes `self` again.
+        unsafe { (load(register::SEND) as *mut Buffer).as_mut() }
     }
 }
 
 impl Wire for Ethernet {
+    /// It waits for one frame's time at most.
     #[inline(always)]
-    fn send(&mut self, frame: &[u8]) {
-        command::<{ register::SEND }>(frame);
+    fn room(&mut self) -> &mut [u8] {
+        while self.vacancy().is_none() {}
+        self.vacancy().map_or(&mut [], |buffer| buffer)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, bytes: usize) {
+        compiler_fence(Ordering::Release);
+        store(register::SEND, bytes as u32);
+    }
+
+    #[inline(always)]
+    fn send_datagram(&mut self, bytes: usize) {
+        compiler_fence(Ordering::Release);
+        store(register::SEAL, bytes as u32);
     }
 }

@@ -1,25 +1,30 @@
 //! How the card's SRAM and its tickets are spent.
 
 use ferrule_abi::card::dma::TICKETS;
+use ferrule_abi::wire::MAX_HEADER;
 use ferrule_firmware::card::Sizes;
 use ferrule_firmware::{CacheShape, CachedCapacities, Replacement};
 
 /// The SRAM for all clients' tables.
-pub const TABLE_BYTES: usize = (93 << 10) + 384;
+pub const TABLE_BYTES: usize = 240 << 10;
+/// Of that, what a client that has the card to itself spends on frames in each direction.
+const FRAME_BYTES: u32 = 80 << 10;
+/// One that shares the card has no room for jumbo frames.
+const SHARED_PAYLOAD: u32 = 1344;
 
-/// The most ranks on a card, and in a job that has the card to itself.
+/// The most ranks on a card, and in a job.
 pub const CLIENTS: u8 = 2;
-const PEERS: usize = 32;
+const PEERS: u32 = 1024;
 
-/// A client's tickets for table lines. Of the others, one is for flushing and one for a read that
-/// is being renewed.
+/// A client's tickets for table lines. Of the others, one is for flushing, one for a read that is
+/// being renewed, one for a miss that is lingered for, and two for a peer's page.
 pub fn table_reads(clients: u8) -> usize {
     6 / usize::from(clients)
 }
 
-pub fn for_client(clients: u8, peers: u32) -> Option<Sizes> {
+pub fn for_client(clients: u8, peers: u32, payload: u32) -> Option<Sizes> {
     let shares = usize::from(clients);
-    let reads = TICKETS as usize / shares - table_reads(clients) - 2;
+    let reads = TICKETS as usize / shares - table_reads(clients) - 5;
     let cache = CacheShape {
         sets: 16 / shares,
         ways: 4,
@@ -30,13 +35,20 @@ pub fn for_client(clients: u8, peers: u32) -> Option<Sizes> {
         cache,
         misses: reads / 2,
         transfers: reads - reads / 2,
-        table_lines: if shares == 1 { 128 } else { 32 },
+        table_lines: if shares == 1 && payload <= SHARED_PAYLOAD { 512 } else { 128 },
     };
-    (peers as usize <= PEERS / shares / shares).then_some(Sizes {
+    let room = if shares == 1 { 32 } else { 8 };
+    let payload = if shares == 1 { payload } else { payload.min(SHARED_PAYLOAD) };
+    // One more is the transport's scratch.
+    let buffers = FRAME_BYTES / (payload + MAX_HEADER as u32).next_multiple_of(64) - 1;
+    (peers <= PEERS).then_some(Sizes {
+        // A prime number of them makes strided peers collide least.
+        residents: if peers <= room { peers } else { room - 1 },
+        payload,
         memory,
         in_flight: if shares == 1 { 96 } else { 32 },
         burst: 48,
-        buffers: if shares == 1 { 10 } else { 4 },
+        buffers: buffers.min(if shares == 1 { 32 } else { 16 }) as u16,
         window: 16,
         ack_delay: 200_000,
         first_round_trip: 2_000_000,

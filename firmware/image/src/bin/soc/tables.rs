@@ -7,6 +7,7 @@ use ferrule_firmware::card::Share;
 use ferrule_firmware::platform::Sram;
 use ferrule_image::registers;
 
+use crate::ethernet::Ethernet;
 use crate::sizes::TABLE_BYTES;
 
 #[unsafe(link_section = ".tables")]
@@ -59,7 +60,9 @@ impl Sram for Arena {
 
     #[inline(always)]
     fn checksum(bytes: &[u8]) -> u32 {
-        registers::command::<{ register::CHECK }>(&bytes[..bytes.len() & !3]);
-        registers::load(register::CHECK)
+        Ethernet::known_checksum(bytes).unwrap_or_else(|| {
+            registers::command::<{ register::CHECK }>(&bytes[..bytes.len() & !3]);
+            registers::load(register::CHECK)
+        })
     }
 }

@@ -20,8 +20,7 @@ use ferrule_rtl::{Effort, Lab, Start};
 use self::workloads::{Operation, Pair};
 
 const PRESET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../configs/soft-core.toml");
-/// How far the model may be from the gateware. The fit leaves up to a fifth, and the order of the
-/// image's functions, which changes with the checkout's path, moves the times by several percent.
+/// How far the model may be from the gateware. That leaves the firmware room to change after a fit.
 const TOLERANCE: f64 = 0.3;
 /// Long enough for the last acknowledgement to be sent and taken.
 const QUIET_CYCLES: u64 = 60_000;

@@ -1,0 +1,202 @@
+//! A card in a job of 1,024, whose other ranks are bare transports on hosts of their own.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use ferrule::card::{self, Foreign, Home};
+use ferrule::soft::UdpOptions;
+use ferrule::{AtomicOp, Device, Result};
+use ferrule_abi::datagram::Contact;
+use ferrule_abi::mailbox::{Introduction, Opening, Socket};
+use ferrule_abi::wire::{Lane, Request, Response, ResponseKind};
+use ferrule_abi::{Counters, Datatype, Key, Opcode, Peer, Presence};
+use ferrule_card::{Card, Client, Network};
+use ferrule_device::{Backend, Heap};
+use ferrule_firmware::platform::{Links, Outbound};
+use ferrule_firmware::transport::{Datagrams, Settings, Transport};
+use ferrule_soft::Address;
+use ferrule_tests::Guard;
+use ferrule_tests::qemu::{Machine, Setup};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::network::{CARD, HOST_MAC, arp_answer};
+
+const RANKS: u32 = 1024;
+/// The second finds each rank's state in host memory.
+const ROUNDS: u32 = 2;
+const AT_ONCE: usize = 16;
+const PORT: u16 = 47_000;
+
+/// With the MTU for which the image's tables are largest.
+fn opening(peers: u32) -> Opening {
+    Opening { key: 7, incarnation: 9, rank: 0, peers, timeout_ms: 120_000, mtu: 2660, reserved: 0 }
+}
+
+fn introduction(rank: Peer) -> Introduction {
+    let [.., high, low] = rank.to_be_bytes();
+    let contact = Contact { key: (1000 + rank).into(), incarnation: rank << 20, payload: 256 };
+    Introduction { contact, socket: Socket { ip: [127, 1, high, low], port: PORT }, reserved: 0 }
+}
+
+/// The card's rank, which knows its peers already.
+struct Introduced(Mutex<Option<Client>>);
+
+impl std::fmt::Debug for Introduced {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the card")
+    }
+}
+
+impl Foreign for Introduced {
+    fn address(&self) -> Address {
+        Address::on_network(Contact::default(), CARD.1.into(), PORT)
+    }
+
+    fn connect(self: Arc<Self>, _: &[Address]) -> std::io::Result<Arc<dyn Backend>> {
+        Ok(Arc::new(self.0.lock().unwrap().take().unwrap()))
+    }
+}
+
+fn start(client: Client) -> Result<Device> {
+    let nic: Arc<dyn Foreign> = Arc::new(Introduced(Some(client).into()));
+    Ok(card::devices(&[Home::Foreign(&nic)], &UdpOptions::new())?.remove(0))
+}
+
+/// One rank's way to the card.
+struct Cable<'a>(&'a Machine, Peer, [u8; 1472]);
+
+impl Datagrams for Cable<'_> {
+    fn room(&mut self, _: Peer, bytes: usize) -> Option<&mut [u8]> {
+        Some(&mut self.2[..bytes])
+    }
+
+    fn send(&mut self, _: Peer, bytes: usize, _: usize) {
+        let (from, mut frame) = (introduction(self.1).socket.ip, Vec::new());
+        let packet = PacketBuilder::ethernet2(HOST_MAC, CARD.0).ipv4(from, CARD.1, 64);
+        packet.udp(PORT, PORT).write(&mut frame, &self.2[..bytes]).unwrap();
+        self.0.deliver(&frame);
+    }
+}
+
+fn transport(rank: Peer, card: Contact) -> Transport<Heap> {
+    let settings = Settings {
+        rank,
+        peers: 1,
+        contact: introduction(rank).contact,
+        buffers: 4,
+        window: 4,
+        ack_delay: 1_000_000,
+        first_round_trip: 100_000_000,
+        timeout: 120_000_000_000,
+        vigil: 0,
+        is_known_to_peers: true,
+        reassembles: false,
+    };
+    let mut transport = Transport::new(&mut Heap, settings);
+    transport.introduce(0, card);
+    transport
+}
+
+fn ask_for_ticket(transport: &mut Transport<Heap>, key: Key) {
+    let (opcode, atomic_op) = (Opcode::FetchAtomic as u8, AtomicOp::Sum as u8);
+    let datatype = Datatype::U64 as u8;
+    let request = Request { opcode, atomic_op, datatype, length: 8, key, ..Request::default() };
+    let (record, out) = ([request.as_bytes(), 1_u64.as_bytes()].concat(), transport.outbound());
+    out.room(0, Lane::Request, record.len()).unwrap().copy_from_slice(&record);
+    out.commit(0, Lane::Request, record.len());
+}
+
+fn take_ticket(transport: &mut Transport<Heap>) -> Option<u64> {
+    let mut ticket = None;
+    while let Some((mut frame, _)) = transport.receive(0, Lane::Response) {
+        while let Ok((Response { kind, length, .. }, rest)) = Response::read_from_prefix(frame) {
+            assert_ne!(kind, ResponseKind::Refusal as u8);
+            ticket = ticket.or(u64::read_from_bytes(&rest[..length.into()]).ok());
+            frame = &rest[length.into()..];
+        }
+        transport.release(0, Lane::Response);
+    }
+    ticket
+}
+
+/// Has each rank draw its tickets, passes those on, and stays until all have heard the card leave.
+fn play_ranks(
+    (machine, frames): (&Machine, mpsc::Receiver<Vec<u8>>),
+    (card, key): (Contact, Key),
+    tickets: mpsc::Sender<u64>,
+) {
+    let mut transports: Vec<_> = (0..RANKS).map(|rank| transport(rank, card)).collect();
+    let mut turns = (0..ROUNDS).flat_map(|_| 1..RANKS).peekable();
+    let (mut waiting, mut present, start) = (Vec::new(), RANKS - 1, Instant::now());
+    let counters = &mut Counters::default();
+    while present != 0 {
+        while let Some(rank) = turns.next_if(|it| waiting.len() < AT_ONCE && !waiting.contains(it))
+        {
+            ask_for_ticket(&mut transports[rank as usize], key);
+            waiting.push(rank);
+        }
+        let frame = frames.recv_timeout(Duration::from_millis(5)).unwrap_or_default();
+        let (now, mut heard) = (start.elapsed().as_nanos() as u64, None);
+        match SlicedPacket::from_ethernet(&frame).map(|it| (it.net, it.transport)) {
+            Ok((Some(NetSlice::Arp(arp)), _)) => machine.deliver(&arp_answer(&arp)),
+            Ok((Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Udp(udp)))) => {
+                let rank = *heard.insert(u32::from_be_bytes(ip.header().destination()) & 0xffff);
+                let transport = &mut transports[rank as usize];
+                transport.accept(now, udp.payload(), counters);
+                transport.hurry();
+                if let Some(ticket) = take_ticket(transport) {
+                    tickets.send(ticket).unwrap();
+                    waiting.retain(|&other| other != rank);
+                }
+                if let Some(departure) = transport.departure() {
+                    assert_eq!(departure, (0, Presence::Left));
+                    present -= 1;
+                }
+            }
+            _ => assert!(frame.is_empty(), "the card sent {frame:02x?}"),
+        }
+        for &rank in waiting.iter().chain(&heard) {
+            transports[rank as usize].emit(now, &mut Cable(machine, rank, [0; _]), counters);
+        }
+    }
+    assert_eq!(counters.datagrams_corrupt + counters.datagrams_malformed, 0);
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_card_serves_1024_ranks_but_no_more() -> Result<()> {
+    let (_guard, (sent, frames)) = (Guard::start(), mpsc::channel());
+    let machine = Machine::new(Setup::built(), move |frame| _ = sent.send(frame.to_vec()));
+    let card = Card::open(machine.clone(), 1)?;
+    card.set_network(Network { ip: CARD.1, mac: CARD.0, port: PORT, prefix: 8, gateway: [0; 4] })?;
+    let error = Client::open(&card, opening(RANKS + 1)).err().expect("it is refused");
+    assert!(error.to_string().contains("that many peers"), "{error}");
+
+    let client = Client::open(&card, opening(RANKS))?;
+    let own = client.introduction();
+    let client = client.with_peers([own].into_iter().chain((1..RANKS).map(introduction)).collect());
+    let device = start(client)?;
+    let window = device.domain().window(8)?;
+
+    let (key, (drawn, tickets)) = (Key(window.remote().key()), mpsc::channel());
+    let ranks = thread::spawn(move || play_ranks((&machine, frames), (own.contact, key), drawn));
+    let count = ROUNDS * (RANKS - 1);
+    let mut tickets: Vec<_> = tickets.iter().take(count as usize).collect();
+    tickets.sort_unstable();
+    assert!(tickets.into_iter().eq(0..count.into()), "a ticket was lost or repeated");
+    assert_eq!(window.acquire()?.load::<u64>(0)?, u64::from(count));
+    assert!(device.counters()?.peers_paged_in > RANKS.into());
+    drop((window, device));
+    ranks.join().unwrap();
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn each_half_of_a_card_has_room_for_as_many() -> Result<()> {
+    let card = Card::open(Machine::new(Setup::built(), |_| {}), 2)?;
+    let halves = [(); 2].map(|()| start(Client::open(&card, opening(RANKS))?));
+    halves.into_iter().try_for_each(|half| half?.counters().map(drop))
+}
