@@ -179,6 +179,22 @@ static void a_delivered_message_is_in_the_region_that_received_it(struct side *a
     OK(fi_close(&region->fid));
 }
 
+static void a_delivered_message_is_in_a_receive_that_is_never_polled(struct side *a, struct side *b) {
+    const size_t lengths[] = {8, 300, ROOM};
+    for (unsigned round = 0; round < 3; round++) {
+        size_t length = lengths[round];
+        unsigned char *sent = pattern(length, round), *got = calloc(1, length);
+        OK(fi_recv(b->ep, got, length, NULL, FI_ADDR_UNSPEC, NULL));
+        expect_nothing(b);
+        OK(fi_sendmsg(a->ep, &(struct fi_msg){.msg_iov = &(struct iovec){sent, length}, .iov_count = 1}, FI_DELIVERY_COMPLETE));
+        success(a);
+        CHECK(!memcmp(got, sent, length));
+        success(b);
+        free(sent);
+        free(got);
+    }
+}
+
 static void a_fenced_write_sends_what_an_earlier_read_brought(struct side *a, struct side *b) {
     uint64_t words[2] = {0x0123456789abcdef, 0}, carried = 0;
     struct fid_mr *region;
@@ -201,6 +217,7 @@ const struct test level_tests[] = {
     TEST_ON(SOFT, data_follows_the_write_that_fills_the_queue),
     TEST(a_delivered_write_has_delivered_its_data_too),
     TEST(a_delivered_message_is_in_the_region_that_received_it),
+    TEST(a_delivered_message_is_in_a_receive_that_is_never_polled),
     TEST(a_fenced_write_sends_what_an_earlier_read_brought),
     {0},
 };

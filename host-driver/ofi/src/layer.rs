@@ -99,7 +99,7 @@ pub fn attach() {
                 end_synchronous,
             });
         }
-        None if crate::open_mpi::is_loaded() || find(None, c"PMPI_Init").is_some() => {
+        None if is_mpi() => {
             say(format_args!(
                 "this MPI job lacks the MPI layer, without which some calls give wrong answers; \
                  put the same release's libferrule_mpi.so beside libferrule-fi.so"
@@ -107,6 +107,11 @@ pub fn attach() {
         }
         None => {}
     });
+}
+
+/// Whether the process has an MPI.
+pub fn is_mpi() -> bool {
+    crate::open_mpi::is_loaded() || find(None, c"PMPI_Init").is_some()
 }
 
 /// Where the layer is installed.

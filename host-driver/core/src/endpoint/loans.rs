@@ -3,20 +3,22 @@
 //!
 //! Short operations go through the endpoint's registered buffers. Longer ones are pinned while they
 //! last, or for longer if they are often sent from. So are results that land in a window, where a peer
-//! may look before the program has polled.
+//! may look before the program has polled, and all messages if their senders may be told that they are
+//! in place.
 
 use std::collections::BTreeMap;
 use std::ptr::{copy_nonoverlapping, with_exposed_provenance, with_exposed_provenance_mut};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use ferrule_abi::message::EAGER_BYTES;
 use ferrule_abi::{Access, AtomicOp, Completion, Datatype, Descriptor, Flags, Key, Opcode, Status};
 use ferrule_device::HostWork;
+use ferrule_device::process::say;
 use rustc_hash::FxHashMap;
 
 use super::{Endpoint, entry_bytes, token};
 use crate::memory::{Exposed, pin};
-use crate::{Buffer, Dma, Pin, Plan, Result, Space, Waits, WindowKey};
+use crate::{Buffer, Dma, Error, Pin, Plan, Result, Space, Waits, WindowKey};
 
 /// Shorter copies share a size, so that few kinds of buffer are kept.
 const LEAST_COPY: usize = 64;
@@ -39,6 +41,7 @@ pub(super) struct Lender {
     /// The end of each window, by its start and its slot.
     windows: BTreeMap<(usize, u16), usize>,
     longest_window: usize,
+    pins_receives: bool,
 }
 
 /// The bytes of local memory that the NIC reads for `descriptor`, and those that it may write.
@@ -59,6 +62,17 @@ fn extents(descriptor: &Descriptor) -> (usize, usize) {
         Some(Opcode::Get | Opcode::Receive | Opcode::ReceiveClaimed) => (0, length),
         _ => (0, 0),
     }
+}
+
+/// A program with more receives than it may pin goes on, with the weaker promise.
+#[cold]
+fn warn_of_copies(cause: &Error) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        say(format_args!(
+            "some messages will reach their receives only as those are polled: {cause}"
+        ));
+    });
 }
 
 impl Lender {
@@ -85,6 +99,12 @@ impl<T> Endpoint<T> {
         [self.everything.0, address as u64]
     }
 
+    /// Has the device write each message to the program's own memory, so that one that it has
+    /// acknowledged is there whether or not the program polls.
+    pub fn receive_in_place(&mut self) {
+        self.lender.pins_receives = true;
+    }
+
     /// Makes `length` bytes at `address` the window `key`, with `ids` notification counters.
     ///
     /// # Safety
@@ -99,7 +119,7 @@ impl<T> Endpoint<T> {
         ids: usize,
     ) -> Result<()> {
         let notifying = (ids, self.context());
-        let Lender { space, exposed, windows, longest_window } = &mut self.lender;
+        let Lender { space, exposed, windows, longest_window, .. } = &mut self.lender;
         let space = space.as_ref().expect("it is over the process's addresses");
         // SAFETY: the caller's promise.
         let window = unsafe { space.expose(key.get(), address, length, access, notifying) }?;
@@ -144,7 +164,16 @@ impl<T> Endpoint<T> {
         // SAFETY: the caller's promise.
         let source = unsafe { std::slice::from_raw_parts(with_exposed_provenance(address), read) };
         let is_short = length as u64 <= EAGER_BYTES && !descriptor.flags.contains(Flags::MULTI);
-        let loan = if is_short && !self.lender.is_exposed(address, written) {
+        let is_copied = is_short && !self.lender.is_exposed(address, written);
+        let is_receive = descriptor.opcode == Opcode::Receive as u8;
+        let in_place = (is_copied && is_receive && self.lender.pins_receives).then(|| {
+            // SAFETY: the caller's promise, and the loan ends with the operation.
+            unsafe { pin(backend, address, length, true) }.inspect_err(warn_of_copies).ok()
+        });
+        let loan = if let Some(pages) = in_place.flatten() {
+            descriptor.local = [everything, pages.address().0];
+            Loan::Pinned(pages)
+        } else if is_copied {
             let mut buffer = self.staging.buffer(length.max(LEAST_COPY))?;
             buffer[..read].copy_from_slice(source);
             backend.charge(HostWork::Copy(read));

@@ -135,7 +135,11 @@ impl Endpoint {
         let mut hosts = others.filter(|it| rides && it.caps & MESSAGES == 0);
         let rider = hosts.find_map(|it| it.nic.open_rider(needs));
         let is_rider = rider.is_some();
-        let nic = rider.unwrap_or_else(|| raw::Endpoint::open(needs))?;
+        let mut nic = rider.unwrap_or_else(|| raw::Endpoint::open(needs))?;
+        // Any sender may ask for `FI_DELIVERY_COMPLETE`. An MPI never looks at an unfinished receive.
+        if !crate::layer::is_mpi() {
+            nic.receive_in_place();
+        }
         Ok(Self {
             _announcement: settings.service.map_or(Ok(None), |it| it.announce(nic.name()))?,
             most_pending: nic.operations() - limits::OWN_OPERATIONS,
