@@ -53,6 +53,8 @@ enum Command {
     /// Compile a threaded C++ program for `ferrule profile`.
     #[command(name = "c++")]
     Cxx(profile::compile::Options),
+    /// Compile a threaded Fortran program for `ferrule profile`.
+    Fc(profile::compile::Options),
     /// Run a recorded job on the timed model, and show where its time would go.
     Replay(replay::Options),
     /// Print a configuration of the model that behaves like this host's software NIC.
@@ -83,6 +85,7 @@ fn main() -> ExitCode {
         Command::Profile(options) => profile::run(&options),
         Command::Cc(options) => profile::compile::c(&options),
         Command::Cxx(options) => profile::compile::cxx(&options),
+        Command::Fc(options) => profile::compile::fortran(&options),
         Command::Replay(options) => replay::run(&options),
         Command::Fit(options) => fit::run(&options),
         Command::Log(options) => log::run(&options),

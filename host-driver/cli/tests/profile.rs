@@ -106,6 +106,24 @@ fn kept_runs_at_several_sizes_give_the_same_report_again() {
 }
 
 #[test]
+fn a_run_has_a_timeline_and_is_compared_with_an_earlier_one() {
+    let folder = tempfile::tempdir().unwrap();
+    succeeds(&mut profile(folder.path(), "--keep kept --timeline timeline.json", "1"));
+    let timeline = fs::read(folder.path().join("timeline.json")).unwrap();
+    let timeline: Value = serde_json::from_slice(&timeline).unwrap();
+    assert_eq!(find(&timeline["traceEvents"], "name", "fill")["ph"], "X");
+    for earlier in ["report.json", "kept"] {
+        let text = succeeds(&mut profile(folder.path(), &format!("--compare {earlier}"), "2"));
+        let report = report(folder.path());
+        let changes = report["comparison"]["changes"].as_array().unwrap();
+        let fill = changes.iter().find(|change| change["region"] == "fill").unwrap();
+        assert_eq!(fill["events"], json!([200, 400]));
+        assert!(report["command"].as_str().unwrap().ends_with(" --exact program 2"), "{report}");
+        assert!(text.contains(" --exact program 1\n") && text.contains("200 → 400"), "{text}");
+    }
+}
+
+#[test]
 fn short_traces_warn_and_corrupt_ones_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let limited = profile(folder.path(), "--keep . --max-events 50", "1").output().unwrap();
@@ -139,6 +157,9 @@ fn mistakes_are_named() {
         ("profile -- true", "recorded nothing"),
         ("profile -- /no/such/program", "cannot start /no/such/program"),
         ("profile --json /no/such/report.json -- true", "cannot write /no/such/report.json"),
+        ("profile --compare Cargo.toml -- true", "is no profile"),
+        ("profile --json same --timeline same -- true", "name the same file"),
+        ("profile --sample 0 -- true", "--sample"),
         ("profile --line 48 -- true", "a line of 48 bytes"),
         ("profile --cache 0 -- true", "holds no line"),
         ("profile --sizes 1,2 -- true", "needs `{}`"),

@@ -29,7 +29,17 @@ static inline bool enter(void) {
     return false;
 }
 
-static void record(enum kind kind, uintptr_t instruction, const volatile void *address, size_t length) {
+/* A sample is bursts of this many events. In the gaps, threads count theirs in batches. */
+enum { BURST = 1 << 21, BATCH = 1 << 12 };
+
+static struct {
+    atomic_bool is_open, is_stopped;
+    atomic_llong events_left;
+    uint64_t one_in, burst_events;
+    uint32_t bursts;
+} gap = {.one_in = 1};
+
+static void put(enum kind kind, uintptr_t instruction, uint64_t fields[FIELDS]) {
     if (!self.ordinal)
         self.ordinal = ++threads;
     if (self.ordinal > MAX_ACTORS) {
@@ -37,9 +47,70 @@ static void record(enum kind kind, uintptr_t instruction, const volatile void *a
         give_up("a trace holds at most 65536 threads", "use a smaller input");
         return;
     }
-    put_event(kind, site_of(instruction), (uint64_t[]){(uintptr_t)address, length, self.ordinal - 1});
+    fields[ACTOR] = self.ordinal - 1;
+    put_event(kind, site_of(instruction), fields);
     if (++events == event_limit)
         end_trace(LIMIT);
+}
+
+/* Begins or ends a gap, if one is due. The phase that it cuts says nothing of balance. */
+SHARED_CODE void update_gap(uintptr_t instruction) {
+    bool is_open = gap.is_stopped || gap.events_left > 0;
+    if (atomic_exchange(&gap.is_open, is_open) == is_open)
+        return;
+    gap.bursts += !is_open;
+    put(is_open ? ON_DEMAND | LAST : RESUME, instruction, (uint64_t[FIELDS]){0});
+}
+
+static void record(enum kind kind, uintptr_t instruction, const volatile void *address, size_t length) {
+    if (self.burst != gap.bursts) {
+        self.burst = gap.bursts;
+        for (size_t at = 0; at < self.held; at++)
+            put(self.holds[at].kind, instruction, (uint64_t[FIELDS]){(uintptr_t)self.holds[at].lock});
+    }
+    put(kind, instruction, (uint64_t[FIELDS]){(uintptr_t)address, length});
+    if (gap.one_in > 1 && ++gap.burst_events % BURST == 0) {
+        gap.events_left = (long long)(gap.one_in - 1) * BURST;
+        update_gap(instruction);
+    }
+}
+
+static void set_stopped(bool is_stopped, uintptr_t instruction) {
+    if (!enter())
+        return;
+    gap.is_stopped = is_stopped;
+    update_gap(instruction);
+    leave();
+}
+
+void ferrule_profile_start(void) { set_stopped(false, CALLER); }
+
+void ferrule_profile_stop(void) { set_stopped(true, CALLER); }
+
+/* As `enter`, for an event that a gap leaves out. */
+static inline bool attend(uintptr_t instruction) {
+    if (!atomic_load_explicit(&gap.is_open, memory_order_relaxed))
+        return enter();
+    if (++self.skipped % BATCH == 0 && gap.events_left > 0 && atomic_fetch_sub(&gap.events_left, BATCH) <= BATCH && enter()) {
+        update_gap(instruction);
+        leave();
+    }
+    return false;
+}
+
+SHARED_CODE void note(enum kind kind, uintptr_t instruction, const volatile void *address, size_t length) {
+    if (!attend(instruction))
+        return;
+    record(kind, instruction, address, length);
+    leave();
+}
+
+/* Records even in a gap, what later events depend on. */
+SHARED_CODE void declare(enum kind kind, uintptr_t instruction, uint64_t fields[FIELDS]) {
+    if (!enter())
+        return;
+    put(kind, instruction, fields);
+    leave();
 }
 
 static struct regions *own_regions(void) { return self.ordinal == 1 ? &first_regions : &self.regions; }
@@ -86,21 +157,35 @@ static void restart(void) {
     if (self.ordinal != 1)
         first_regions = self.regions, self.regions.depth = 0;
     threads = self.ordinal = 1;
+    self.monitor = NULL;
     events = 0;
     start_trace();
     if (!start_sites())
         give_up(strerror(errno), "free some memory");
+    else if (gap.is_open)
+        put(ON_DEMAND | LAST, CALLER, (uint64_t[FIELDS]){0});
+}
+
+static bool read_count(const char *variable, uint64_t most, uint64_t *count) {
+    const char *text = getenv(variable);
+    char *rest = "";
+    if (text)
+        *count = strchr(text, '-') ? 0 : strtoull(text, &rest, 10);
+    return *count && *count <= most && !rest[strspn(rest, " \t\r\n")];
 }
 
 static bool read_settings(const char *folder) {
-    const char *limit = getenv("FERRULE_PROFILE_EVENTS");
-    char *rest = "";
-    if (limit)
-        event_limit = strchr(limit, '-') ? 0 : strtoull(limit, &rest, 10);
-    if (!event_limit || rest[strspn(rest, " \t\r\n")]) {
+    if (!read_count("FERRULE_PROFILE_EVENTS", UINT64_MAX, &event_limit)) {
         give_up("FERRULE_PROFILE_EVENTS is wrong", "set it to a count above 0");
         return false;
     }
+    if (!read_count("FERRULE_PROFILE_SAMPLE", 1000000, &gap.one_in)) {
+        give_up("FERRULE_PROFILE_SAMPLE is wrong", "set it to a count from 1 to 1000000");
+        return false;
+    }
+    const char *paused = getenv("FERRULE_PROFILE_PAUSED");
+    gap.is_stopped = paused && !strcmp(paused, "1");
+    gap.is_open = gap.is_stopped;
     mkdir(folder, 0777);
     if (!realpath(folder, trace.folder)) {
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
@@ -109,14 +194,23 @@ static bool read_settings(const char *folder) {
     return true;
 }
 
+static atomic_flag started = ATOMIC_FLAG_INIT;
+
+/* A library has a copy of the runtime too, which never starts. It is called only for a part that the
+ * program's copy lacks. */
+static void warn_in_library(const char *what, const char *cure) {
+    const char *folder = recording ? NULL : getenv("FERRULE_PROFILE");
+    if (folder && *folder && !atomic_flag_test_and_set(&started))
+        dprintf(STDERR_FILENO, "ferrule: a library's %s not recorded, so its sharing is overstated; link the program with %s\n", what, cure);
+}
+
 /* Every instrumented file calls this before its own constructors. */
 void __tsan_init(void) {
-    static atomic_flag started = ATOMIC_FLAG_INIT;
     static const int fatal[] = {SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGPIPE, SIGSEGV, SIGTERM};
     const char *folder = getenv("FERRULE_PROFILE");
     int programs_errno = errno;
     if (!atomic_flag_test_and_set(&started) && folder && *folder && read_settings(folder)) {
-        self.busy = recording = true;
+        self.busy = true, recording = true;
         restart();
         atexit(finish);
         pthread_atfork(NULL, NULL, restart);

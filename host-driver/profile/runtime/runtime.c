@@ -15,6 +15,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -27,14 +28,30 @@
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #define CALLER ((uintptr_t)__builtin_return_address(0))
+/* The runtime is compiled at every link, and copies in each of its entry points would make that slow. */
+#define SHARED_CODE static __attribute__((noinline))
+
+/* `ferrule cc` has the linker send the program's calls to each `__wrap_` function that is defined here. */
+#define WRAP(type, name, parameters) \
+    type __real_##name parameters; \
+    __attribute__((weak)) type __wrap_##name parameters
 
 #include "writer.c"
 #include "sites.c"
 #include "recorder.c"
 #include "accesses.c"
+#include "memory.c"
+#include "locks.c"
+#include "atomics.c"
 #include "threads.c"
 #ifdef FERRULE_OPENMP
 #include "openmp.c"
+#ifdef __clang__
+#include "libomp.c"
+#else
+#include "libgomp.c"
+#endif
 #endif

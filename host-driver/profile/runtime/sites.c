@@ -1,7 +1,7 @@
 /* Where in the program a thread is: its instruction, its callers and its named region. The callers
  * let an access inside a library's header count for the program's own line. */
 
-enum { CALLS = 256, CALLERS = 12, REGIONS = 16, NAME_BYTES = 128, MAX_MODULES = 1024 };
+enum { CALLS = 256, CALLERS = 12, REGIONS = 16, NAME_BYTES = 128, MAX_MODULES = 1024, HOLDS = 16 };
 /* Recursion makes call stacks without end. Past this many sites, new ones have no callers. */
 enum { SITES_WITH_CALLERS = 1 << 16, SITE_SLOTS = 2 * MAX_SITES };
 
@@ -25,6 +25,14 @@ static _Thread_local struct {
     uintptr_t calls[CALLS];
     uint64_t callers_hash;
     struct regions regions;
+    /* The locks that it holds, the last that it took, and the last that it used with a condition. */
+    struct hold { const volatile void *lock; enum kind kind; } holds[HOLDS];
+    size_t held;
+    const volatile void *last_lock, *monitor;
+    /* The word that it last changed from zero in one step, as one takes a spin lock. */
+    const volatile void *claimed;
+    /* The last stretch of recording that it took part in, and its events in the gaps. */
+    uint32_t burst, skipped;
 } self;
 
 /* The first thread's, which count for every thread that is in none of its own. */
@@ -32,7 +40,8 @@ static struct regions first_regions;
 
 static struct {
     struct slot { uint64_t hash; uint32_t site; } *slots;
-    uint32_t count, modules;
+    uint32_t count, modules, mapped;
+    uintptr_t module_bases[MAX_MODULES];
     uint64_t module_hashes[MAX_MODULES];
 } sites;
 
@@ -48,12 +57,14 @@ static uint64_t hash_text(const char *text) {
     return hash;
 }
 
+void *__real_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset);
+
 static bool start_sites(void) {
     size_t bytes = SITE_SLOTS * sizeof *sites.slots;
     if (sites.slots)
         munmap(sites.slots, bytes);
-    sites.slots = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    sites.count = sites.modules = 0;
+    sites.slots = __real_mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sites.count = sites.modules = sites.mapped = 0;
     return sites.slots != MAP_FAILED;
 }
 
@@ -89,7 +100,7 @@ static int locate(struct dl_phdr_info *module, size_t size, void *argument) {
     while (sites.module_hashes[frame->module] != hash)
         frame->module++;
     if (frame->module == sites.modules) {
-        sites.modules++;
+        sites.module_bases[sites.modules++] = module->dlpi_addr;
         put_module(*module->dlpi_name ? module->dlpi_name : "/proc/self/exe");
     }
     return 1;
@@ -116,6 +127,8 @@ static __attribute__((noinline)) void put_site(uintptr_t instruction, size_t cal
         put_number(frames[at].address);
     }
     end_record();
+    for (; sites.mapped < sites.modules; sites.mapped++)
+        put_event(MAPPED, sites.count, (uint64_t[FIELDS]){sites.module_bases[sites.mapped], [PEER] = sites.mapped});
     errno = programs_errno;
 }
 

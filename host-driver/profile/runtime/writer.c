@@ -1,8 +1,13 @@
 /* Writes the format of the ferrule-trace crate. Callers hold the lock. */
 
-enum kind { LOAD = 1, STORE, UPDATE, PHASE, ON_DEMAND };
+enum kind {
+    LOAD = 1, STORE, UPDATE, ON_DEMAND = 5, RELEASE, ACQUIRE, LOCK, UNLOCK, MONITOR, MEETING, RESUME, ALLOCATE, MAPPED, FRAME,
+    /* An event's last flag, and what each kind means by it. */
+    ATOMIC = 1 << 15, SHARED = ATOMIC, LAST = ATOMIC, STACK = ATOMIC,
+};
+enum field { ADDRESS, LENGTH, ACTOR, PEER, WINDOW, TIME, FIELDS };
 enum tag { MODULE = 64, SITE, END, LIMIT };
-enum { FIELDS = 3, HISTORIES = 64, BLOCK_HEADER = 12, FULL_BLOCK = 1 << 15, MAX_BLOCK = 1 << 16 };
+enum { HISTORIES = 64, BLOCK_HEADER = 12, FULL_BLOCK = 1 << 15, MAX_BLOCK = 1 << 16 };
 enum { MAX_ACTORS = 1 << 16, MAX_SITES = 1 << 20, MAX_ACCESS = 1 << 16 };
 
 static atomic_bool recording;
@@ -74,7 +79,7 @@ static bool append(const uint8_t *bytes, size_t length, int flags) {
 }
 
 static bool create_file(void) {
-    static const uint8_t header[20] = {'F', 'E', 'R', 'R', 'T', 'R', 'A', 'C', 1, 0, 0, 0, 1};
+    static const uint8_t header[20] = {'F', 'E', 'R', 'R', 'T', 'R', 'A', 'C', 2, 0, 0, 0, 1};
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     snprintf(trace.path, sizeof trace.path, "%s/threads-%lld%09ld-%d.trace", trace.folder,
@@ -117,9 +122,9 @@ static inline void end_record(void) {
 
 static inline void put_event(enum kind kind, uint32_t site, const uint64_t fields[FIELDS]) {
     uint64_t *before = trace.history[site % HISTORIES];
-    put_byte(kind);
+    put_byte((uint8_t)kind);
     uint8_t *changed = &trace.block[trace.used];
-    put_byte(0);
+    put_byte((uint8_t)(kind >> 8));
     put_number(site);
     for (int field = 0; field < FIELDS; field++) {
         uint64_t difference = fields[field] - before[field];

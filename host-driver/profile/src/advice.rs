@@ -1,5 +1,7 @@
 //! From counts to cures. The weights are rough, and serve only to put the cures in order.
 
+mod threads;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -8,7 +10,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use crate::output::{bytes, count, percent};
-use crate::{Analysis, Faults, Metrics, Place, Region, Settings};
+use crate::{Analysis, Faults, Metrics, Object, Place, Region, Settings};
 
 /// What a thread pays, in accesses that hit its cache.
 const BOUNCE: f64 = 20.0;
@@ -17,7 +19,6 @@ const MISS: f64 = 8.0;
 const OPERATION_BYTES: f64 = 1024.0;
 /// A cure must save this part of the run's cost, and this much.
 const LEAST_BENEFIT: f64 = 0.03;
-const LEAST_ACCESSES: f64 = 1000.0;
 const LEAST_OPERATIONS: f64 = 16.0;
 
 /// A kind of change.
@@ -27,6 +28,10 @@ const LEAST_OPERATIONS: f64 = 16.0;
 pub enum Cure {
     /// Work on blocks that fit the cache.
     Tile,
+    /// Swap two loops, so that the inner one walks along memory.
+    Interchange,
+    /// Give the threads locks of their own, or hold one for less.
+    SplitLock,
     /// Give each thread's data lines of its own.
     Pad,
     /// Give each thread a copy, and combine them at the end.
@@ -47,6 +52,8 @@ impl From<Cure> for &str {
     fn from(cure: Cure) -> Self {
         match cure {
             Cure::Tile => "tile",
+            Cure::Interchange => "interchange",
+            Cure::SplitLock => "split-lock",
             Cure::Pad => "pad",
             Cure::Reduce => "reduce",
             Cure::Place => "place",
@@ -78,12 +85,35 @@ pub struct Suggestion {
     pub advice: String,
     /// The figures that say so.
     pub evidence: String,
+    /// The data that it concerns, if that is known.
+    pub object: Option<Object>,
+    /// The two accesses that fight for it most, if any do.
+    pub parties: Vec<Party>,
+}
+
+/// One side of a fight for a line.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Party {
+    /// Who.
+    pub thread: u32,
+    /// Whether it writes.
+    pub writes: bool,
+    /// Its object, which may be a neighbour of the other side's.
+    pub object: Option<Object>,
+    /// Its first byte in that object, or in the line if the object is unknown.
+    pub offset: u64,
+    /// How many bytes.
+    pub bytes: u64,
+    /// Where in the program.
+    #[serde(flatten)]
+    pub place: Place,
 }
 
 /// The estimated cost of a region or run, in accesses or operations.
 pub(crate) fn cost(source: Source, events: u64, bytes: f64, faults: &Faults) -> f64 {
     let extra = if source == Source::Threads {
-        let cures = [Cure::Tile, Cure::Pad, Cure::Reduce, Cure::Rebalance];
+        let cures = [Cure::Tile, Cure::Pad, Cure::Reduce, Cure::SplitLock, Cure::Rebalance];
         MISS * faults.transfers as f64
             + cures.map(|cure| saving(source, cure, faults)).iter().sum::<f64>()
     } else {
@@ -95,8 +125,9 @@ pub(crate) fn cost(source: Source, events: u64, bytes: f64, faults: &Faults) -> 
 fn saving(source: Source, cure: Cure, faults: &Faults) -> f64 {
     let (far, streamed) = (faults.far_uses as f64, faults.streamed_uses as f64);
     match cure {
-        Cure::Tile if source == Source::Threads => MISS * (far - streamed) + streamed,
-        Cure::Tile => far / 2.0,
+        Cure::Tile if source != Source::Threads => far / 2.0,
+        Cure::Tile | Cure::Interchange => MISS * (far - streamed) + streamed,
+        Cure::SplitLock => BOUNCE * faults.lock_contention as f64 + faults.serial_accesses as f64,
         Cure::Pad => BOUNCE * faults.false_sharing as f64,
         Cure::Reduce => BOUNCE * faults.contention as f64,
         Cure::Place => MISS * faults.transfers as f64,
@@ -108,28 +139,20 @@ fn saving(source: Source, cure: Cure, faults: &Faults) -> f64 {
 }
 
 pub(crate) fn suggest(analysis: &Analysis, settings: Settings) -> Vec<Suggestion> {
-    let Analysis { source, actors, ref total, .. } = *analysis;
-    let total_cost = cost(source, total.events, all_bytes(total), &total.faults);
-    let least = if source == Source::Threads { LEAST_ACCESSES } else { LEAST_OPERATIONS };
+    let Analysis { source, actors, cost: total_cost, .. } = *analysis;
+    if source == Source::Threads {
+        return threads::suggest(analysis, settings);
+    }
     let mut suggestions = Vec::new();
     for region in &analysis.regions {
         let metrics = &region.metrics;
         let operations = region.share * total_cost;
         let mut findings = from_faults(source, metrics, settings);
-        if source == Source::Threads {
-            findings.extend(partners(
-                metrics,
-                actors,
-                saving(source, Cure::Place, &metrics.faults),
-                "threads on cores that share a cache",
-            ));
-        } else {
-            findings.extend(partners(metrics, actors, operations, "ranks on one host"));
-            findings.extend(hot_rank(metrics, actors, operations));
-        }
+        findings.extend(partners(metrics, actors, operations, "ranks on one host"));
+        findings.extend(hot_rank(metrics, actors, operations));
         for Finding { cure, saving, advice, evidence } in findings {
             let benefit = (saving / total_cost).min(1.0);
-            if saving >= least && benefit >= LEAST_BENEFIT {
+            if saving >= LEAST_OPERATIONS && benefit >= LEAST_BENEFIT {
                 let (place, region) = (worst_line(source, cure, region), region.name.clone());
                 suggestions.push(Suggestion {
                     cure,
@@ -139,6 +162,8 @@ pub(crate) fn suggest(analysis: &Analysis, settings: Settings) -> Vec<Suggestion
                     benefit,
                     advice,
                     evidence,
+                    object: None,
+                    parties: Vec::new(),
                 });
             }
         }
@@ -171,75 +196,36 @@ fn from_faults(source: Source, metrics: &Metrics, settings: Settings) -> Vec<Fin
         advice: advice.into(),
         evidence,
     };
-    let (events, line) = (count(events), settings.line_bytes);
+    let events = count(events);
     let (far, needed) = (count(faults.far_uses), bytes(working_set_bytes.unwrap_or(0)));
-    if source == Source::Threads {
-        let cache = bytes(settings.cache_bytes);
-        vec![
-            finding(
-                Cure::Tile,
-                &format!("Tile or reorder the loops, so that data is used again within {cache}."),
-                format!(
-                    "In {events} accesses, {far} unchanged lines are used again at a distance beyond {cache}; the working set is {needed}."
-                ),
+    let cache = bytes(settings.nic_cache_bytes);
+    vec![
+        finding(
+            Cure::Tile,
+            &format!(
+                "Sort or batch the atomics by offset, so that a line is used again within {cache}."
             ),
-            finding(
-                Cure::Pad,
-                &format!(
-                    "Pad and align each thread's data to {line} bytes, or work in a local variable."
-                ),
-                format!(
-                    "False sharing: {} of {events} accesses meet another thread's write to other bytes of the same line.",
-                    count(faults.false_sharing)
-                ),
+            format!(
+                "{far} of {events} operations are atomics at a distance beyond {cache}; the working set is {needed}."
             ),
-            finding(
-                Cure::Reduce,
-                "Give each thread its own copy and combine them at the end, as a reduction does.",
-                format!(
-                    "{} of {events} accesses write bytes that another thread keeps writing.",
-                    count(faults.contention)
-                ),
+        ),
+        finding(
+            Cure::Notify,
+            "Make the put before this one a notified put, and drop the flush and the flag.",
+            format!(
+                "{} of {events} operations only raise a flag after a put to the same rank.",
+                count(faults.flag_writes)
             ),
-            finding(
-                Cure::Rebalance,
-                "Spread this work evenly, for example with a cyclic or dynamic schedule.",
-                format!(
-                    "Threads could have made {} accesses while waiting for the busiest; the region makes {events}.",
-                    count(faults.idle_accesses)
-                ),
+        ),
+        finding(
+            Cure::Cache,
+            "Let a card's NIC cache this window, with the write-back or write-through policy.",
+            format!(
+                "{} of {events} operations are atomics on a transient window that a cache of {cache} would hit.",
+                count(faults.cacheable_atomics)
             ),
-        ]
-    } else {
-        let cache = bytes(settings.nic_cache_bytes);
-        vec![
-            finding(
-                Cure::Tile,
-                &format!(
-                    "Sort or batch the atomics by offset, so that a line is used again within {cache}."
-                ),
-                format!(
-                    "{far} of {events} operations are atomics at a distance beyond {cache}; the working set is {needed}."
-                ),
-            ),
-            finding(
-                Cure::Notify,
-                "Make the put before this one a notified put, and drop the flush and the flag.",
-                format!(
-                    "{} of {events} operations only raise a flag after a put to the same rank.",
-                    count(faults.flag_writes)
-                ),
-            ),
-            finding(
-                Cure::Cache,
-                "Let a card's NIC cache this window, with the write-back or write-through policy.",
-                format!(
-                    "{} of {events} operations are atomics on a transient window that a cache of {cache} would hit.",
-                    count(faults.cacheable_atomics)
-                ),
-            ),
-        ]
-    }
+        ),
+    ]
 }
 
 /// Disjoint pairs, the heaviest first, if they carry two thirds of what moves between actors.

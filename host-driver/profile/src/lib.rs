@@ -15,6 +15,7 @@
 mod advice;
 mod analysis;
 pub mod calls;
+mod compare;
 mod distance;
 mod output;
 mod places;
@@ -22,11 +23,15 @@ mod report;
 pub mod runtime;
 mod scaling;
 mod settings;
+mod variables;
 
-pub use advice::{Cure, Suggestion};
+pub use advice::{Cure, Party, Suggestion};
+pub use compare::{Baseline, CallChange, Change, Comparison};
 pub use distance::ReuseDistances;
 pub use ferrule_trace as trace;
+pub use output::write_timeline;
 pub use places::Place;
-pub use report::{Analysis, Faults, Histogram, Metrics, Pair, Region, Report};
+pub use report::{Analysis, Conflict, Faults, Histogram, Metrics, Pair, Region, Report};
 pub use scaling::{Growth, Point};
 pub use settings::{BadSettings, Settings};
+pub use variables::Object;

@@ -5,14 +5,17 @@ use std::fmt;
 use std::path::Path;
 
 use addr2line::Loader;
+use addr2line::gimli::Reader;
 use ferrule_trace::{Frame, Module, Site};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::calls::is_wrapper;
+use crate::variables::Variables;
 
 /// Parts of the paths of sources that are not the program's own.
-const LIBRARY_SOURCES: [&str; 10] = [
+const LIBRARY_SOURCES: [&str; 11] = [
+    crate::runtime::FOLDER,
     "/usr/include/",
     "/lib/gcc/",
     "/include/c++/",
@@ -107,27 +110,17 @@ impl Spots {
 
     /// The innermost function at `address`, inlined or not, that is the program's own.
     fn own_place(&mut self, module: &Module, address: u64, skips_wrappers: bool) -> Option<Place> {
-        let path = module.path.display();
-        let loader = self.loaders.entry(module.clone()).or_insert_with(|| {
-            let warn = |why| self.warnings.push(format!("no source lines for {path}: {why}"));
-            load(module).map_err(warn).ok()
-        });
-        let loader = loader.as_ref()?;
+        let (path, loader) = (module.path.display(), self.loader(module)?);
         let (mut frames, mut has_source) = (loader.find_frames(address).ok()?, false);
         while let Ok(Some(frame)) = frames.next() {
-            let Some((Some(file), line)) = frame.location.map(|at| (at.file, at.line)) else {
-                continue;
-            };
-            has_source = true;
-            if !LIBRARY_SOURCES.iter().any(|part| file.contains(part)) {
-                let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
-                let function = name.as_deref().or(loader.find_symbol(address)).map(readable);
-                let place = Place { file: Some(file.into()), line, function };
-                if !(skips_wrappers && is_wrapper(&place)) {
-                    return Some(place);
-                }
+            has_source |= frame.location.as_ref().is_some_and(|at| at.file.is_some());
+            if let Some(place) = own_line(&frame, loader, address)
+                && !(skips_wrappers && is_wrapper(&place))
+            {
+                return Some(place);
             }
         }
+        drop(frames);
         let function = readable(loader.find_symbol(address).filter(|_| !has_source)?);
         if LIBRARY_FUNCTIONS.iter().any(|start| function.trim_start_matches('<').starts_with(start))
         {
@@ -140,6 +133,48 @@ impl Spots {
         }
         Some(Place { function: Some(function), ..Place::default() })
     }
+
+    /// The program's own lines in the call stack of `site`, innermost first.
+    pub fn own_lines(&mut self, site: &Site, modules: &[Module]) -> Vec<Place> {
+        let mut places = Vec::new();
+        for &Frame { module, address } in &site.frames {
+            let module = &modules[module as usize];
+            let loader = (!is_library(&module.path)).then(|| self.loader(module)).flatten();
+            let Some(Ok(mut frames)) = loader.map(|it| it.find_frames(address)) else { continue };
+            while let Ok(Some(frame)) = frames.next() {
+                places.extend(loader.and_then(|loader| own_line(&frame, loader, address)));
+            }
+        }
+        places
+    }
+
+    /// The variables of a module that is the program's own.
+    pub fn variables(&mut self, module: &Module) -> Variables {
+        let is_own = !is_library(&module.path) && self.loader(module).is_some();
+        is_own.then(|| Variables::read(&module.path)).flatten().unwrap_or_default()
+    }
+
+    fn loader(&mut self, module: &Module) -> Option<&Loader> {
+        let path = module.path.display();
+        let loader = self.loaders.entry(module.clone()).or_insert_with(|| {
+            let warn = |why| self.warnings.push(format!("no source lines for {path}: {why}"));
+            load(module).map_err(warn).ok()
+        });
+        loader.as_ref()
+    }
+}
+
+fn own_line<R: Reader>(
+    frame: &addr2line::Frame<R>,
+    loader: &Loader,
+    address: u64,
+) -> Option<Place> {
+    let (file, line) = frame.location.as_ref().and_then(|at| Some((at.file?, at.line)))?;
+    let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+    (!LIBRARY_SOURCES.iter().any(|part| file.contains(part))).then(|| {
+        let function = name.as_deref().or(loader.find_symbol(address)).map(readable);
+        Place { file: Some(file.into()), line, function }
+    })
 }
 
 fn load(module: &Module) -> Result<Loader, String> {
@@ -169,8 +204,17 @@ fn by_address(module: &Module, address: u64) -> Place {
     }
 }
 
-fn readable(symbol: &str) -> String {
+pub(crate) fn readable(symbol: &str) -> String {
     // The body of an OpenMP construct is part of the function that it was written in.
-    let written = symbol.split("._omp_fn").next().unwrap_or(symbol);
-    addr2line::demangle_auto(written.into(), None).into_owned()
+    let written = ["._omp_fn", ".omp_outlined", ".omp_task_entry"]
+        .iter()
+        .fold(symbol, |name, body| name.split(body).next().unwrap_or(name));
+    match written {
+        "" => "an OpenMP construct".into(),
+        // Other names would be read as types: `f` as `float`.
+        _ if written.starts_with("_Z") || written.starts_with("_R") => {
+            addr2line::demangle_auto(written.into(), None).into_owned()
+        }
+        _ => written.into(),
+    }
 }

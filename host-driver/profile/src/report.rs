@@ -3,8 +3,9 @@
 use ferrule_trace::{FileError, Recording, Source};
 use serde::{Serialize, Serializer};
 
+use crate::analysis::Findings;
 use crate::calls::Calls;
-use crate::{Growth, Place, Settings, Suggestion, advice, analysis};
+use crate::{Comparison, Growth, Place, Settings, Suggestion, advice, analysis};
 
 /// Everything that is known of a run, or of several at different input sizes.
 #[derive(Clone, Debug, Serialize)]
@@ -12,6 +13,8 @@ use crate::{Growth, Place, Settings, Suggestion, advice, analysis};
 pub struct Report {
     /// The version of the JSON.
     pub version: u32,
+    /// The command that was recorded, if that is known.
+    pub command: Option<String>,
     /// The sizes that were assumed.
     pub settings: Settings,
     /// Why the figures may be incomplete.
@@ -24,6 +27,8 @@ pub struct Report {
     pub analyses: Vec<Analysis>,
     /// How each region grows with the input, after [`Report::across_sizes`].
     pub scaling: Vec<Growth>,
+    /// What has changed since another run, after [`Report::compare`].
+    pub comparison: Option<Comparison>,
 }
 
 impl Report {
@@ -47,14 +52,17 @@ impl Report {
         warnings.extend(calls.iter().filter_map(|calls| calls.warning.clone()));
         calls.iter().for_each(|calls| calls.advise(&mut suggestions));
         suggestions.sort_by(|one: &Suggestion, other| other.benefit.total_cmp(&one.benefit));
+        let (command, scaling, comparison) = Default::default();
         Ok(Self {
             version: 1,
+            command,
             settings,
             warnings,
             suggestions,
             calls,
             analyses,
-            scaling: Vec::new(),
+            scaling,
+            comparison,
         })
     }
 }
@@ -68,10 +76,14 @@ pub struct Analysis {
     pub source: Source,
     /// How many threads or ranks there were.
     pub actors: u32,
+    /// The run's estimated cost, in accesses or operations.
+    pub cost: f64,
     /// The whole run.
     pub total: Metrics,
     /// Its regions, the most costly first.
     pub regions: Vec<Region>,
+    #[serde(skip)]
+    pub(crate) findings: Findings,
 }
 
 pub(crate) fn source_name<S: Serializer>(source: &Source, out: S) -> Result<S::Ok, S::Error> {
@@ -116,6 +128,8 @@ pub struct Metrics {
     pub evenness: Option<f64>,
     /// The cells of the communication matrix that are not zero, in order.
     pub pairs: Vec<Pair>,
+    /// The threads that fight for lines, in order.
+    pub conflicts: Vec<Conflict>,
     /// The communication reuse distances.
     pub distances: Histogram,
     /// The smallest power of two of bytes that holds all but 1% of those distances.
@@ -139,6 +153,16 @@ pub struct Pair {
     pub reuse_bytes: u64,
     /// As in [`Metrics`].
     pub reuse_ratio: Option<f64>,
+}
+
+/// Two threads that fight for lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The lower and the higher.
+    pub threads: [u32; 2],
+    /// Their false sharing, contention and lock contention.
+    pub count: u64,
 }
 
 /// Reuse distances, in lines.
@@ -188,14 +212,21 @@ impl Histogram {
 pub struct Faults {
     /// A thread's uses of a line that is new to it, or that another has written since its last use.
     pub transfers: u64,
-    /// A thread's other uses, or a NIC's atomics, at a distance beyond the cache.
+    /// A thread's accesses to a line that keeps leaving its cache, or a NIC's atomics at a distance
+    /// beyond its cache.
     pub far_uses: u64,
-    /// Those of a thread's far uses that follow one of the line before, as a prefetcher would guess.
+    /// Those of a thread's far uses that follow one of the next line, as a prefetcher would guess.
     pub streamed_uses: u64,
-    /// Accesses that pair with another thread's write to other bytes of the line.
+    /// Those that come back to a line for its next element, as a walk down columns does.
+    pub crosswise_uses: u64,
+    /// Pairs of accesses to different bytes of a line, with a write, that may run at the same time.
     pub false_sharing: u64,
-    /// Writes that pair with another thread's repeated write to the same bytes.
+    /// Such pairs of writes to the same bytes.
     pub contention: u64,
+    /// Such pairs of takings of one lock.
+    pub lock_contention: u64,
+    /// The accesses under the later taking of each such pair.
+    pub serial_accesses: u64,
     /// The accesses that threads could have made while they waited for the busiest.
     pub idle_accesses: u64,
     /// Operations that raise a flag after a put.
@@ -205,10 +236,17 @@ pub struct Faults {
 }
 
 impl Faults {
+    pub(crate) fn conflicts(&self) -> u64 {
+        self.false_sharing + self.contention + self.lock_contention
+    }
+
     pub(crate) fn merge(&mut self, other: &Self) {
         self.transfers += other.transfers;
         self.far_uses += other.far_uses;
         self.streamed_uses += other.streamed_uses;
+        self.crosswise_uses += other.crosswise_uses;
+        self.lock_contention += other.lock_contention;
+        self.serial_accesses += other.serial_accesses;
         self.false_sharing += other.false_sharing;
         self.contention += other.contention;
         self.idle_accesses += other.idle_accesses;

@@ -1,21 +1,40 @@
 //! The C runtime that records a threaded program, as source for the program's own compiler.
 
-/// The files, by name. The first includes the others.
-pub const FILES: [(&str, &str); 7] = [
-    ("runtime.c", include_str!("../runtime/runtime.c")),
-    ("writer.c", include_str!("../runtime/writer.c")),
-    ("sites.c", include_str!("../runtime/sites.c")),
-    ("recorder.c", include_str!("../runtime/recorder.c")),
-    ("accesses.c", include_str!("../runtime/accesses.c")),
-    ("threads.c", include_str!("../runtime/threads.c")),
-    ("openmp.c", OPENMP),
+use object::{Object, ObjectSymbol};
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../runtime/", $name)))),*] };
+}
+
+/// The files, by name. The first includes the others: those for OpenMP with `-DFERRULE_OPENMP`, and
+/// the parts for C++ with `-DFERRULE_CXX`.
+pub const FILES: &[(&str, &str)] = files![
+    "runtime.c",
+    "writer.c",
+    "sites.c",
+    "recorder.c",
+    "accesses.c",
+    "memory.c",
+    "locks.c",
+    "atomics.c",
+    "threads.c",
+    "openmp.c",
+    "libgomp.c",
+    "libomp.c"
 ];
 
-const OPENMP: &str = include_str!("../runtime/openmp.c");
+/// The folder to compile them in, by which reports know that their lines are not the program's.
+pub const FOLDER: &str = "ferrule-runtime/";
 
-/// The functions for the linker's `--wrap`. With `openmp`, the runtime needs `-DFERRULE_OPENMP`.
-pub fn wrapped(openmp: bool) -> impl Iterator<Item = &'static str> {
-    let words =
-        OPENMP.split(['(', ',', ')']).filter(move |word| openmp && word.starts_with("GOMP_"));
-    ["memcpy", "memmove", "memset"].into_iter().chain(words)
+/// The variable that makes it record one burst of events in this many.
+pub const SAMPLE_VARIABLE: &str = "FERRULE_PROFILE_SAMPLE";
+/// The variable that, as 1, makes it wait for `ferrule_profile_start`.
+pub const PAUSED_VARIABLE: &str = "FERRULE_PROFILE_PAUSED";
+
+/// The functions for the linker's `--wrap`, if `compiled` is the runtime as an object file.
+pub fn wrapped(compiled: &[u8]) -> Option<Vec<&str>> {
+    let file = object::File::parse(compiled).ok()?;
+    let names = file.symbols().filter(|it| it.is_global()).filter_map(|it| it.name().ok());
+    let names: Vec<_> = names.filter_map(|name| name.strip_prefix("__wrap_")).collect();
+    Some(names).filter(|names| !names.is_empty())
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::calls::{Jobs, MPIRUN};
-use super::{Installed, KERNELS, browser};
+use super::{Installed, KERNELS, browser, threads};
 use crate::tools;
 
 const HOSTILE: &str =
@@ -17,6 +17,7 @@ pub fn check() -> Result<()> {
     pthreads(&installed)?;
     browser::check(&installed, "ring.html", HOSTILE)?;
     cxx(&installed)?;
+    threads::check(&installed)?;
     nic(&installed)?;
     let jobs = Jobs::new(&installed, true)?;
     mpi(&jobs)?;
@@ -41,7 +42,12 @@ fn region(report: &Value, is_wanted: impl Fn(&Value) -> bool) -> Result<&Value> 
         .with_context(|| format!("a region is missing from {regions}"))
 }
 
-fn names_the_fault(installed: &Installed, report: &Value, cure: &str, file: &str) -> Result<()> {
+pub(super) fn names_the_fault(
+    installed: &Installed,
+    report: &Value,
+    cure: &str,
+    file: &str,
+) -> Result<()> {
     let (best, line) = (&report["suggestions"][0], installed.line_of(file, "The fault.")?);
     let is_in_file = best["file"].as_str().is_some_and(|path| path.ends_with(file));
     ensure!(

@@ -5,6 +5,7 @@ mod calls;
 mod checks;
 mod replays;
 mod speed;
+mod threads;
 
 use std::fs;
 use std::path::{Path, PathBuf};

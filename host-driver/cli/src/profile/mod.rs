@@ -5,14 +5,16 @@ mod record;
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
+use std::io::BufWriter;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use ferrule::process::say;
-use ferrule_profile::trace::{DEFAULT_EVENT_LIMIT, LIMIT_VARIABLE, Recording};
-use ferrule_profile::{Report, Settings};
+use ferrule_profile::runtime::SAMPLE_VARIABLE;
+use ferrule_profile::trace::{DEFAULT_EVENT_LIMIT, EXTENSION, LIMIT_VARIABLE, Recording};
+use ferrule_profile::{Baseline, Report, Settings, write_timeline};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// What a size replaces in the program's arguments.
@@ -26,6 +28,18 @@ pub struct Options {
     /// Also write a page with heat maps and histograms to this file.
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also write a timeline to this file, which opens in Perfetto.
+    #[arg(long, value_name = "FILE", conflicts_with = "sizes")]
+    timeline: Option<PathBuf>,
+    /// Show what has changed since an earlier run: give its --json file, or its --keep folder.
+    #[arg(long, value_name = "PATH")]
+    compare: Option<PathBuf>,
+    /// Record only one in N bursts of the threads' accesses, each of about 2 million.
+    #[arg(long, value_name = "N", env = SAMPLE_VARIABLE, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    sample: u32,
+    /// Record no accesses until the program calls `ferrule_profile_start`.
+    #[arg(long, conflicts_with = "trace")]
+    paused: bool,
     /// Run once for each of these input sizes, which replace `{}` in the arguments, and show how
     /// each region grows.
     #[arg(long, value_name = "N,N...", value_delimiter = ',', value_parser = Size::parse)]
@@ -72,24 +86,36 @@ impl Size {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let settings = Settings::new(options.line, options.cache, options.nic_cache)?;
     options.check()?;
+    let baseline = options.compare.as_deref().map(|path| baseline(path, settings)).transpose()?;
+    let analyse = |recording: &Recording, path: &Path| {
+        let mut report = analyse(recording, path, settings)?;
+        if let Some(path) = &options.timeline {
+            let write = |file| write_timeline(recording, BufWriter::new(file));
+            let warning = fs::File::create(path).and_then(write);
+            report.warnings.extend(warning.with_context(|| cannot_write(path))?);
+        }
+        anyhow::Ok(report)
+    };
+    let kept = |path: &Path| analyse(&Recording::open(path)?, path);
     let mut failure = None;
     let mut report_of = |index: usize, size: Option<&Size>| match (&options.trace[..], size) {
         ([], _) => {
             let run = record::run(options, size)?;
             failure = failure.or(Some(run.status).filter(|status| !status.success()));
-            let mut report = analyse(&run.recording, settings)?;
+            let mut report = analyse(&run.recording, &run.folder)?;
             report.warnings.extend(run.warning());
             Ok(report)
         }
-        ([folder], Some(size)) => analyse(&Recording::open(&size.folder_in(folder))?, settings),
-        (paths, _) => analyse(&Recording::open(&paths[index])?, settings),
+        ([folder], Some(size)) => kept(&size.folder_in(folder)),
+        (paths, _) => kept(&paths[index]),
     };
     let runs = options.sizes.iter().enumerate();
     let runs = runs.map(|(index, size)| Ok((size.1, report_of(index, Some(size))?)));
-    let report = match Report::across_sizes(runs.collect::<Result<_>>()?) {
+    let mut report = match Report::across_sizes(runs.collect::<Result<_>>()?) {
         Some(report) => report,
         None => report_of(0, None)?,
     };
+    baseline.inspect(|baseline| report.compare(baseline));
 
     report.warning_lines().for_each(|warning| say(format_args!("warning: {warning}")));
     if let Some(path) = &options.json {
@@ -124,11 +150,13 @@ impl Options {
             sizes == 0 || traces != 0 || self.program.iter().any(has_placeholder),
             "--sizes needs `{PLACEHOLDER}` in the program's arguments, where the size goes"
         );
-        ensure!(
-            self.json.is_none() || self.json != self.html,
-            "--json and --html name the same file; give each its own"
-        );
-        for path in self.json.iter().chain(&self.html) {
+        let outputs =
+            Vec::from_iter([&self.json, &self.html, &self.timeline].into_iter().flatten());
+        for (index, &path) in outputs.iter().enumerate() {
+            ensure!(
+                !outputs[..index].contains(&path),
+                "two of --json, --html and --timeline name the same file; give each its own"
+            );
             let writable = match path.exists() {
                 true if path.is_file() || path.is_dir() => {
                     OpenOptions::new().append(true).open(path).map(drop)
@@ -146,11 +174,23 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-fn analyse(recording: &Recording, settings: Settings) -> Result<Report> {
+fn baseline(path: &Path, settings: Settings) -> Result<Baseline> {
+    if path.is_dir() || path.extension().is_some_and(|end| end == EXTENSION) {
+        return Ok(Baseline::of(&analyse(&Recording::open(path)?, path, settings)?));
+    }
+    let json = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Baseline::from_json(&json).with_context(|| {
+        format!("{} is no profile; give --compare what --json or --keep wrote", path.display())
+    })
+}
+
+fn analyse(recording: &Recording, path: &Path, settings: Settings) -> Result<Report> {
     let bar = ProgressBar::new(recording.bytes())
         .with_style(ProgressStyle::with_template("analysing {wide_bar} {bytes}/{total_bytes}")?)
         .with_finish(ProgressFinish::AndClear);
-    Ok(Report::new(recording, settings, |bytes| bar.inc(bytes))?)
+    let mut report = Report::new(recording, settings, |bytes| bar.inc(bytes))?;
+    report.command = fs::read_to_string(path.join(record::COMMAND_FILE)).ok();
+    Ok(report)
 }
 
 /// As a shell reports it.

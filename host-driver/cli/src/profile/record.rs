@@ -1,18 +1,24 @@
 //! One run of the program, with recording switched on.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::{fs, path};
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrule_profile::runtime::{PAUSED_VARIABLE, SAMPLE_VARIABLE};
 use ferrule_profile::trace::{Error, FOLDER_VARIABLE, FileError, LIMIT_VARIABLE, Recording};
 use tempfile::TempDir;
 
 use super::{Options, PLACEHOLDER, Size};
 
+/// Beside the traces, it holds the command that made them.
+pub const COMMAND_FILE: &str = "ferrule-command.txt";
+
 pub struct Run {
     pub status: ExitStatus,
     pub recording: Recording,
+    pub folder: PathBuf,
     _temporary: Option<TempDir>,
 }
 
@@ -50,6 +56,8 @@ pub fn run(options: &Options, size: Option<&Size>) -> Result<Run> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env(FOLDER_VARIABLE, path::absolute(&folder)?);
     command.env(LIMIT_VARIABLE, options.max_events.to_string());
+    command.env(SAMPLE_VARIABLE, options.sample.to_string());
+    command.envs(options.paused.then_some((PAUSED_VARIABLE, "1")));
     let name = words[0].display();
     let mut program = command.spawn().with_context(|| format!("cannot start {name}"))?;
     let status = despite_interrupts(|| program.wait())?;
@@ -61,7 +69,20 @@ pub fn run(options: &Options, size: Option<&Size>) -> Result<Run> {
              `ferrule c++`, and start an MPI program with `ferrule mpirun`"
         );
     }
-    Ok(Run { status, recording: recording?, _temporary: temporary })
+    let file = folder.join(COMMAND_FILE);
+    let line = Vec::from_iter(words.iter().map(quoted)).join(" ");
+    fs::write(&file, line).with_context(|| super::cannot_write(&file))?;
+    Ok(Run { status, recording: recording?, folder, _temporary: temporary })
+}
+
+/// As a shell would need it.
+fn quoted(word: &OsString) -> String {
+    let word = word.to_string_lossy();
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// Ctrl-C ends the program alone, so that a long run can be stopped and still be reported.

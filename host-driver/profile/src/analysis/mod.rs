@@ -1,6 +1,5 @@
 //! One pass over the traces. Memory grows with distinct locations, sites and pairs, never with events.
 
-mod balance;
 mod nic;
 mod tally;
 mod threads;
@@ -10,6 +9,7 @@ use ferrule_trace::{Event, FileError, Recording, Source, Trace};
 use self::nic::Nics;
 use self::tally::Tallies;
 use self::threads::Threads;
+pub(crate) use self::threads::{Clash, Fault, Findings, Line};
 use crate::Settings;
 
 /// Progress is reported after this many bytes.
@@ -32,15 +32,13 @@ pub(crate) fn run(
         for trace in recording.traces(source) {
             let (mut trace, mut cursor) = (trace?, Cursor::default());
             let mut threads = Threads::new(settings, tallies.actors);
-            while refill(&mut batch, || {
-                let event = trace.next_event()?;
-                Ok(event.map(|it| (it, cursor.spot(&trace, &it, &mut tallies, progress))))
-            })? {
+            while refill(&mut batch, || Ok(trace.next_event()?.map(|event| (event, 0))))? {
+                cursor.report(&trace, progress);
                 threads.look_ahead(&batch);
-                batch.iter().for_each(|(event, spot)| threads.add(event, *spot, &mut tallies));
+                batch.iter().for_each(|(event, _)| threads.add(event, &trace, &mut tallies));
             }
-            threads.end_phase(&mut tallies);
-            warnings.extend(trace.warning());
+            threads.finish(&mut tallies);
+            warnings.extend(trace.warning().into_iter().chain(threads.warning()));
         }
     } else {
         let (mut merged, mut nics) = (recording.operations()?, Nics::new(settings));
@@ -85,6 +83,14 @@ struct Cursor {
 
 impl Cursor {
     #[inline]
+    fn report(&mut self, trace: &Trace, progress: &mut impl FnMut(u64)) {
+        if trace.offset() >= self.reported + STRIDE {
+            self.reported += STRIDE;
+            progress(STRIDE);
+        }
+    }
+
+    #[inline]
     fn spot(
         &mut self,
         trace: &Trace,
@@ -92,10 +98,7 @@ impl Cursor {
         tallies: &mut Tallies,
         progress: &mut impl FnMut(u64),
     ) -> u32 {
-        if trace.offset() >= self.reported + STRIDE {
-            self.reported += STRIDE;
-            progress(STRIDE);
-        }
+        self.report(trace, progress);
         while self.spots.len() <= event.site as usize {
             self.spots.push(tallies.number(&trace.sites()[self.spots.len()], trace.modules()));
         }

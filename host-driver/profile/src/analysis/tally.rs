@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 use ferrule_trace::{Module, Site, Source};
 use rustc_hash::FxHashMap;
 
+use super::threads::Evidence;
 use crate::places::Spots;
-use crate::{Analysis, Faults, Histogram, Metrics, Pair, Place, Region, Settings, advice};
+use crate::{
+    Analysis, Conflict, Faults, Histogram, Metrics, Pair, Place, Region, Settings, advice,
+};
 
 #[derive(Default)]
 pub(crate) struct Tallies {
     pub(super) spots: Spots,
     pub(super) by_spot: Vec<Tally>,
     pub(super) actors: u32,
+    pub(super) evidence: Evidence,
 }
 
 #[derive(Default)]
@@ -22,6 +26,10 @@ pub(super) struct Tally {
     pub faults: Faults,
     /// Bytes of communication and of reuse, by source and destination.
     pairs: FxHashMap<(u32, u32), [u64; 2]>,
+    /// The lines that its instructions fetch anew: those that do not walk crosswise, and those that do.
+    pub new_lines: [u64; 2],
+    /// Pairs of accesses that fight for a line, by the lower thread and the higher.
+    pub conflicts: BTreeMap<(u32, u32), u64>,
 }
 
 impl Tally {
@@ -35,6 +43,9 @@ impl Tally {
         self.events += other.events;
         self.distances.merge(&other.distances);
         self.faults.merge(&other.faults);
+        for (&threads, count) in &other.conflicts {
+            *self.conflicts.entry(threads).or_default() += count;
+        }
         for (&(from, to), &[communication, reuse]) in &other.pairs {
             self.count(from, to, communication, reuse);
         }
@@ -63,6 +74,7 @@ impl Tally {
             }
         }
         let mean = 2.0 * communication_bytes as f64 / f64::from(actors);
+        let conflict = |(&(one, other), &count)| Conflict { threads: [one, other], count };
         Metrics {
             events: self.events,
             communication_bytes,
@@ -70,6 +82,7 @@ impl Tally {
             reuse_ratio: ratio(reuse_bytes as f64, communication_bytes as f64),
             evenness: ratio(mean, involved.into_values().fold(0.0, f64::max)),
             pairs,
+            conflicts: self.conflicts.iter().map(conflict).collect(),
             distances: self.distances.clone(),
             working_set_bytes: self.distances.working_set_lines().map(|n| n * settings.line_bytes),
             faults: self.faults,
@@ -114,7 +127,9 @@ impl Tallies {
             source,
             actors: self.actors,
             total: total.metrics(self.actors, settings),
+            cost: total_cost,
             regions,
+            findings: self.evidence.findings(self),
         }
     }
 }

@@ -109,6 +109,16 @@ impl Calls {
 impl Call {
     fn suggestion(&self, cure: Cure, benefit: f64, advice: String, evidence: String) -> Suggestion {
         let (place, region) = (self.place.clone(), self.place.to_string());
-        Suggestion { cure, place, region, source: Source::Nic, benefit, advice, evidence }
+        Suggestion {
+            cure,
+            place,
+            region,
+            source: Source::Nic,
+            benefit,
+            advice,
+            evidence,
+            object: None,
+            parties: Vec::new(),
+        }
     }
 }

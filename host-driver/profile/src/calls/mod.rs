@@ -83,7 +83,7 @@ fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
-fn time(seconds: f64) -> String {
+pub(crate) fn time(seconds: f64) -> String {
     format!("{:.1?}", Duration::from_secs_f64(seconds))
 }
 
@@ -141,8 +141,15 @@ impl Calls {
     }
 }
 
-pub(crate) const CALL_COLUMNS: [&str; 7] =
-    ["Call", "Share", "Count", "Size", "Time", "Waiting", "For rank"];
+pub(crate) const CALL_COLUMNS: [(&str, &str); 7] = [
+    ("Call", "Its name, and the line that makes it or calls its wrapper."),
+    ("Share", "Its part of all the ranks' time."),
+    ("Count", "How often all ranks together make it."),
+    ("Size", "The data of one call."),
+    ("Time", "Measured, and summed over the ranks."),
+    ("Waiting", "The part of that time before the rank that it needed had acted."),
+    ("For rank", "The rank with most of that waiting."),
+];
 
 impl Call {
     fn new(span: &Span<'_>) -> Self {

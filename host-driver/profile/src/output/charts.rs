@@ -1,6 +1,6 @@
 //! Charts as inline SVG. They hold numbers only, and each mark has its figures as a tooltip.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ferrule_trace::Source;
 
@@ -31,13 +31,21 @@ fn label(x: f64, y: f64, text: &str) -> String {
     format!("<text x={x:.1} y={y:.1}>{text}</text>")
 }
 
-/// The communication matrix, and the reuse ratio of each of its cells.
-pub(super) fn heat_maps(analysis: &Analysis, metrics: &Metrics) -> [String; 2] {
+/// The conflicts, the communication matrix, and the reuse ratio of each of its cells, where any is
+/// not zero.
+pub(super) fn heat_maps(analysis: &Analysis, metrics: &Metrics) -> [Option<String>; 3] {
     let (actor, block) = (nouns(analysis.source).0, analysis.actors.div_ceil(CELLS));
-    let mut cells = BTreeMap::<_, [f64; 2]>::new();
+    let mut cells = BTreeMap::<_, [f64; 3]>::new();
     for pair in &metrics.pairs {
         let cell = cells.entry([pair.from / block, pair.to / block]).or_default();
-        *cell = [cell[0] + pair.communication_bytes as f64, cell[1] + pair.reuse_bytes as f64];
+        cell[0] += pair.communication_bytes as f64;
+        cell[1] += pair.reuse_bytes as f64;
+    }
+    for conflict in &metrics.conflicts {
+        let [one, other] = conflict.threads.map(|thread| thread / block);
+        for key in BTreeSet::from([[one, other], [other, one]]) {
+            cells.entry(key).or_default()[2] += conflict.count as f64;
+        }
     }
     let across = analysis.actors.div_ceil(block);
     let (side, middle) = (SIDE / f64::from(across), MARGIN + SIDE / 2.0);
@@ -57,7 +65,7 @@ pub(super) fn heat_maps(analysis: &Analysis, metrics: &Metrics) -> [String; 2] {
         frame +=
             &(label(centre, MARGIN - 5.0, &first) + &label(MARGIN - 11.0, centre + 4.0, &first));
     }
-    let draw = |figure: fn([f64; 2]) -> Option<f64>, spelled: fn(Option<f64>) -> String| {
+    let draw = |figure: fn([f64; 3]) -> Option<f64>, spelled: fn(Option<f64>) -> String| {
         let most = cells.values().filter_map(|&cell| figure(cell)).fold(0.0, f64::max);
         let mut marks = frame.clone()
             + &label(middle, MARGIN + SIDE + 15.0, &format!("darkest: {}", spelled(Some(most))));
@@ -72,9 +80,10 @@ pub(super) fn heat_maps(analysis: &Analysis, metrics: &Metrics) -> [String; 2] {
                 &tooltip,
             );
         }
-        svg(MARGIN + SIDE + 8.0, &marks)
+        (most > 0.0).then(|| svg(MARGIN + SIDE + 8.0, &marks))
     };
     [
+        draw(|cell| Some(cell[2]), |value| count(value.unwrap_or(0.0) as u64)),
         draw(|cell| Some(cell[0]), |value| bytes(value.unwrap_or(0.0) as u64)),
         draw(|cell| (cell[0] > 0.0).then(|| cell[1] / cell[0]), decimal),
     ]

@@ -2,6 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use super::{CALL_CHANGE_COLUMNS, CHANGE_COLUMNS, Columns, call_change_row, change_row, verdict};
 use super::{GROWTH_COLUMNS, NOTHING_TO_SUGGEST, REGION_COLUMNS};
 use super::{growth_row, headline, left_out, percent, printable, region_row};
 use crate::Report;
@@ -27,14 +28,23 @@ impl Report {
             parts.push("Growth with the input size n".into());
             parts.push(table(GROWTH_COLUMNS, self.scaling.iter().map(growth_row)));
         }
+        if let Some(comparison) = &self.comparison {
+            let [heading, advice] = verdict(comparison).map(|text| printable(&text));
+            parts.extend([heading, advice]);
+            if !comparison.calls.is_empty() {
+                parts
+                    .push(table(CALL_CHANGE_COLUMNS, comparison.calls.iter().map(call_change_row)));
+            }
+            parts.push(table(CHANGE_COLUMNS, comparison.changes.iter().map(change_row)));
+        }
         for (number, suggestion) in (1..=SUGGESTIONS).zip(&self.suggestions) {
             parts.push(format!(
                 "{number}. {} at {} (about {} of the cost)\n   {}\n   {}",
                 <&str>::from(suggestion.cure),
                 shortened(&suggestion.place.to_string()),
                 percent(suggestion.benefit),
-                suggestion.evidence,
-                suggestion.advice,
+                printable(&suggestion.evidence),
+                printable(&suggestion.advice),
             ));
         }
         parts.extend(left_out(self.suggestions.len(), SUGGESTIONS));
@@ -55,11 +65,11 @@ fn shortened(name: &str) -> String {
 }
 
 fn table<const N: usize>(
-    columns: [&str; N],
+    columns: Columns<N>,
     rows: impl ExactSizeIterator<Item = [String; N]>,
 ) -> String {
     let (mut table, rest) = (Table::new(), left_out(rows.len(), ROWS));
-    table.load_preset(presets::NOTHING).set_header(columns);
+    table.load_preset(presets::NOTHING).set_header(columns.map(|column| column.0));
     table.add_rows(rows.take(ROWS).map(|row| row.map(|cell| shortened(&cell))));
     table
         .column_iter_mut()

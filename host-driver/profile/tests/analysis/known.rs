@@ -108,9 +108,9 @@ fn false_sharing_shows_however_the_threads_are_scheduled() {
     let add = |thread: u32, stride: u64| access(Update, thread, 1, stride * u64::from(thread), 4);
     let in_step = |stride| [add(0, stride), add(1, stride)].repeat(1000);
     let [first, second] = [0, 1].map(|thread| vec![add(thread, 4); 1000]);
-    for (events, pairs) in [(in_step(4), 1999), ([&first[..], &second].concat(), 1000)] {
+    for events in [in_step(4), [&first[..], &second].concat()] {
         let report = threads(&events);
-        assert_eq!((total(&report).faults.false_sharing, matrix(&report)), (pairs, vec![]));
+        assert_eq!((total(&report).faults.false_sharing, matrix(&report)), (1000, vec![]));
         assert_eq!(cures(&report), [(Cure::Pad, "1")]);
     }
     assert_eq!(cures(&threads(&in_step(64))), []);
@@ -138,9 +138,9 @@ fn by_columns(side: u64) -> Report {
 }
 
 #[test]
-fn columns_want_tiling_once_they_outgrow_the_cache() {
+fn columns_want_swapping_once_they_outgrow_the_cache() {
     assert_eq!(cures(&by_columns(64)), []);
-    assert_eq!(cures(&by_columns(128)), [(Cure::Tile, "1")]);
+    assert_eq!(cures(&by_columns(128)), [(Cure::Interchange, "1")]);
 
     let growth = |sides: [u64; 3]| {
         let runs = sides.map(|side| (side as f64, by_columns(side)));
@@ -159,6 +159,49 @@ fn columns_want_tiling_once_they_outgrow_the_cache() {
         (expected.outgrows_cache_at.map(f64::round), expected.extrapolated),
         (Some(64.0), true)
     );
+}
+
+#[test]
+fn a_loop_over_its_own_data_gets_one_cure_for_all_its_lines() {
+    let passes = |passes| {
+        let step = |at: u64| {
+            [0, 1].map(|site| access(Store, 0, site, u64::from(site) << 32 | (8 * at), 8))
+        };
+        let events = Vec::from_iter((0..2048).flat_map(step)).repeat(passes);
+        analyse(Source::Threads, &events, Settings::new(64, 4096, 4096).unwrap())
+    };
+    assert_eq!(cures(&passes(2)), []);
+    let report = passes(10);
+    assert_eq!(
+        (cures(&report), total(&report).faults.far_uses),
+        (vec![(Cure::Tile, "0")], 8 * 512)
+    );
+}
+
+#[test]
+fn a_transposition_wants_tiling() {
+    let step = |at: u64| {
+        [
+            access(Load, 0, 0, 8 * at, 8),
+            access(Store, 0, 1, (1 << 32) + 8 * (at % 128 * 128 + at / 128), 8),
+        ]
+    };
+    let (events, small) =
+        (Vec::from_iter((0..128 * 128).flat_map(step)), Settings::new(64, 4096, 4096));
+    let report = analyse_named(Source::Threads, &["copy", "copy"], &[&events], small.unwrap());
+    assert_eq!(cures(&report), [(Cure::Tile, "copy")]);
+}
+
+#[test]
+fn neighbouring_columns_want_swapping_and_no_padding() {
+    let cell =
+        |column: u64, row: u64| access(Store, column as u32 / 4, 1, 64 * row + 8 * column, 8);
+    let events =
+        Vec::from_iter((0..8).flat_map(|column| (0..1000).map(move |row| cell(column, row))));
+    let report =
+        analyse(Source::Threads, &events.repeat(10), Settings::new(64, 4096, 4096).unwrap());
+    assert_eq!(total(&report).faults.false_sharing, 40_000);
+    assert_eq!(cures(&report), [(Cure::Interchange, "1")]);
 }
 
 #[test]

@@ -3,19 +3,15 @@
 mod known;
 mod oracle;
 mod output;
+mod sharing;
 
 use std::fs::File;
 
 use ferrule_profile::trace::{Event, Kind, Recording, Site, Source, Writer};
 use ferrule_profile::{Report, Settings};
 
-/// Analyses one trace for each of `processes`.
-fn analyse_named(
-    source: Source,
-    names: &[&str],
-    processes: &[&[Event]],
-    settings: Settings,
-) -> Report {
+/// A folder with one trace for each of `processes`.
+fn record(source: Source, names: &[&str], processes: &[&[Event]]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (process, events) in processes.iter().enumerate() {
         let file = File::create(folder.path().join(format!("{process}.trace"))).unwrap();
@@ -26,6 +22,16 @@ fn analyse_named(
         events.iter().for_each(|event| writer.event(event).unwrap());
         writer.finish().unwrap();
     }
+    folder
+}
+
+fn analyse_named(
+    source: Source,
+    names: &[&str],
+    processes: &[&[Event]],
+    settings: Settings,
+) -> Report {
+    let folder = record(source, names, processes);
     Report::new(&Recording::open(folder.path()).unwrap(), settings, |_| {}).unwrap()
 }
 

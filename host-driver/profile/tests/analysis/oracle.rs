@@ -18,8 +18,6 @@ struct Expected {
     distances: BTreeMap<Option<usize>, u64>,
     transfers: u64,
     far_uses: u64,
-    false_sharing: u64,
-    contention: u64,
     cacheable_atomics: u64,
 }
 
@@ -36,8 +34,6 @@ impl Expected {
             distances: buckets.filter(|bucket| bucket.1 != 0).collect(),
             transfers: metrics.faults.transfers,
             far_uses: metrics.faults.far_uses,
-            false_sharing: metrics.faults.false_sharing,
-            contention: metrics.faults.contention,
             cacheable_atomics: metrics.faults.cacheable_atomics,
         }
     }
@@ -75,29 +71,21 @@ fn threads(events: &[Event], line_bytes: u64) -> [Expected; 3] {
     let mut regions = <[Expected; 3]>::default();
     let mut uses = BTreeMap::<u32, Vec<u64>>::new();
     let mut last_uses = BTreeMap::new();
-    // This phase's writes by line and thread, and how many of them have been paired in each way.
-    let mut written = BTreeMap::<u64, BTreeMap<u32, (Vec<BTreeSet<u64>>, [usize; 2])>>::new();
+    let mut fetches = BTreeMap::<u32, Vec<(u64, u32)>>::new();
     for (now, event) in events.iter().enumerate() {
         if event.kind == Kind::Phase {
-            written.clear();
             continue;
         }
         let (region, thread, past) =
             (&mut regions[event.site as usize], event.actor, &events[..now]);
         region.events += 1;
         for (line, touched) in by_line(event, line_bytes) {
-            let writers = written.entry(line).or_default();
-            for (_, (sets, paired)) in writers.iter_mut().filter(|writer| *writer.0 != thread) {
-                let meets =
-                    |sets: &[BTreeSet<u64>], set| sets.iter().any(|one| !one.is_disjoint(set));
-                let repeats = (0..sets.len()).filter(|&at| meets(&sets[..at], &sets[at])).count();
-                if !meets(sets, &touched) && paired[0] < sets.len() {
-                    (paired[0], region.false_sharing) = (paired[0] + 1, region.false_sharing + 1);
-                    break;
-                } else if meets(sets, &touched) && writes(event) && paired[1] < repeats {
-                    (paired[1], region.contention) = (paired[1] + 1, region.contention + 1);
-                    break;
-                }
+            let fetches = fetches.entry(thread).or_default();
+            if !fetches.iter().rev().take(CACHE_LINES).any(|held| held.0 == line) {
+                let before = Vec::from_iter(fetches.iter().filter(|fetch| fetch.0 == line));
+                let free = if before.last() == Some(&&(line, event.site)) { 2 } else { 8 };
+                region.far_uses += u64::from(before.len() >= free && event.length <= 64);
+                fetches.push((line, event.site));
             }
             let mut is_use = false;
             for byte in touched.iter().filter(|_| reads(event)) {
@@ -113,7 +101,7 @@ fn threads(events: &[Event], line_bytes: u64) -> [Expected; 3] {
                 is_use = true;
             }
             if is_use {
-                let distance = region.add_use(uses.entry(thread).or_default(), line);
+                region.add_use(uses.entry(thread).or_default(), line);
                 let changes = |one: &Event| {
                     one.actor != thread
                         && writes(one)
@@ -124,12 +112,7 @@ fn threads(events: &[Event], line_bytes: u64) -> [Expected; 3] {
                     .is_none_or(|last| past[last..].iter().any(changes))
                 {
                     region.transfers += 1;
-                } else if distance >= Some(CACHE_LINES) {
-                    region.far_uses += 1;
                 }
-            }
-            if writes(event) {
-                writers.entry(thread).or_default().0.push(touched);
             }
         }
     }
@@ -192,7 +175,7 @@ fn compare(report: &Report, expected: [Expected; 3], seed: u64) {
 
 #[test]
 fn threads_agree_with_the_definitions() {
-    let mut totals = [0; 4];
+    let mut totals = [0; 2];
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (line_bytes, count, span) =
@@ -208,7 +191,7 @@ fn threads_agree_with_the_definitions() {
         let report = analyse(Source::Threads, &events, settings(line_bytes));
         compare(&report, threads(&events, line_bytes), seed);
         let faults = report.analyses[0].total.faults;
-        let found = [faults.transfers, faults.far_uses, faults.false_sharing, faults.contention];
+        let found = [faults.transfers, faults.far_uses];
         totals.iter_mut().zip(found).for_each(|(total, found)| *total += found);
     }
     assert!(totals.iter().all(|&total| total > 1000), "the traces miss a case: {totals:?}");

@@ -26,8 +26,33 @@ pub enum Kind {
     Update = 3,
     /// The threads met, so nothing before this ran at the same time as anything after it.
     Phase = 4,
-    /// This phase hands out its work on demand, so who does how much is up to the scheduler.
+    /// This phase hands out its work on demand, so who does how much is up to the scheduler. If
+    /// `awaited`, a gap in the recording starts instead.
     OnDemand = 5,
+    /// What the thread has done so far comes before every later [`Acquire`](Self::Acquire) of
+    /// `address`. If `awaited`, the thread ends.
+    Release = 6,
+    /// The other half. If `awaited`, nothing else will acquire those releases.
+    Acquire = 7,
+    /// A thread took the lock at `address`; if `awaited`, beside other readers. With no length, it
+    /// has held it since before a gap.
+    Lock = 8,
+    /// It let go. If `awaited`, so did all threads.
+    Unlock = 9,
+    /// The lock at `address` is used with a condition variable.
+    Monitor = 10,
+    /// Some threads waited for each other, which ends the phase whose balance is judged.
+    Meeting = 11,
+    /// A gap in the recording ends.
+    Resume = 12,
+    /// `window` bytes at `address` were allocated; if `awaited`, as the thread's stack. If `peer` is
+    /// 1, a block that was there has only changed its size.
+    Allocate = 13,
+    /// Module number `peer` is loaded at `address`.
+    Mapped = 14,
+    /// The function at the site has a frame of `window` bytes at `address`, and its frame pointer
+    /// is `time_ns`.
+    Frame = 15,
     /// A put to a window of `peer`.
     Put = 16,
     /// A get from one.
@@ -56,7 +81,13 @@ impl Kind {
     pub(crate) fn decode(code: u8, source: Source) -> Option<Self> {
         use Kind::*;
         let (kinds, first): (&[Self], Self) = match source {
-            Source::Threads => (&[Load, Store, Update, Phase, OnDemand], Load),
+            Source::Threads => (
+                &[
+                    Load, Store, Update, Phase, OnDemand, Release, Acquire, Lock, Unlock, Monitor,
+                    Meeting, Resume, Allocate, Mapped, Frame,
+                ],
+                Load,
+            ),
             Source::Nic => (
                 &[
                     Put,
@@ -104,7 +135,8 @@ pub struct Event {
     pub length: u64,
     /// Whether the operation notifies its target.
     pub notifies: bool,
-    /// Whether the call that posted the operation also waited for it.
+    /// Whether the call that posted the operation also waited for it, or whether a thread's
+    /// load or store is atomic.
     pub awaited: bool,
 }
 

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(histogram C)
+find_package(OpenMP REQUIRED)
+add_executable(histogram histogram.c)
+target_link_libraries(histogram OpenMP::OpenMP_C)
