@@ -114,6 +114,15 @@ fn each_open_mpi_gets_its_workarounds() {
 }
 
 #[test]
+fn mpich_keeps_its_one_sided_calls_only_if_it_has_the_windows() {
+    for (windows, are_off) in [("nic", true), ("mpi", false)] {
+        let mpi = Installation::new(MPICH);
+        let (_, variables) = launch(mpi.mpirun("app").env("FERRULE_WINDOWS", windows));
+        assert_eq!(variables.contains(&"MPIR_CVAR_CH4_OFI_ENABLE_RMA=0".into()), are_off);
+    }
+}
+
+#[test]
 fn intel_mpi_gets_its_settings() {
     let mpi = Installation::new("Intel(R) MPI Library for Linux* OS, Version 2021.17");
     let (_, variables) = launch(&mut mpi.mpirun("app"));

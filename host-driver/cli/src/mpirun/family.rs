@@ -19,6 +19,10 @@ const OPEN_MPI_4: Variables = &[
 /// which takes a NIC and sleeps for a second as it closes.
 const WITHOUT_BTL: Variables = &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "^ucx,rdma")];
 
+/// Defaults for MPICH if the layer serves its windows. For the sake of its own one-sided calls it
+/// would have every message that is no inject acknowledged.
+const WITHOUT_RMA: Variables = &[("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0")];
+
 /// Intel MPI has MPICH's ABI, and reads these.
 const INTEL: Variables = &[
     // Otherwise the ranks of a host talk through its own shared memory.
@@ -90,7 +94,7 @@ impl Family {
             "the MPICH of {name} cannot use libfabric, since its device is {device}; \
              use one that was configured --with-device=ch4:ofi, such as conda-forge's"
         );
-        Ok((Self::Mpich, &[]))
+        Ok((Self::Mpich, if serves_windows { WITHOUT_RMA } else { &[] }))
     }
 
     /// The MPI that a program is linked to, if that shows. With another's launcher, each of its

@@ -16,6 +16,7 @@ mod pmpi;
 mod rebind;
 mod rma;
 mod timed;
+mod yielding;
 
 use std::ffi::c_char;
 use std::sync::OnceLock;
@@ -55,6 +56,7 @@ extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
         rebind::take_over(entries::ALL);
     }
     timed::take_over();
+    yielding::thin_out();
 }
 
 /// AddressSanitizer would end a program that has any library preloaded.
