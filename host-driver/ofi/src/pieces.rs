@@ -27,6 +27,16 @@ impl Piece {
         self.address
     }
 
+    /// Its bytes, for a call that sends them.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        let start = NonNull::new(with_exposed_provenance_mut(self.address));
+        // SAFETY: the promise made to `Pieces::new`, which allows null only for no bytes.
+        unsafe {
+            std::slice::from_raw_parts(start.unwrap_or(NonNull::dangling()).as_ptr(), self.length)
+        }
+    }
+
     #[inline(always)]
     fn read(self, into: &mut [u8]) {
         let (from, length) = (with_exposed_provenance_mut(self.address), self.length);

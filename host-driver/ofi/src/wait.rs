@@ -179,6 +179,19 @@ pub fn note_empty_wait() {
     if cores::is_crowded() { std::thread::yield_now() } else { note_empty_poll() }
 }
 
+/// Whether another thread has had this one's core since the last call. On a slow or virtual CPU,
+/// even a yield that finds nobody takes as long as a turn.
+fn has_lost_core() -> bool {
+    thread_local!(static SWITCHES: Cell<libc::c_long> = const { Cell::new(0) });
+    // SAFETY: the call fills in a plain C structure.
+    let switches = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage.ru_nivcsw
+    };
+    SWITCHES.replace(switches) != switches
+}
+
 #[cold]
 fn consider_yielding(polls: u32) {
     thread_local!(static IDLE_SINCE: Cell<Instant> = Cell::new(Instant::now()));
@@ -191,7 +204,7 @@ fn consider_yielding(polls: u32) {
     }
     if IS_SHARED.load(Relaxed) || now.saturating_duration_since(IDLE_SINCE.get()) > PATIENCE {
         std::thread::yield_now();
-        IS_SHARED.store(TURN.contains(&now.elapsed()), Relaxed);
+        IS_SHARED.store(TURN.contains(&now.elapsed()) && has_lost_core(), Relaxed);
         IDLE_POLLS.store(0, Relaxed);
     }
 }

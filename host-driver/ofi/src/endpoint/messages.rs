@@ -53,9 +53,11 @@ impl Endpoint {
         if self.needs_acknowledgement(&draft) {
             draft.descriptor.atomic_op = Assurance::Delivered as u8;
         }
-        self.read_from(&mut draft, from)?;
         self.unflushed[draft.descriptor.peer as usize] = true;
-        self.post(resources, draft);
+        if !self.send_beside(resources, &draft, &from) {
+            self.read_from(&mut draft, from)?;
+            self.post(resources, draft);
+        }
         Ok(())
     }
 

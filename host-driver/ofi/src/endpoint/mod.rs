@@ -3,6 +3,7 @@
 mod access;
 mod arrivals;
 mod atomics;
+mod beside;
 mod card;
 mod complaints;
 mod fence;
@@ -90,6 +91,9 @@ pub struct Endpoint {
     /// The room below which a multi-receive is used up.
     pub least_room: u32,
     pace: Pace,
+    visitor: Option<ferrule_core::Visitor>,
+    /// Whether the work queue may hold anything but receives.
+    may_have_unread: bool,
     most_pending: usize,
     /// Descriptors of the provider's own that wait for room, ahead of the program's next.
     backlog: VecDeque<Descriptor>,
@@ -143,6 +147,8 @@ impl Endpoint {
         Ok(Self {
             _announcement: settings.service.map_or(Ok(None), |it| it.announce(nic.name()))?,
             most_pending: nic.operations() - limits::OWN_OPERATIONS,
+            visitor: nic.visitor(),
+            may_have_unread: false,
             nic,
             is_rider,
             caps: settings.caps,

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// No more descriptors than this wait.
 const MOST_HELD: u32 = 64;
+/// So many sends since a poll count as lone ones, as those of a halo exchange do.
+const LONE_SENDS: u32 = 8;
 /// The clock is first read at this post since a poll, so that a ping-pong never reads it.
 const FIRST_TIMED: u32 = 2;
 /// Posts that show a burst, and the posts of each batch after those.
@@ -22,12 +24,20 @@ pub struct Pace {
     /// The last of those that was timed, and when.
     timed: (u32, Instant),
     held: u32,
+    sends: u32,
     is_resting: bool,
 }
 
 impl Pace {
     pub fn new() -> Self {
-        Self { posts: 0, timed: (0, Instant::now()), held: 0, is_resting: false }
+        Self { posts: 0, timed: (0, Instant::now()), held: 0, sends: 0, is_resting: false }
+    }
+
+    /// Counts a send that the program will poll for, and says whether it needs no company.
+    #[inline(always)]
+    pub fn is_lone(&mut self) -> bool {
+        self.sends = self.sends.saturating_add(1);
+        self.sends <= LONE_SENDS
     }
 
     /// Counts a short outgoing operation, and says whether it is inside a batch.
@@ -75,6 +85,11 @@ impl Pace {
         self.is_resting = true;
     }
 
+    #[inline(always)]
+    pub fn wake(&mut self) {
+        self.is_resting = false;
+    }
+
     /// Whether this is that read.
     #[inline(always)]
     pub fn takes_rest(&mut self) -> bool {
@@ -83,6 +98,6 @@ impl Pace {
 
     #[inline(always)]
     pub fn note_poll(&mut self) {
-        self.posts = 0;
+        (self.posts, self.sends) = (0, 0);
     }
 }

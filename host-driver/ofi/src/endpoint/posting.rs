@@ -149,7 +149,7 @@ impl Endpoint {
 
     /// Whether the program hears of the operation's success.
     #[inline(always)]
-    fn is_heard(&self, entry_flags: u64) -> bool {
+    pub(super) fn is_heard(&self, entry_flags: u64) -> bool {
         entry_flags & (FI_COMPLETION | self.counted) != 0
     }
 
@@ -213,6 +213,7 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn post(&mut self, resources: &mut Resources, draft: Draft) {
         let Draft { mut descriptor, flags, context, entry_flags, rest } = draft;
+        self.may_have_unread = entry_flags & FI_RECV == 0 || self.has_unread();
         // A failure's entry needs the context.
         let is_recorded = entry_flags & (FI_COMPLETION | FI_RECV | self.counted) != 0
             || context != 0
@@ -262,6 +263,7 @@ impl Endpoint {
         {
             // SAFETY: these name no memory.
             unsafe { self.nic.post(descriptor, None, false) };
+            self.may_have_unread = true;
         }
         self.nic.ring();
     }
