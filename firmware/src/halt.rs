@@ -5,7 +5,7 @@ use ferrule_abi::Status;
 /// Why an operation stopped short. Unless it failed, it is run again from the top.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
-    /// It waits for host memory, which always answers.
+    /// It waits for host memory or a stream, which always answer.
     Memory,
     /// It waits for a peer or the host to make room, which may take any time.
     Room,

@@ -1,12 +1,13 @@
 //! What every unit that does operations is handed: the host's memory and queues, and the peers.
 
+use ferrule_abi::wire::Lane;
 use ferrule_abi::{ContextId, Counters, Peer, Presence};
 
 use crate::halt::Halt;
 use crate::memory::{Memory, Regions};
 use crate::notify::Notifier;
 use crate::peers::Peers;
-use crate::platform::{Links, Sram};
+use crate::platform::{Links, Outbound, Span, Sram};
 use crate::queues::{Outcome, Queues};
 
 /// One home of the firmware.
@@ -48,6 +49,21 @@ impl<P: Platform> Host<P> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn report(&mut self, id: ContextId, outcome: &Outcome) {
         self.queues[id].report(&mut self.memory, &mut self.counters, outcome);
+    }
+
+    /// As [`Outbound::read_stream`]. It halts until all has come.
+    pub fn read_stream(
+        &mut self,
+        (peer, lane): (Peer, Lane),
+        to: Span,
+        bytes: u64,
+        out: &mut impl Outbound,
+    ) -> Result<(), Halt> {
+        if !out.read_stream(peer, lane, to, bytes) {
+            return Err(Halt::Memory);
+        }
+        self.counters.bytes_streamed += bytes;
+        Ok(())
     }
 
     /// Tells the host whether `peer` is there, and wakes whoever may wait for it.

@@ -257,6 +257,8 @@ pub trait Outbound {
     const READS_PEERS: bool = false;
     /// Whether [`max_payload`](Self::max_payload) may change between two passes.
     const IS_ADAPTIVE: bool = false;
+    /// Whether it or its peers ever [stream](Self::write_stream). Only on a [`Coherent`] platform.
+    const STREAMS: bool = false;
 
     /// The longest payload of a record for this peer: a multiple of 32, from 32 to
     /// [`MAX_PAYLOAD`](ferrule_abi::wire::MAX_PAYLOAD). A frame holds that and
@@ -291,6 +293,24 @@ pub trait Outbound {
     /// Ends the sending [beside the NIC](crate::Nic::may_lend_lane) to `peer`.
     #[inline(always)]
     fn close_lane(&mut self, _peer: Peer) {}
+
+    /// Whether a payload of this many bytes is likely to go by stream.
+    #[inline(always)]
+    fn streams(&self, _peer: Peer, _bytes: u64) -> bool {
+        false
+    }
+    /// Copies the start of `from` to the lane's stream, which is an ordered way for payload beside
+    /// its frames. Returns how much that was, or `None` if the payload must go in frames. Unless it
+    /// was nothing, the lane has room for a header and a word, and its next record must say so.
+    fn write_stream(&mut self, _peer: Peer, _lane: Lane, _from: Span) -> Option<u64> {
+        None
+    }
+    /// Takes the next `bytes` of a lane's stream, of which the first fill `to`. Returns whether all
+    /// have come; until then it is asked again, with wherever `to` is by then. If they never will,
+    /// the platform drops the lane's frames, and the peer departs.
+    fn read_stream(&mut self, _peer: Peer, _lane: Lane, _to: Span, _bytes: u64) -> bool {
+        false
+    }
 
     /// The peer's region with this key, if this NIC can reach its memory at the returned base. It
     /// stays usable until the next `transmit`.

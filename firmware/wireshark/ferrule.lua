@@ -10,9 +10,9 @@ local FLAGS = { "prompt", "left", "crashed", "farewell", "crowded", "measured", 
 local LANES = { [0] = "Response", "Request", "Bulk", "Message" }
 local KINDS = { "Frame", "Receipt", "Piece", "Padding" }
 local OPCODES = { "Put", "Get", "Atomic", "FetchAtomic" }
-local RESPONSES = { "Data", "Refusal", "Acknowledgement", "Advice", "Answer" }
-local MESSAGES = { "Eager", "More", "Announcement", "Abandoned", "Query", "End" }
-local BULKS = { "Clearance", "Data", "Abandoned" }
+local RESPONSES = { "Data", "Refusal", "Acknowledgement", "Advice", "Answer", "Streamed" }
+local MESSAGES = { "Eager", "More", "Announcement", "Abandoned", "Query", "End", "Streamed" }
+local BULKS = { "Clearance", "Data", "Abandoned", "Streamed" }
 -- Atomics from this one on carry two arguments for each element.
 local FIRST_COMPARISON = 12
 local WIDTHS = { [0] = 1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16 }
@@ -113,7 +113,7 @@ local function request(tree, frame, at)
   })
   if is_partial then at = show(record, frame, at, { "request.beyond", 8 }) end
   local copies = 1
-  if OPCODES[opcode] == "Get" then
+  if OPCODES[opcode] == "Get" or flags % 32 >= 16 then
     copies = 0
   elseif OPCODES[opcode] ~= "Put" and operation >= FIRST_COMPARISON then
     copies = 2
@@ -130,7 +130,7 @@ local function response(tree, frame, at)
   local record = tree:add(frame(at, 8), kind)
   at = show(record, frame, at,
     { "response.kind", 1, "response.status", 1, "response.length", 2, "response.sequence", 4 })
-  return payload(record, frame, at, length)
+  return payload(record, frame, at, kind == "Streamed" and 0 or length)
 end
 
 -- Reads records that open with a kind, and have their payload's size at offset 4.

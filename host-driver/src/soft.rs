@@ -121,7 +121,9 @@ pub(crate) fn create(rank: Rank, ranks: u32) -> Result<Unconnected> {
     })
 }
 
-pub(crate) fn connect(
+/// The device of `nic`, whose peers are at `addresses`.
+#[doc(hidden)]
+pub fn connect(
     nic: Unconnected,
     addresses: &[Address],
     is_neighbour: impl Fn(Rank) -> bool,

@@ -83,13 +83,67 @@ fn meet() {
 }
 
 #[test]
+#[ignore = "another test runs it over UDP"]
+fn come_and_go() {
+    const PLACES: usize = 3;
+    let mut server = open(PLACES);
+    let call = |name, value| {
+        let mut client = open(1);
+        let peer = client.meet(&name).unwrap();
+        post(&mut client, Opcode::Send, peer, value);
+        client
+    };
+    // The server keeps the first one's number, and gives each later one's back.
+    let mut names = Vec::new();
+    for number in 0..4 * PLACES {
+        let client = call(server.name(), number);
+        let message = receive(&mut server, ANY_SOURCE);
+        assert_eq!(message.value[0], number as u64);
+        assert_eq!(server.meet(&client.name()).unwrap(), message.peer);
+        assert!(number == 0 || server.release(&[message.peer]));
+        names.push(client.name());
+    }
+    let first = server.meet(&names[0]).unwrap();
+    assert_eq!(receive(&mut server, first).seal.status, Status::Unreachable as u8);
+
+    let stayers: Vec<_> = (1..PLACES).map(|_| open(1)).collect();
+    let places: Vec<_> = stayers.iter().map(|it| server.meet(&it.name()).unwrap()).collect();
+    assert!(!places.contains(&first) && server.meet(&names[4 * PLACES - 1]).is_err());
+    let late = call(server.name(), 99);
+    let refusal = server.meet(&late.name()).unwrap_err().to_string();
+    assert!(
+        refusal.contains("limit of 3 peers") && refusal.contains("FI_UNIVERSE_SIZE"),
+        "{refusal}"
+    );
+    // Its greeting is there by now, and is refused at the next poll.
+    (0..1000).for_each(|_| server.ring());
+    assert!(server.release(&[first]));
+    assert_eq!(receive(&mut server, ANY_SOURCE).value[0], 99);
+}
+
+/// Returns what the test has printed on standard error.
+fn run(name: &str, link: &str) -> String {
+    let mut test = Command::new(std::env::current_exe().unwrap());
+    test.args(["--ignored", "--exact", name]);
+    let output = test.env("FERRULE_LINK", link).env("FERRULE_INTERFACE", "lo").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("1 passed"), "with FERRULE_LINK={link}: {report}");
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
+#[test]
 fn nics_meet_in_any_order_on_every_link() {
     for link in ["", "shm", "udp"] {
-        let mut test = Command::new(std::env::current_exe().unwrap());
-        test.args(["--ignored", "--exact", "meet"]);
-        let output =
-            test.env("FERRULE_LINK", link).env("FERRULE_INTERFACE", "lo").output().unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        assert!(report.contains("1 passed"), "with FERRULE_LINK={link}: {report}");
+        run("meet", link);
     }
+}
+
+#[test]
+fn a_place_on_the_network_goes_to_the_next_peer_and_a_full_nic_names_its_limit() {
+    let printed = run("come_and_go", "udp");
+    assert_eq!(
+        printed.matches("gets no answer: this endpoint has reached").count(),
+        1,
+        "{printed}"
+    );
 }

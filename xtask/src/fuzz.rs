@@ -46,7 +46,10 @@ pub fn fuzz(Fuzzing { targets, seconds }: &Fuzzing) -> Result<()> {
 }
 
 pub fn simulate(&Simulation { first, seeds }: &Simulation) -> Result<()> {
-    let range = format!("{first}..{}", u64::from(first) + u64::from(seeds));
+    // On real sockets a seed takes about a hundred times as long.
+    const STREAMS: &str = "simulation::streams";
+    let range = |seeds| format!("{first}..{}", u64::from(first) + u64::from(seeds));
     let test = "cargo test --workspace --test network -- --include-ignored --nocapture";
-    tools::run(command(test).env("FERRULE_SEEDS", range))
+    tools::run(command(test).args(["--skip", STREAMS]).env("FERRULE_SEEDS", range(seeds)))?;
+    tools::run(command(test).arg(STREAMS).env("FERRULE_SEEDS", range(seeds.div_ceil(100))))
 }

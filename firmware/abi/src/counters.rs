@@ -101,4 +101,6 @@ counters! {
     messages_read,
     /// Times that a peer's state was fetched from host memory.
     peers_paged_in,
+    /// Bytes of payload that came on a TCP stream.
+    bytes_streamed,
 }

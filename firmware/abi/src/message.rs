@@ -163,6 +163,9 @@ codes! {
         Query = 5,
         /// No more messages will come.
         End = 6,
+        /// As `More`, but a `u64` follows: the bytes that are on the lane's
+        /// [stream](crate::wire::RequestFlags::STREAMED).
+        Streamed = 7,
     }
 }
 
@@ -208,6 +211,9 @@ codes! {
         Data = 2,
         /// The rest of the payload for the receive `to` will not come.
         Abandoned = 3,
+        /// As `Data`, but a `u64` follows: the bytes that are on the lane's
+        /// [stream](crate::wire::RequestFlags::STREAMED).
+        Streamed = 4,
     }
 }
 

@@ -11,6 +11,9 @@ pub const VERSION: u32 = 2;
 /// The longest payload of one record. Longer operations are cut into several requests.
 pub const MAX_PAYLOAD: usize = 16 << 10;
 
+/// The longest get between NICs that [stream](RequestFlags::STREAMED), and put that is streamed.
+pub const MAX_STREAMED: usize = 127 * 512;
+
 /// The most that precedes a record's payload.
 pub const MAX_HEADER: usize = size_of::<Request>() + size_of::<u64>();
 
@@ -84,6 +87,9 @@ flags! {
         const LEADS = 2;
         /// It belongs to the flow's last chain, and is refused if an earlier request of that was.
         const FOLLOWS = 4;
+        /// A put's data does not follow. It is the next `length` bytes of the lane's stream, which
+        /// is a second way between two software NICs, for payload alone.
+        const STREAMED = 16;
     }
 }
 
@@ -132,6 +138,8 @@ codes! {
         Advice = 4,
         /// Its last `Data` and its `Acknowledgement` in one.
         Answer = 5,
+        /// As `Data`, but the results are on the lane's [stream](RequestFlags::STREAMED).
+        Streamed = 6,
     }
 }
 

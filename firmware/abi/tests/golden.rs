@@ -163,13 +163,13 @@ fn codes() {
     assert_codes!(Presence { Present = 0, Left = 1, Crashed = 2 });
     assert_codes!(Lane { Response = 0, Request = 1, Bulk = 2, Message = 3 });
     assert_codes!(ResponseKind {
-        Data = 1, Refusal = 2, Acknowledgement = 3, Advice = 4, Answer = 5,
+        Data = 1, Refusal = 2, Acknowledgement = 3, Advice = 4, Answer = 5, Streamed = 6,
     });
     assert_codes!(MessageKind {
-        Eager = 1, More = 2, Announcement = 3, Abandoned = 4, Query = 5, End = 6,
+        Eager = 1, More = 2, Announcement = 3, Abandoned = 4, Query = 5, End = 6, Streamed = 7,
     });
     assert_codes!(Assurance { Sent = 0, Delivered = 1, Flushed = 2 });
-    assert_codes!(BulkKind { Clearance = 1, Data = 2, Abandoned = 3 });
+    assert_codes!(BulkKind { Clearance = 1, Data = 2, Abandoned = 3, Streamed = 4 });
     assert_codes!(Advice { Open = 0, Crowded = 1, Paused = 2, Closing = 3 });
 }
 
@@ -184,7 +184,7 @@ fn flags() {
     assert_flags!(Access { READ = 1, WRITE = 2, ATOMIC = 4, LOCAL_WRITE = 8 });
     assert_flags!(Features { COHERENT = 1, MODELLED = 2, EMULATED = 4 });
     assert_flags!(RequestFlags {
-        PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, INDEXED = 128,
+        PARTIAL = 1, LEADS = 2, FOLLOWS = 4, NOTIFY = 8, STREAMED = 16, INDEXED = 128,
     });
 }
 
@@ -197,7 +197,7 @@ fn counters_are_only_ever_appended() {
         datagrams_sent datagrams_received datagrams_malformed datagrams_unkeyed datagrams_corrupt \
         datagrams_stale frames_resent frames_duplicate frames_deferred probes peers_timed_out \
         messages_sent messages_received messages_unexpected messages_held rendezvous \
-        messages_read peers_paged_in";
+        messages_read peers_paged_in bytes_streamed";
     let pinned: Vec<_> = pinned.split_whitespace().zip(0..).collect();
     let ramp: Vec<u64> = (0..size_of::<Counters>() as u64 / 8).collect();
     let counters = Counters::read_from_bytes(ramp.as_bytes()).unwrap();

@@ -11,6 +11,7 @@ use super::Matching;
 use super::finish::with_bytes;
 use super::pool::RECORDED;
 use super::records::{Arrived, Index, Operation, Who, announced, kind, state};
+use super::streams::Piece;
 use super::transaction::Transaction;
 use crate::dma::Stream;
 use crate::halt::{Halt, Served};
@@ -247,7 +248,13 @@ impl<P: Platform> Matching<P> {
         let lists = self.state.peers[ByPeer(peer)].lists;
         let is_begun = !lists.incoming.is_none();
         let is_held = is_begun && lists.incoming_bytes == 0;
-        let kind = MessageKind::decode(header.kind).ok_or(MALFORMED)?;
+        let (kind, stream) = match MessageKind::decode(header.kind) {
+            Some(MessageKind::Streamed) if Out::<P>::STREAMS => {
+                (MessageKind::More, Some((peer, Lane::Message)))
+            }
+            Some(MessageKind::Streamed) | None => return Err(MALFORMED),
+            Some(kind) => (kind, None),
+        };
         if (is_begun && !is_held) != matches!(kind, MessageKind::More | MessageKind::Abandoned)
             || (is_begun && header.port != lists.incoming_port)
         {
@@ -276,7 +283,7 @@ impl<P: Platform> Matching<P> {
         }
         let result =
             self.transact(host, Stream::Messages(peer), header.port, peer, |it| match kind {
-                MessageKind::More => it.take_more(peer, payload),
+                MessageKind::More => it.take_more(peer, Piece::new(stream, payload)?, out),
                 MessageKind::Abandoned => it.abandon_incoming(peer),
                 MessageKind::Query => {
                     it.answer_query(peer, (handle?, header.immediate as u32), out)
@@ -413,10 +420,10 @@ impl<P: Platform> Transaction<'_, P> {
         (lists.incoming, lists.incoming_port, lists.incoming_bytes) = (index, port, so_far as u32);
     }
 
-    fn take_more(&mut self, peer: Peer, payload: &[u8]) -> Result<(), Halt> {
+    fn take_more(&mut self, peer: Peer, piece: Piece<'_>, out: &mut Out<P>) -> Result<(), Halt> {
         let (index, offset) =
             (self.lists(peer).incoming, u64::from(self.lists(peer).incoming_bytes));
-        let end = offset + payload.len() as u64;
+        let end = offset + piece.bytes;
         let message: Arrived = self.load(self.port.record(index))?;
         self.port.moves = self.port.moves.wrapping_add(1);
         let length = if message.kind == kind::STREAMING {
@@ -424,7 +431,7 @@ impl<P: Platform> Transaction<'_, P> {
             if end > receive.detail.length {
                 return Err(MALFORMED);
             }
-            self.place(&mut receive, payload)?;
+            self.place_piece(&mut receive, piece, out)?;
             if end == receive.detail.length {
                 self.finish_receive(receive)?;
             } else {
@@ -435,9 +442,7 @@ impl<P: Platform> Transaction<'_, P> {
             if end > message.length {
                 return Err(MALFORMED);
             }
-            self.effect(|it| {
-                it.host.memory.write(it.port.pool.start + message.place + offset, payload)
-            });
+            self.pool_piece(message.place + offset, piece, out)?;
             if end == message.length {
                 self.end_arrival(index, Arrived { state: 0, ..message })?;
             }

@@ -28,6 +28,7 @@ mod records;
 mod rendezvous;
 mod runs;
 mod send;
+mod streams;
 mod transaction;
 mod unexpected;
 

@@ -11,6 +11,7 @@ use super::Matching;
 use super::arrival::{MALFORMED, split};
 use super::records::{Arrived, Index, Operation, kind};
 use super::send::{emit, emit_record};
+use super::streams::{Piece, streamed_data};
 use super::transaction::{Place, Transaction};
 use crate::dma::Stream;
 use crate::halt::{Halt, Served};
@@ -22,7 +23,13 @@ use crate::platform::{Bus, Effort, Outbound};
 impl<P: Platform> Matching<P> {
     /// It never waits for room, so the bulk lane always drains.
     #[inline(never)]
-    pub fn serve_bulk(&mut self, host: &mut Host<P>, peer: Peer, frame: &[u8]) -> Served {
+    pub fn serve_bulk(
+        &mut self,
+        host: &mut Host<P>,
+        peer: Peer,
+        frame: &[u8],
+        out: &mut Out<P>,
+    ) -> Served {
         let cursor = core::mem::take(&mut self.state.peers[ByPeer(peer)].bulk_cursor);
         let mut rest = frame.get(cursor.into()..).unwrap_or_default();
         while !rest.is_empty() {
@@ -34,7 +41,7 @@ impl<P: Platform> Matching<P> {
             }
             let port = header.to.port as u8;
             match self.transact(host, Stream::Bulk(peer), port, peer, |it| {
-                it.take_bulk(peer, &header, payload)
+                it.take_bulk(peer, &header, payload, out)
             }) {
                 Ok(()) => rest = after,
                 Err(Halt::Failed(_)) => return Served::Malformed,
@@ -43,7 +50,7 @@ impl<P: Platform> Matching<P> {
                     return Served::Part;
                 }
             }
-            if header.kind == BulkKind::Data as u8 {
+            if header.kind == BulkKind::Data as u8 || Self::is_streamed(&header) {
                 let landed = &mut self.state.peers[ByPeer(peer)].landed;
                 *landed = landed.wrapping_add(1);
             }
@@ -51,6 +58,11 @@ impl<P: Platform> Matching<P> {
             host.advanced = true;
         }
         Served::Whole
+    }
+
+    #[inline(always)]
+    fn is_streamed(header: &Bulk) -> bool {
+        Out::<P>::STREAMS && header.kind == BulkKind::Streamed as u8
     }
 }
 
@@ -76,7 +88,13 @@ impl<P: Platform> Transaction<'_, P> {
         self.state.busy = true;
     }
 
-    fn take_bulk(&mut self, peer: Peer, header: &Bulk, payload: &[u8]) -> Result<(), Halt> {
+    fn take_bulk(
+        &mut self,
+        peer: Peer,
+        header: &Bulk,
+        payload: &[u8],
+        out: &mut Out<P>,
+    ) -> Result<(), Halt> {
         let index = Index(header.to.record);
         if !self.port.has_record(index) {
             return Err(MALFORMED);
@@ -84,7 +102,9 @@ impl<P: Platform> Transaction<'_, P> {
         self.port.moves = self.port.moves.wrapping_add(1);
         let mut operation = self.operation(index)?;
         let expected = Some(operation.head.kind).filter(|_| operation.head.who.peer() == peer);
-        match (BulkKind::decode(header.kind), expected) {
+        let stream = Matching::<P>::is_streamed(header).then_some((peer, Lane::Bulk));
+        let piece = Piece::new(stream, payload)?;
+        match (stream.map_or(BulkKind::decode(header.kind), |_| Some(BulkKind::Data)), expected) {
             (Some(BulkKind::Clearance), Some(kind::ANNOUNCED))
                 if header.offset <= operation.head.length =>
             {
@@ -98,9 +118,9 @@ impl<P: Platform> Transaction<'_, P> {
             }
             (Some(BulkKind::Data), Some(kind::AWAITING))
                 if header.offset == operation.detail.done
-                    && payload.len() as u64 <= operation.wanted() - header.offset =>
+                    && piece.bytes <= operation.wanted() - header.offset =>
             {
-                self.place(&mut operation, payload)?;
+                self.place_piece(&mut operation, piece, out)?;
                 if operation.detail.done != operation.wanted() {
                     self.store(self.port.second_line(index), operation.detail);
                 } else if header.queries == 0 {
@@ -151,7 +171,11 @@ impl<P: Platform> Transaction<'_, P> {
             let bytes = self.piece_bytes(peer, total - done, out)?;
             let queries = task.head.assurance();
             let data = Bulk { queries, ..bulk(BulkKind::Data, partner, done, bytes) };
-            let status = self.send_piece(&task, total, lane, data, bytes, out)?;
+            let (bytes, status) =
+                match self.stream_piece((&task, total), lane, |_| streamed_data(data), out)? {
+                    Some(bytes) => (bytes as usize, Status::Success),
+                    None => (bytes, self.send_piece(&task, total, lane, data, bytes, out)?),
+                };
             if status == Status::Success {
                 self.effect(|it| {
                     let pushed = &mut it.state.peers[ByPeer(peer)].pushed;

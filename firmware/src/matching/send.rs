@@ -13,8 +13,10 @@ use ferrule_abi::{
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use super::assurance::UNASKED;
+use super::pool::RECORDED;
 use super::receive::operation;
 use super::records::{Head, Label, ORPHAN, Operation, Who, kind};
+use super::streams::streamed_more;
 use super::transaction::{Place, Transaction};
 use super::{Correspondent, Matching};
 use crate::dma::{Span, Stream};
@@ -290,11 +292,22 @@ impl<P: Platform> Transaction<'_, P> {
         {
             announced = true;
         } else {
-            let bytes = self.piece_bytes(peer, head.length - done, out)?;
+            // The start of a message may have to wait for memory, and so is never streamed.
+            let leads_stream = Out::<P>::STREAMS && done == 0 && out.streams(peer, head.length);
+            let rest = if leads_stream { RECORDED as u64 } else { head.length - done };
+            let bytes = self.piece_bytes(peer, rest, out)?;
             let kind = if done == 0 { MessageKind::Eager } else { MessageKind::More };
-            let queries = if done + bytes as u64 == head.length { head.assurance() } else { 0 };
-            let piece = Message { queries, ..header(kind, &head, immediate, bytes) };
-            let status = self.send_piece(&send, head.length, lane, piece, bytes, out)?;
+            let piece = |bytes: usize| Message {
+                queries: if done + bytes as u64 == head.length { head.assurance() } else { 0 },
+                ..header(kind, &head, immediate, bytes)
+            };
+            let more = |bytes| streamed_more(piece(bytes as usize));
+            let (bytes, status) = match self.stream_piece((&send, done + rest), lane, more, out)? {
+                Some(bytes) => (bytes as usize, Status::Success),
+                None => {
+                    (bytes, self.send_piece(&send, head.length, lane, piece(bytes), bytes, out)?)
+                }
+            };
             send.fail(status);
             send.detail.done += if status == Status::Success { bytes as u64 } else { 0 };
             // A message that failed half way stays, until its receiver has been told.

@@ -159,12 +159,12 @@ impl<P: Platform> Nic<P> {
         let served = match lane {
             // What a peer got out before it went is still delivered, but needs no answer.
             Lane::Response | Lane::Request if host.peers.is_gone(peer) => Served::Whole,
-            Lane::Response => rma.take_responses(host, peer, frame, |host, advice| {
+            Lane::Response => rma.take_responses(host, peer, frame, out, |host, out, advice| {
                 out.close_lane(peer);
                 matching.take_advice(host, peer, advice);
             }),
             Lane::Request => rma.serve_requests(host, peer, frame, out),
-            Lane::Bulk => matching.serve_bulk(host, peer, frame),
+            Lane::Bulk => matching.serve_bulk(host, peer, frame, out),
             Lane::Message => matching.serve_messages(host, peer, frame, out),
         };
         match served {

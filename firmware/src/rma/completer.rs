@@ -1,6 +1,6 @@
 //! Takes a target's responses, and reports the operations that they finish.
 //!
-//! It never waits: results go out as posted writes, and an operation whose completion queue is
+//! It never waits for room: results go out as posted writes, and an operation whose completion queue is
 //! full moves to its context's backlog. So responses always drain, and two NICs cannot deadlock.
 
 use ferrule_abi::message::Advice;
@@ -8,14 +8,14 @@ use ferrule_abi::wire::{Response, ResponseKind, Sequence, padded};
 use ferrule_abi::{ADMIN_CONTEXT, ContextId, Flags, Peer, Status};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::Rma;
 use super::in_flight::{Entry, Link};
+use super::{Rma, streams};
 use crate::dma::Stream;
-use crate::halt::Served;
-use crate::host::{Host, Platform};
+use crate::halt::{Halt, Served};
+use crate::host::{Host, Out, Platform};
 use crate::memory::Memory;
 use crate::peers::ByPeer;
-use crate::platform::{Bus, Effort};
+use crate::platform::{Bus, Effort, Outbound};
 
 impl<P: Platform> Rma<P> {
     /// Advice about messages shares the lane, and goes to `advised`.
@@ -25,16 +25,46 @@ impl<P: Platform> Rma<P> {
         &mut self,
         host: &mut Host<P>,
         peer: Peer,
-        mut frame: &[u8],
-        mut advised: impl FnMut(&mut Host<P>, Advice),
+        whole: &[u8],
+        out: &mut Out<P>,
+        mut advised: impl FnMut(&mut Host<P>, &mut Out<P>, Advice),
     ) -> Served {
+        let mut frame = whole;
+        if Out::<P>::STREAMS {
+            let place = core::mem::take(&mut self.flows[ByPeer(peer)].response);
+            frame = whole.get(place.into()..).unwrap_or_default();
+        }
         while !frame.is_empty() {
-            match self.take_response(host, peer, frame, &mut advised) {
-                Some(rest) => frame = rest,
-                None => return Served::Malformed,
+            let rest = match Out::<P>::STREAMS && frame[0] == ResponseKind::Streamed as u8 {
+                true => self.take_streamed(host, peer, frame, out),
+                false => {
+                    Ok(self.take_response(host, peer, frame, |host, it| advised(host, out, it)))
+                }
+            };
+            match rest {
+                Ok(Some(rest)) => frame = rest,
+                Ok(None) | Err(Halt::Failed(_)) => return Served::Malformed,
+                Err(_) => {
+                    self.flows[ByPeer(peer)].response = (whole.len() - frame.len()) as u16;
+                    return Served::Part;
+                }
             }
         }
         Served::Whole
+    }
+
+    /// The same as `take_response`, for one whose results may not have come yet.
+    #[inline(never)]
+    fn take_streamed<'a>(
+        &mut self,
+        host: &mut Host<P>,
+        peer: Peer,
+        frame: &'a [u8],
+        out: &mut Out<P>,
+    ) -> Result<Option<&'a [u8]>, Halt> {
+        let Ok((response, rest)) = Response::read_from_prefix(frame) else { return Ok(None) };
+        let Some(entry) = self.answered(peer, response.sequence) else { return Ok(None) };
+        streams::take_results(host, (peer, entry), response.length, out).map(|()| Some(rest))
     }
 
     /// Takes the first response of `frame` and returns the rest, unless it breaks the protocol.
@@ -44,7 +74,7 @@ impl<P: Platform> Rma<P> {
         host: &mut Host<P>,
         peer: Peer,
         frame: &'a [u8],
-        advised: &mut impl FnMut(&mut Host<P>, Advice),
+        advised: impl FnOnce(&mut Host<P>, Advice),
     ) -> Option<&'a [u8]> {
         let (Response { kind, status, length, sequence }, rest) =
             Response::read_from_prefix(frame).ok()?;
@@ -57,6 +87,7 @@ impl<P: Platform> Rma<P> {
             ResponseKind::Refusal => take_refusal(self.answered(peer, sequence)?, status, data)?,
             ResponseKind::Advice => advised(host, Advice::decode(status)?),
             ResponseKind::Acknowledgement => {}
+            ResponseKind::Streamed => return None,
         }
         if matches!(kind, ResponseKind::Answer | ResponseKind::Acknowledgement) {
             if self.flows[ByPeer(peer)].sent.precedes(sequence) {

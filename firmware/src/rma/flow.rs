@@ -15,6 +15,8 @@ pub struct Flow {
     pub unacknowledged: List,
     /// Where among those the search for the next answered one starts, if not at the head.
     pub answered: Link,
+    /// Our place in its oldest frame of responses, while that waits for a stream.
+    pub response: u16,
 
     /// Times that requests in flight have kept work from looking for its window.
     pub detours: u8,
@@ -66,7 +68,7 @@ stow!(Flow {
     cursor,
     owed,
     is_chain_broken
-});
+} except response);
 stow!(Cursor { request, looked, frames_ahead, is_looking, announced, done });
 stow!(Owed { sequence, writes } except next);
 stow_option!(Owed);

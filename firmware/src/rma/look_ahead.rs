@@ -12,7 +12,7 @@ use super::flow::Cursor;
 use super::indexed::Elements;
 use super::request::Record;
 use crate::dma::{Outlook, Span, Stream};
-use crate::host::{Host, Platform};
+use crate::host::{Host, Out, Platform};
 use crate::memory::{Memory, regions};
 use crate::peers::ByPeer;
 use crate::platform::{Links, Outbound};
@@ -77,7 +77,8 @@ impl<P: Platform> Rma<P> {
     pub(super) fn prefetch(host: &mut Host<P>, frame: &[u8], at: usize, mut from: usize) -> usize {
         while P::Memory::DIRECT
             && from < frame.len().min(at + PREFETCH_BYTES)
-            && let Some(Record { header, bytes, .. }) = Record::parse(&frame[from..])
+            && let Some(Record { header, bytes, .. }) =
+                Record::parse(&frame[from..], Out::<P>::STREAMS)
         {
             if let Some(region) = host.regions.peek(&mut host.memory, header.key) {
                 host.memory.expect_write(region.base + header.offset);
@@ -105,7 +106,7 @@ impl<P: Platform> Rma<P> {
             while let Some(rest) = frame.get(cursor.looked as usize..).filter(|it| !it.is_empty()) {
                 // A longer one is malformed, and its read could be more than the bus takes.
                 let is_sound = |record: &Record<'_>| usize::from(record.header.length) <= longest;
-                let record = Record::parse(rest).filter(is_sound)?;
+                let record = Record::parse(rest, false).filter(is_sound)?;
                 patience = match Self::announce(host, peer, &record, cursor) {
                     Outlook::Started => PATIENCE,
                     Outlook::Known => patience - 1,

@@ -7,7 +7,8 @@
 //! | `responder`, `look_ahead` | a request | its window, and a response |
 //! | `completer` | that response | its completion |
 //!
-//! `words` does the first three for runs of single words, and `indexed` knows arrays of elements.
+//! `words` does the first three for runs of single words, `indexed` knows arrays of elements, and
+//! `streams` moves long data beside the frames.
 
 mod action;
 mod completer;
@@ -19,6 +20,7 @@ mod local;
 mod look_ahead;
 mod request;
 mod responder;
+mod streams;
 mod transfer;
 mod vectors;
 mod visitor;

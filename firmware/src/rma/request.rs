@@ -35,8 +35,9 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// A put may be streamed if the platform `streams`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn parse(frame: &'a [u8]) -> Option<Self> {
+    pub fn parse(frame: &'a [u8], streams: bool) -> Option<Self> {
         let (header, mut rest) = Request::read_from_prefix(frame).ok()?;
         let length = u64::from(header.length);
         let action =
@@ -51,6 +52,9 @@ impl<'a> Record<'a> {
         if header.flags.contains(RequestFlags::INDEXED) {
             let it = indexing.insert(Indexing::new(action, header.datatype, length).ok()?);
             payload_bytes = (length as usize >> it.width_log2) * it.stride();
+        } else if streams && action == Action::Put && header.flags.contains(RequestFlags::STREAMED)
+        {
+            payload_bytes = 0;
         }
         let payload = &rest.get(..padded(payload_bytes))?[..payload_bytes];
         let bytes = frame.len() - rest.len() + padded(payload_bytes);

@@ -31,7 +31,7 @@ const UNSETTLED: WriteCount = WriteCount::MAX;
 pub struct Turn {
     pub peer: Peer,
     pub sequence: Sequence,
-    done: u16,
+    pub done: u16,
     /// Whether its results may stand for the frame's acknowledgement, and whether some have.
     may_acknowledge: bool,
     pub is_acknowledged: bool,
@@ -82,15 +82,24 @@ impl<P: Platform> Rma<P> {
                 at += bytes;
                 continue;
             }
-            let Some(record) = Record::parse(&frame[at..]) else { return Served::Malformed };
+            let Some(record) = Record::parse(&frame[at..], Out::<P>::STREAMS) else {
+                return Served::Malformed;
+            };
+            let is_long = Out::<P>::STREAMS && record.is_long();
             if record.action.returns()
+                && !is_long
                 && usize::from(record.header.length) > out.payload_limit(peer)
             {
                 return Served::Malformed;
             }
             prefetched = Self::prefetch(host, frame, at, prefetched.max(at + record.bytes));
             turn.may_acknowledge = P::Memory::DIRECT && at + record.bytes == frame.len();
-            let mut result = self.serve(host, &record, &mut turn, out);
+            let moved =
+                if is_long { Self::move_long(host, &record, &mut turn, out) } else { Ok(()) };
+            let mut result = match moved {
+                Ok(()) => self.serve(host, &record, &mut turn, out),
+                halted => halted,
+            };
             if let Err(Halt::Failed(status)) = result {
                 result = self.refuse(host, &record, &turn, status, out);
             }
@@ -325,7 +334,7 @@ fn update_elements<M: Memory>(
 }
 
 #[cfg_attr(not(target_os = "none"), inline(always))]
-fn response_room<'a, P: Platform>(
+pub fn response_room<'a, P: Platform>(
     host: &mut Host<P>,
     peer: Peer,
     payload: usize,

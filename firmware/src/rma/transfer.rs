@@ -318,16 +318,24 @@ impl<P: Platform> Rma<P> {
         self.check_entry(host, id)?;
         let (peer, done, stream) = (descriptor.peer, transfer.done, Stream::Payload(id));
         let most = out.max_payload(peer) / plan.stride * plan.stride;
-        let units = local.length.min(most as u64) as usize / plan.stride;
+        let long = match Out::<P>::STREAMS && plan.indexing.is_none() {
+            true => Self::start_long(plan.action, peer, local, out)?,
+            false => None,
+        };
+        let is_streamed = long.is_some() && plan.sent != 0;
+        let units = long.unwrap_or(local.length.min(most as u64) as usize / plan.stride);
         let length = (units << plan.unit_log2) as u16;
         let beyond = descriptor.length - done - u64::from(length);
         let mut header = request(descriptor, plan.indexing.map_or(done, |_| 0), length);
         header.flags.set(RequestFlags::PARTIAL, beyond != 0);
+        if is_streamed {
+            header.flags |= RequestFlags::STREAMED;
+        }
         if plan.indexing.is_some() && beyond | done != 0 {
             header.flags |= self.link(id, peer, transfer)?;
         }
         let header_bytes = HEADER + if beyond != 0 { size_of::<u64>() } else { 0 };
-        let payload_bytes = units * plan.sent;
+        let payload_bytes = if is_streamed { 0 } else { units * plan.sent };
 
         let record_bytes = header_bytes + padded(payload_bytes);
         let Some(room) = out.room(peer, Lane::Request, record_bytes) else {

@@ -243,9 +243,14 @@ impl<S: Sram> Transport<S> {
     /// Drops every frame of `peer` that could be received.
     fn drain(&mut self, peer: Peer) {
         for &lane in Lane::ALL {
-            while self.incoming[ByPeer(peer)][lane as usize].oldest().is_some() {
-                self.release(peer, lane);
-            }
+            self.drain_lane(peer, lane);
+        }
+    }
+
+    #[inline(always)]
+    fn drain_lane(&mut self, peer: Peer, lane: Lane) {
+        while self.incoming[ByPeer(peer)][lane as usize].oldest().is_some() {
+            self.release(peer, lane);
         }
     }
 

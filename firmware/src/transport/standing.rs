@@ -1,6 +1,6 @@
 //! Whether a peer is dead or only silent, and why one was given up.
 
-use ferrule_abi::datagram::{Header, SIGNATURE};
+use ferrule_abi::datagram::{self, Contact, Header, SIGNATURE};
 use ferrule_abi::wire::{Lane, Sequence};
 use ferrule_abi::{Peer, Presence};
 use zerocopy::FromBytes;
@@ -25,6 +25,8 @@ pub enum Loss {
     Silent,
     /// It answered, but a frame never reached it.
     Blocked,
+    /// Payload that it had put on a stream never came.
+    Cut,
 }
 
 stow_as!(Loss, |loss| loss as u8, |code| match code {
@@ -77,6 +79,34 @@ impl<S: Sram> Transport<S> {
                 && path.echoed.precedes(header.serial)
                 && header.serial.precedes(path.serial)
         })
+    }
+
+    /// Who `peer` is, while its flows are open.
+    pub fn contact(&self, peer: Peer) -> Option<Contact> {
+        let path = &self.sender.paths[ByPeer(peer)];
+        (path.peer == peer && path.stage == Stage::Open).then_some(path.contact)
+    }
+
+    /// Whether `peer` is a software NIC, on a path that has lately lost nothing and takes whole
+    /// packets. On any other, datagrams do better than TCP.
+    #[inline]
+    pub fn suits_streams(&self, peer: Peer) -> bool {
+        let path = &self.sender.paths[ByPeer(peer)];
+        path.stage == Stage::Open
+            && path.trust.holds()
+            && path.width.bytes() >= datagram::bytes_for(path.contact.payload as usize)
+    }
+
+    /// Gives up a peer whose stream for `lane` has broken, with that lane's frames: they would
+    /// leave a gap.
+    pub fn cut_off(&mut self, now: Nanoseconds, peer: Peer, lane: Lane) {
+        let path = &mut self.sender.paths[ByPeer(peer)];
+        if path.stage == Stage::Open {
+            path.loss = Loss::Cut;
+            self.sender.say_goodbye(peer, Presence::Crashed);
+            self.watch(now, peer);
+        }
+        self.drain_lane(peer, lane);
     }
 
     /// Gives up a peer whose port is closed. The platform first hands over all that it had sent.

@@ -177,7 +177,10 @@ impl OpenNic {
     /// Lets another NIC have the number `peer`, once that one is gone and its messages have been
     /// taken. No descriptor that the firmware has yet to read may name it.
     pub fn release(&self, peer: Peer) {
-        self.nic.engine.nic.lock().near().into_iter().for_each(|links| links.release_number(peer));
+        match &mut *self.nic.engine.nic.lock() {
+            Firmware::Networked(nic) if peer >= MAX_RANKS => nic.hold(peer, false),
+            firmware => firmware.near().into_iter().for_each(|links| links.release_number(peer)),
+        }
     }
 
     /// Waits until the two have agreed whether to share memory.
@@ -190,10 +193,10 @@ impl OpenNic {
             let outcome = match &mut *self.nic.engine.nic.lock() {
                 Firmware::Local(nic) => nic.links().meet(name.ticket, last_word),
                 // One that has greeted us has found an obstacle, and may have gone since.
-                Firmware::Networked(nic) => match nic.number_of(&name.endpoint()) {
-                    Some(peer) => Some(Ok(peer)),
-                    None => nic.near().meet(name.ticket, last_word),
-                },
+                Firmware::Networked(nic) if nic.has_met(&name.endpoint()) => {
+                    Some(nic.meet(&name.endpoint()).or(Err(Obstacle::GONE)))
+                }
+                Firmware::Networked(nic) => nic.near().meet(name.ticket, last_word),
                 Firmware::Off => Some(Err(Obstacle::GONE)),
             };
             if let Some(outcome) = outcome {

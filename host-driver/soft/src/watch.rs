@@ -20,17 +20,22 @@ const PIPE: u64 = u64::MAX;
 pub struct Watch {
     own: Arc<Neighbour>,
     epoll: Kept,
-    socket: Option<Kept>,
+    sockets: Option<[Kept; 2]>,
     /// Whether some [berths](super::berths) wait to be freed.
     pub has_leavers: AtomicBool,
 }
 
 impl Watch {
-    pub fn new(own: Arc<Neighbour>, socket: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn new(own: Arc<Neighbour>, sockets: Option<[OwnedFd; 2]>) -> io::Result<Self> {
         let epoll = Kept::open(|| epoll::create(CreateFlags::CLOEXEC))?;
         let pipe = own.pipe.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
         epoll::add(&epoll, pipe, EventData::new_u64(PIPE), EventFlags::IN)?;
-        Ok(Self { own, epoll, socket: socket.map(Kept::new), has_leavers: false.into() })
+        Ok(Self {
+            own,
+            epoll,
+            sockets: sockets.map(|it| it.map(Kept::new)),
+            has_leavers: false.into(),
+        })
     }
 
     /// Counts `peer` as crashed if its process ends before it has said goodbye.
@@ -45,11 +50,11 @@ impl Watch {
         let _ = process.pidfd().map(|pidfd| epoll::delete(&self.epoll, pidfd));
     }
 
-    /// Like `wait`, but a datagram ends it too.
+    /// Like `wait`, but a datagram or news of a stream ends it too.
     pub fn wait_for_work(&self, timeout: Option<Duration>) {
-        let Some(socket) = &self.socket else { return self.wait(timeout) };
+        let Some([socket, streams]) = &self.sockets else { return self.wait(timeout) };
         // Unlike epoll, this keeps times of less than a millisecond.
-        let mut sources = [&self.epoll, socket].map(|fd| PollFd::new(fd, PollFlags::IN));
+        let mut sources = [&self.epoll, socket, streams].map(|fd| PollFd::new(fd, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         if poll(&mut sources, timeout.as_ref()).is_ok() && !sources[0].revents().is_empty() {
             self.wait(Some(Duration::ZERO));

@@ -57,6 +57,10 @@ impl Settings {
         if let Some(mtu) = read("FERRULE_MTU", "a number of bytes", |text| text.parse().ok())? {
             udp = udp.mtu(mtu);
         }
+        let count = |text: &str| text.parse().ok();
+        if let Some(streams) = read("FERRULE_STREAMS", "a number from 0 to 65535", count)? {
+            udp = udp.streams(streams);
+        }
         let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok();
         if let Some(timeout) = read("FERRULE_TIMEOUT", "a number of seconds", seconds)? {
             udp = udp.timeout(timeout);

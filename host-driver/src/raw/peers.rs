@@ -19,9 +19,7 @@ impl<T> Endpoint<T> {
 
     /// Whether `peer` is gone, and has a number that another can have after [`release`](Self::release).
     pub fn is_replaceable(&self, peer: Rank) -> bool {
-        matches!(self.nic, Nic::Soft(_))
-            && peer < crate::limits::SOFT_RANKS
-            && self.presence(peer) != Some(Presence::Present)
+        matches!(self.nic, Nic::Soft(_)) && self.presence(peer) != Some(Presence::Present)
     }
 
     /// Gives back numbers that `meet` gave, and that no later descriptor will name. Returns false,

@@ -103,13 +103,20 @@ impl Hosts {
 
     /// Makes every host drop this many of each thousand UDP packets that reach it.
     pub fn set_loss(&self, per_mille: u32) -> Result<()> {
-        let rules = per_mille.checked_sub(1).map_or("flush ruleset".into(), |last| {
-            format!(
-                "flush ruleset; add table inet faults; \
-             add chain inet faults input {{ type filter hook input priority 0; }}; \
-             add rule inet faults input meta l4proto udp numgen random mod 1000 <= {last} drop"
-            )
-        });
+        self.filter(Self::loss("meta l4proto udp", per_mille))
+    }
+
+    /// The rule that drops this many of each thousand such `packets`, if that is any.
+    pub fn loss(packets: &str, per_mille: u32) -> Option<String> {
+        Some(format!("{packets} numgen random mod 1000 <= {} drop", per_mille.checked_sub(1)?))
+    }
+
+    /// Replaces every host's rules for the packets that reach it.
+    pub fn filter(&self, rules: impl IntoIterator<Item = String>) -> Result<()> {
+        let start = "flush ruleset; add table inet faults; \
+            add chain inet faults input { type filter hook input priority 0; }";
+        let add = |all, rule| format!("{all}; add rule inet faults input {rule}");
+        let rules = rules.into_iter().fold(start.to_owned(), add);
         HOSTS.iter().try_for_each(|host| {
             tools::read(command(&format!("ip netns exec host{host} nft")).arg(&rules)).map(drop)
         })

@@ -1,11 +1,10 @@
 //! Jobs across hosts that lose frames, started by the launchers that clusters have.
 
 mod black_hole;
+mod payload;
 
 use std::path::Path;
 use std::process::Command;
-use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -57,7 +56,7 @@ pub fn run_inside(built: &Path, provider: &Path, figures: bool) -> Result<()> {
     for protocol in ["pmi2", "pmix"] {
         draw_tickets(slurm.launch(protocol), built, &format!("Slurm with {protocol}, 4 hosts"))?;
     }
-    check_payload(&hosts, built)?;
+    payload::check(&hosts, built)?;
     check_firewall(&hosts, built)?;
     black_hole::check(&hosts, built, provider)?;
     check_narrow_path(&hosts, built)?;
@@ -70,26 +69,6 @@ fn draw_tickets(mut job: Command, built: &Path, name: &str) -> Result<()> {
     let resent =
         printed.trim().strip_prefix("4 ranks drew 1000000 different tickets; frames resent: ");
     ensure!(resent.is_some_and(|resent| resent != "0"), "the job did not cross a lossy network");
-    Ok(())
-}
-
-/// Long payloads must arrive whole while the network is clean, lossy and cut by turns, and so while
-/// their datagrams change between long and short.
-fn check_payload(hosts: &Hosts, built: &Path) -> Result<()> {
-    for benchmark in ["bandwidth", "put-bandwidth"] {
-        let mut job = hosts.launch(Launcher::Mpich, 2, 1);
-        job.arg(built.join("ferrule")).args(["bench", benchmark, "--json"]);
-        let job = thread::spawn(move || verified_report(&mut job));
-        for (per_mille, ms) in [(0, 100), (20, 30), (0, 100), (1000, 30)].into_iter().cycle() {
-            if job.is_finished() {
-                break;
-            }
-            hosts.set_loss(per_mille)?;
-            thread::sleep(Duration::from_millis(ms));
-        }
-        job.join().expect("the job's thread only runs a command")?;
-    }
-    eprintln!("long payloads under loss and cuts: ok");
     Ok(())
 }
 

@@ -12,6 +12,8 @@ use super::complaints::Complaint;
 
 /// The latest peers to go keep their numbers while they have addresses.
 const KEPT: usize = 16;
+/// Among more peers than this, some calls look at none, lest meeting them all take quadratic time.
+const LOOKS_PER_CALL: usize = 256;
 
 #[derive(Default)]
 pub struct Numbers {
@@ -21,13 +23,13 @@ pub struct Numbers {
     gone: Vec<Peer>,
     /// The addresses of peers that crashed, and have lost their numbers.
     crashed: HashSet<u64>,
+    /// Calls since all were last looked at.
+    calls: usize,
 }
 
 impl Numbers {
     pub fn hold(&mut self, peer: Peer, address: u64) {
-        if peer < ferrule::limits::SOFT_RANKS {
-            self.held.entry(peer).or_default().push(address);
-        }
+        self.held.entry(peer).or_default().push(address);
     }
 
     /// The program has removed `address`, which may have had a number.
@@ -47,7 +49,12 @@ impl Endpoint {
     /// The caller holds no number but in `peers`, the table or a descriptor that it has queued.
     #[cold]
     pub(super) fn release_numbers(&mut self) {
-        let Numbers { held, gone, crashed } = &mut self.numbers;
+        let Numbers { held, gone, crashed, calls } = &mut self.numbers;
+        *calls += 1;
+        if *calls * LOOKS_PER_CALL < held.len() {
+            return;
+        }
+        *calls = 0;
         for &peer in held.keys() {
             if self.nic.is_replaceable(peer) && !gone.contains(&peer) {
                 gone.push(peer);

@@ -1,11 +1,12 @@
 //! Links that take shared memory to the NICs on this host, and the transport to all others.
 
-use ferrule_abi::wire::{Lane, Loan};
+use ferrule_abi::wire::{Lane, Loan, MAX_HEADER};
 use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
 use ferrule_device::Heap;
 use ferrule_firmware::platform::{Lanes, Links, Outbound, Span};
 use ferrule_firmware::transport::Transport;
 
+use super::streams::Streams;
 use crate::links::ShmLinks;
 
 pub struct MixedLinks(Ways);
@@ -14,17 +15,24 @@ pub struct MixedLinks(Ways);
 pub struct Ways {
     near: ShmLinks,
     far: Transport<Heap>,
+    streams: Streams,
     /// The ranks on this host in order, which `near` numbers from zero, and each rank's number.
     neighbours: Box<[Peer]>,
     places: Box<[Option<u16>]>,
 }
 
 impl MixedLinks {
-    pub fn new(near: ShmLinks, far: Transport<Heap>, neighbours: &[Peer], ranks: u32) -> Self {
+    pub fn new(
+        near: ShmLinks,
+        (far, streams): (Transport<Heap>, Streams),
+        neighbours: &[Peer],
+        ranks: u32,
+    ) -> Self {
         let place = |rank| neighbours.binary_search(&rank).ok().map(|place| place as u16);
         Self(Ways {
             near,
             far,
+            streams,
             neighbours: neighbours.into(),
             places: (0..ranks).map(place).collect(),
         })
@@ -37,6 +45,11 @@ impl MixedLinks {
     #[inline(always)]
     pub fn transport(&mut self) -> &mut Transport<Heap> {
         &mut self.0.far
+    }
+
+    #[inline(always)]
+    pub fn far(&mut self) -> (&mut Transport<Heap>, &mut Streams) {
+        (&mut self.0.far, &mut self.0.streams)
     }
 }
 
@@ -104,6 +117,7 @@ impl Links for MixedLinks {
 impl Outbound for Ways {
     const READS_PEERS: bool = true;
     const IS_ADAPTIVE: bool = true;
+    const STREAMS: bool = true;
 
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
@@ -165,6 +179,23 @@ impl Outbound for Ways {
 
     fn close_lane(&mut self, peer: Peer) {
         self.place(peer).into_iter().for_each(|place| self.near.sender.close_lane(place));
+    }
+
+    #[inline(always)]
+    fn streams(&self, peer: Peer, bytes: u64) -> bool {
+        self.streams.suit(bytes) && self.far.suits_streams(peer)
+    }
+
+    fn write_stream(&mut self, peer: Peer, lane: Lane, from: Span) -> Option<u64> {
+        match self.far.outbound().room(peer, lane, MAX_HEADER + size_of::<u64>()) {
+            Some(_) => self.streams.write((peer, lane), from),
+            None => Some(0),
+        }
+    }
+
+    fn read_stream(&mut self, peer: Peer, lane: Lane, to: Span, bytes: u64) -> bool {
+        // SAFETY: the firmware passes only memory that it has checked, or that is its own.
+        unsafe { self.streams.read((peer, lane), to, bytes) }
     }
 
     #[inline(always)]

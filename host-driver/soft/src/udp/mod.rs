@@ -1,4 +1,5 @@
-//! The software NIC's way to other hosts: the firmware's transport on a UDP socket.
+//! The software NIC's way to other hosts: the firmware's transport on a UDP socket, with TCP
+//! streams beside it for long payloads.
 
 mod interface;
 mod links;
@@ -9,12 +10,15 @@ mod pump;
 mod routes;
 mod socket;
 mod strangers;
+mod streams;
 
 use std::hash::Hasher;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
 
 use ferrule_abi::datagram::{self, Contact};
+use ferrule_device::process::Kept;
 use ferrule_device::random_word;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -23,6 +27,7 @@ pub use self::options::UdpOptions;
 pub use self::pump::Networked;
 use self::routes::{Routes, source_towards};
 use self::socket::Socket;
+use self::streams::Streams;
 
 /// Where a NIC listens, with its key. All zero if it does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -71,9 +76,30 @@ fn header_bytes(ip: IpAddr) -> u32 {
     if ip.is_ipv4() { 28 } else { 48 }
 }
 
-/// A bound socket that knows no peer yet.
+/// The first free port for UDP, and a listener on TCP's of the same number. If none of several
+/// ports has both free, the NIC takes no streams.
+fn bind(
+    ip: IpAddr,
+    options: &UdpOptions,
+) -> io::Result<(Kept<UdpSocket>, Option<Kept<TcpListener>>)> {
+    const ATTEMPTS: usize = 16;
+    let (mut first, last) = options.ports.clone().into_inner();
+    for _ in 0..if options.streams == 0 { 0 } else { ATTEMPTS } {
+        let Ok(socket) = socket::bind(ip, first..=last) else { break };
+        let address = socket.local_addr()?;
+        if let Ok(listener) = streams::listen(address, options.mtu) {
+            return Ok((socket, Some(listener)));
+        }
+        // Zero stands for whichever the kernel likes.
+        first = if first == 0 { 0 } else { address.port().saturating_add(1) };
+    }
+    Ok((socket::bind(ip, options.ports.clone())?, None))
+}
+
+/// Bound sockets that know no peer yet.
 pub struct Listener {
     socket: Socket,
+    streams: Streams,
     options: UdpOptions,
     pub endpoint: Endpoint,
 }
@@ -83,7 +109,7 @@ impl Listener {
         options.check()?;
         let choice = interface::choose(options.interface.as_deref(), loopback)?;
         let (name, ip) = (&choice.name, choice.bound());
-        let socket = socket::bind(ip, options.ports.clone())?;
+        let (socket, listener) = bind(ip, options)?;
         let mtu = socket::interface_mtu(&socket, name)?.min(options.mtu.unwrap_or(u32::MAX));
         let payload = datagram::payload_for(mtu.saturating_sub(header_bytes(ip)) as usize);
         let payload = payload.ok_or_else(|| {
@@ -93,7 +119,8 @@ impl Listener {
         let contact = Contact { key, incarnation, payload: payload as u32 };
         let endpoint = Endpoint::new(contact, choice.offer, socket.local_addr()?.port());
         let socket = Socket::new(socket, Routes::new(endpoint, ip, choice.local))?;
-        Ok(Self { socket, options: options.clone(), endpoint })
+        let streams = Streams::new(listener, (ip, contact), options)?;
+        Ok(Self { socket, streams, options: options.clone(), endpoint })
     }
 
     /// Offers first the address that leads to `ip`, for a peer there that takes only the first.
@@ -114,9 +141,9 @@ impl Listener {
         )
     }
 
-    /// Another descriptor for the socket, to wait on.
-    pub fn waitable(&self) -> io::Result<std::os::fd::OwnedFd> {
-        self.socket.duplicate()
+    /// Further descriptors for the socket and the streams, to wait on.
+    pub fn waitable(&self) -> io::Result<[OwnedFd; 2]> {
+        Ok([self.socket.duplicate()?, self.streams.waitable()?])
     }
 }
 

@@ -11,6 +11,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A card cannot tell a closed port from silence.
 const DEFAULT_CARD_TIMEOUT: Duration = Duration::from_secs(10);
 
+const DEFAULT_STREAMS: u16 = 128;
+
 /// How a software NIC uses UDP.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -20,11 +22,12 @@ pub struct UdpOptions {
     pub(super) ports: RangeInclusive<u16>,
     pub(super) mtu: Option<u32>,
     pub(super) timeout: Option<Duration>,
+    pub(super) streams: u16,
 }
 
 impl Default for UdpOptions {
     fn default() -> Self {
-        Self { interface: None, ports: 0..=0, mtu: None, timeout: None }
+        Self { interface: None, ports: 0..=0, mtu: None, timeout: None, streams: DEFAULT_STREAMS }
     }
 }
 
@@ -61,6 +64,12 @@ impl UdpOptions {
     /// 10 s on a card. A software NIC gives up at once a peer whose port is closed.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The most TCP streams for long payloads, in each direction. The default is 128, and a
+    /// sixteenth of `ulimit -n` is a limit too. With zero, a NIC uses no TCP.
+    pub fn streams(self, streams: u16) -> Self {
+        Self { streams, ..self }
     }
 
     /// The time-out for a card, if all options are in range.

@@ -4,6 +4,7 @@
 //! back, has them gathered, until it pauses or for [`GATHER`] at most.
 
 mod reports;
+mod streaming;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -66,13 +67,14 @@ pub struct Networked {
     idle_steps: u32,
     stepped_at: Nanoseconds,
     exchanged_at: Nanoseconds,
+    tended_at: Nanoseconds,
 }
 
 impl Networked {
     /// `near` leads to `neighbours`, and the other ranks are at their `endpoints`. A NIC of no job
     /// has none of those.
     pub fn new(
-        Listener { mut socket, options, endpoint }: Listener,
+        Listener { mut socket, mut streams, options, endpoint }: Listener,
         endpoints: &[Endpoint],
         (near, neighbours): (ShmLinks, &[Peer]),
         memory: Direct<Cpu>,
@@ -112,7 +114,8 @@ impl Networked {
             far.make_rounds();
         }
         socket.set_peers(endpoints);
-        let links = MixedLinks::new(near, far, neighbours, peers);
+        streams.own.0 = rank;
+        let links = MixedLinks::new(near, (far, streams), neighbours, peers);
         Self {
             nic: Nic::new(memory, links, &mut Heap, capacities, boot),
             socket,
@@ -125,6 +128,7 @@ impl Networked {
             idle_steps: 0,
             stepped_at: 0,
             exchanged_at: 0,
+            tended_at: 0,
         }
     }
 
@@ -145,20 +149,39 @@ impl Networked {
         self.nic.forget(peer)
     }
 
-    /// The number of the NIC at `endpoint`, if the two have met on the network.
-    pub fn number_of(&self, endpoint: &Endpoint) -> Option<Peer> {
-        self.strangers.as_ref()?.number_of(endpoint)
+    /// Whether the two have met on the network.
+    pub fn has_met(&self, endpoint: &Endpoint) -> bool {
+        self.strangers.as_ref().is_some_and(|strangers| strangers.has_met(endpoint))
     }
 
     /// The number of the NIC at `endpoint`, if this one is of no job.
     pub fn meet(&mut self, endpoint: &Endpoint) -> io::Result<Peer> {
+        if !self.has_met(endpoint) {
+            self.make_room();
+        }
         let strangers = self.strangers.as_mut().ok_or(io::ErrorKind::Unsupported)?;
         let (peer, greeting) = strangers.meet(endpoint)?;
         if let Some(greeting) = greeting {
             self.nic.links().transport().introduce(peer, endpoint.contact);
             self.socket.add_peer(peer, endpoint, greeting);
         }
+        self.hold(peer, true);
         Ok(peer)
+    }
+
+    /// Notes whether the host uses the number `peer`, if that is of the network.
+    pub fn hold(&mut self, peer: Peer, is_held: bool) {
+        self.strangers.iter_mut().for_each(|strangers| strangers.hold(peer, is_held));
+    }
+
+    /// If no number is left, frees those of the peers that are gone and that nothing names.
+    #[cold]
+    fn make_room(&mut self) {
+        let Self { nic, strangers: Some(strangers), .. } = self else { return };
+        strangers.make_room(|peer| {
+            let is_forgotten = nic.forget(peer);
+            is_forgotten.then(|| nic.links().far().1.forget(peer)).is_some()
+        });
     }
 
     /// Whether all its peers so far share memory with it, so that it needs no clock.
@@ -201,6 +224,7 @@ impl Networked {
             self.work_off(&mut passes);
             busy = true;
         }
+        busy |= self.follow_streams(now);
         busy |= self.send(if busy { self.now() } else { now });
         if busy {
             self.stepped_at = self.now();
@@ -222,7 +246,8 @@ impl Networked {
 
     #[inline(always)]
     fn is_full(&mut self) -> bool {
-        self.nic.links().transport().gathered_bytes() >= FULL_BYTES
+        let (transport, streams) = self.nic.links().far();
+        transport.gathered_bytes() >= FULL_BYTES || streams.is_full()
     }
 
     /// Polls up to `passes` times, and leaves none for later if the host must run first.
@@ -271,17 +296,21 @@ impl Networked {
             return false;
         };
         let (links, counters) = nic.links_and_counters();
-        let (mut now, mut met, mut heard) = (None, Vec::new(), None);
+        let (mut now, mut met, mut heard, mut refused) = (None, Vec::new(), None, None);
         let arrived = socket.receive(|packet| {
             let Some(datagram) = reassembly.take(packet, counters) else { return };
             let now = *now.get_or_insert_with(|| epoch.elapsed().as_nanos() as Nanoseconds);
             match strangers.identify(datagram) {
-                Arrival::Greeting(endpoint) => {
-                    if let Ok((peer, Some(greeting))) = strangers.meet(&endpoint) {
+                Arrival::Greeting(endpoint) => match strangers.meet(&endpoint) {
+                    Ok((peer, Some(greeting))) => {
                         links.transport().introduce(peer, endpoint.contact);
                         met.push((peer, endpoint, greeting));
                     }
-                }
+                    Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                        refused = Some((endpoint, error));
+                    }
+                    _ => {}
+                },
                 Arrival::From(peer) => {
                     heard = Some(peer);
                     links.transport().accept_from(now, Some(peer), datagram, counters);
@@ -295,24 +324,32 @@ impl Networked {
         }
         // Any others of this batch get a spare greeting.
         heard.into_iter().for_each(|peer| socket.stop_greeting(peer));
+        // The refused peer repeats its greeting.
+        if let Some((endpoint, error)) = refused {
+            self.make_room();
+            if self.strangers.as_ref().is_some_and(Strangers::is_full) {
+                self.reports.report_refusal(&endpoint, &error);
+            }
+        }
         arrived
     }
 
     /// Returns whether that has made work for another step.
     fn send(&mut self, now: Nanoseconds) -> bool {
         let (links, counters) = self.nic.links_and_counters();
-        let transport = links.transport();
+        let (transport, streams) = links.far();
+        let has_streamed = std::mem::take(&mut streams.gathered_bytes) != 0;
         let has_grown = transport.relieve(now, &mut Heap) != 0;
         let has_lost = transport.emit(now, &mut self.socket, counters);
         self.socket.flush();
         self.reports.review(now, transport, &self.socket);
-        has_lost | has_grown | self.socket.has_refusals()
+        has_lost | has_grown | has_streamed | self.socket.has_refusals()
     }
 
     /// Keeps the flows alive without running the rest of the firmware. Returns whether that has
     /// work now.
     pub fn exchange(&mut self) -> bool {
-        let arrived = self.receive();
+        let arrived = self.receive() | self.tend(self.now());
         self.nic.links().transport().hurry();
         self.send(self.now()) | arrived
     }
@@ -320,15 +357,19 @@ impl Networked {
     /// Sends all that waits for company, and says how long the NIC may sleep.
     pub fn prepare_sleep(&mut self) -> Option<Duration> {
         self.nic.links().transport().hurry();
-        if self.send(self.now()) || (self.is_lonely() && self.receive()) {
+        if self.tend(self.now()) | self.send(self.now()) || (self.is_lonely() && self.receive()) {
             return Some(Duration::ZERO);
         }
-        let deadline = self.nic.links().transport().deadline()?;
-        Some(Duration::from_nanos(deadline.saturating_sub(self.now())))
+        let (now, (transport, streams)) = (self.now(), self.nic.links().far());
+        let timer = transport.deadline().map(|it| Duration::from_nanos(it.saturating_sub(now)));
+        timer.into_iter().chain(streams.nap()).min()
     }
 
     /// Waits until each peer has all that was sent or is gone, and says goodbye.
     pub fn close(&mut self, presence: Presence) {
+        if presence == Presence::Left {
+            self.finish_streams();
+        }
         let now = self.now();
         self.nic.links().transport().close(now, presence);
         self.reports.start_closing(now);

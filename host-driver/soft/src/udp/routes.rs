@@ -148,6 +148,14 @@ impl Routes {
         (host.ways.first().map_or(self.bound, |way| way.to), endpoint.port).into()
     }
 
+    /// Ends any search for `peer`.
+    pub fn remove(&mut self, peer: Peer) {
+        let search = self.searches.remove(&peer);
+        if let Some(host) = search.and_then(|it| self.hosts.get_mut(&it.endpoint.offer)) {
+            host.sought.retain(|&other| other != peer);
+        }
+    }
+
     #[inline(always)]
     pub fn is_searching(&self, peer: Peer) -> bool {
         !self.searches.is_empty() && self.searches.contains_key(&peer)

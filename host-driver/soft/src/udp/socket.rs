@@ -21,7 +21,7 @@ use rustix::net::addr::SocketAddrArg;
 use rustix::net::{SendFlags, SocketAddrAny, sendto, sockopt};
 use zerocopy::IntoBytes;
 
-pub use self::binding::{bind, interface_mtu};
+pub use self::binding::{bind, interface_mtu, open};
 use self::bounces::Bounce;
 use super::routes::{Hail, Routes};
 use super::strangers::Greeting;
@@ -125,11 +125,13 @@ impl Socket {
             (0..).zip(endpoints).map(|(peer, it)| self.routes.add(peer, it).as_any()).collect();
     }
 
-    /// Adds a peer whose number is higher than any so far.
+    /// Adds a peer, in place of any that had its number.
     pub fn add_peer(&mut self, peer: Peer, endpoint: &Endpoint, greeting: Greeting) {
-        self.peers.resize(peer as usize + 1, self.routes.add(peer, endpoint).as_any());
-        self.greetings.resize(peer as usize, None);
-        self.greetings.push(Some(greeting));
+        self.routes.remove(peer);
+        let (address, at) = (self.routes.add(peer, endpoint).as_any(), peer as usize);
+        self.peers.resize(self.peers.len().max(at + 1), address.clone());
+        self.greetings.resize(self.peers.len(), None);
+        (self.peers[at], self.greetings[at]) = (address, Some(greeting));
     }
 
     pub fn stop_greeting(&mut self, peer: Peer) {
@@ -349,10 +351,11 @@ impl Socket {
 }
 
 /// Returns whether the kernel has the option.
-fn set_option(socket: &UdpSocket, level: c_int, option: c_int, value: c_int) -> bool {
+pub fn set_option(socket: &impl AsFd, level: c_int, option: c_int, value: c_int) -> bool {
     // SAFETY: the option's value is an `int`, which outlives the call.
     unsafe {
-        libc::setsockopt(socket.as_raw_fd(), level, option, (&raw const value).cast(), 4) == 0
+        libc::setsockopt(socket.as_fd().as_raw_fd(), level, option, (&raw const value).cast(), 4)
+            == 0
     }
 }
 

@@ -4,7 +4,7 @@
 //! its own number for that name up. Until a peer has answered, each datagram to it follows a
 //! [`Greeting`], so the transport's retransmissions repeat that too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 
@@ -13,6 +13,7 @@ use ferrule_abi::datagram::Header;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Endpoint;
+use crate::Obstacle;
 
 /// "FRG" and the version of a greeting's layout.
 const SIGNATURE: [u8; 4] = *b"FRG\x02";
@@ -45,41 +46,95 @@ pub enum Arrival {
     Other,
 }
 
+/// What a NIC's datagrams call it: its name and its incarnation.
+type Name = (u32, u32);
+
+fn name_of(endpoint: &Endpoint) -> Name {
+    (endpoint.name, endpoint.contact.incarnation)
+}
+
 pub struct Strangers {
     own: Endpoint,
-    /// Our numbers for them, by name and incarnation.
-    numbers: HashMap<(u32, u32), Peer>,
+    numbers: HashMap<Name, Peer>,
     /// The last of those that was looked up.
-    last: Option<((u32, u32), Peer)>,
+    last: Option<(Name, Peer)>,
+    /// Those that the host uses.
+    held: HashSet<Peer>,
     unused: Range<Peer>,
+    freed: Vec<Peer>,
+    /// The latest to have lost their numbers, and the ones before. A late greeting of theirs would
+    /// open a new flow, and have their first frames taken again.
+    forgotten: [HashSet<Name>; 2],
 }
 
 impl Strangers {
-    pub fn new(own: Endpoint, numbers: Range<Peer>) -> Self {
-        Self { own, numbers: HashMap::new(), last: None, unused: numbers }
+    pub fn new(own: Endpoint, unused: Range<Peer>) -> Self {
+        let (numbers, held, freed, forgotten) = Default::default();
+        Self { own, numbers, last: None, held, unused, freed, forgotten }
     }
 
+    /// Whether it has never met anyone.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.numbers.is_empty()
+        self.numbers.is_empty() && self.freed.is_empty()
     }
 
-    /// Our number for the NIC at `endpoint`, if either has met the other.
-    pub fn number_of(&self, endpoint: &Endpoint) -> Option<Peer> {
-        self.numbers.get(&(endpoint.name, endpoint.contact.incarnation)).copied()
+    pub fn is_full(&self) -> bool {
+        self.unused.is_empty() && self.freed.is_empty()
+    }
+
+    pub fn number_by(&self, name: Name) -> Option<Peer> {
+        self.numbers.get(&name).copied()
+    }
+
+    fn has_forgotten(&self, name: Name) -> bool {
+        self.forgotten.iter().any(|names| names.contains(&name))
+    }
+
+    /// Whether either of the two has met the other.
+    pub fn has_met(&self, endpoint: &Endpoint) -> bool {
+        self.numbers.contains_key(&name_of(endpoint)) || self.has_forgotten(name_of(endpoint))
     }
 
     /// Our number for the NIC at `endpoint`, and our greeting to it if it is new.
     pub fn meet(&mut self, endpoint: &Endpoint) -> io::Result<(Peer, Option<Greeting>)> {
-        if let Some(peer) = self.number_of(endpoint) {
+        if let Some(peer) = self.number_by(name_of(endpoint)) {
             return Ok((peer, None));
         }
+        if self.has_forgotten(name_of(endpoint)) {
+            return Err(Obstacle::GONE.into());
+        }
         self.own.check_peer(endpoint)?;
-        let peer = self.unused.next().ok_or_else(|| {
-            io::Error::other(format!("this NIC has room for only {} such", self.numbers.len()))
+        let peer = self.unused.next().or_else(|| self.freed.pop()).ok_or_else(|| {
+            let limit = self.numbers.len();
+            let text = format!(
+                "this endpoint has reached its limit of {limit} peers on the network; \
+                 raise FI_UNIVERSE_SIZE, or remove the addresses of peers that are done"
+            );
+            io::Error::new(io::ErrorKind::QuotaExceeded, text)
         })?;
-        self.numbers.insert((endpoint.name, endpoint.contact.incarnation), peer);
+        self.numbers.insert(name_of(endpoint), peer);
         Ok((peer, Some(Greeting::new(endpoint.contact.key, self.own))))
+    }
+
+    pub fn hold(&mut self, peer: Peer, is_held: bool) {
+        _ = if is_held { self.held.insert(peer) } else { self.held.remove(&peer) };
+    }
+
+    /// If it is full, frees each number that the host does not hold, and that the NIC can `forget`.
+    pub fn make_room(&mut self, mut forget: impl FnMut(Peer) -> bool) {
+        if !self.is_full() {
+            return;
+        }
+        if self.forgotten[0].len() >= self.numbers.len() {
+            self.forgotten = [HashSet::new(), std::mem::take(&mut self.forgotten[0])];
+        }
+        for (name, peer) in self.numbers.extract_if(|_, it| !self.held.contains(it) && forget(*it))
+        {
+            self.forgotten[0].insert(name);
+            self.freed.push(peer);
+        }
+        self.last = None;
     }
 
     #[inline]
@@ -115,7 +170,7 @@ mod tests {
         let [mut at_a, mut at_b, mut at_c] = [a, b, c].map(|own| Strangers::new(own, 7..8));
         let (7, Some(greeting)) = at_a.meet(&b).unwrap() else { panic!("b is new") };
         assert!(matches!(at_a.meet(&b), Ok((7, None))));
-        assert!(at_a.meet(&c).is_err());
+        assert!(at_a.meet(&c).is_err_and(|it| it.to_string().contains("limit of 1 peers")));
 
         assert!(matches!(at_b.identify(greeting.as_bytes()), Arrival::Greeting(it) if it == a));
         assert!(matches!(at_c.identify(greeting.as_bytes()), Arrival::Other));
@@ -124,6 +179,21 @@ mod tests {
             damaged.as_mut_bytes()[byte] ^= 1;
             assert!(matches!(at_b.identify(damaged.as_bytes()), Arrival::Other), "byte {byte}");
         }
+    }
+
+    #[test]
+    fn a_number_that_nobody_holds_goes_to_another_and_its_old_owner_stays_gone() {
+        let [a, b, c] =
+            [(); 3].map(|()| Listener::bind(&UdpOptions::new(), true).unwrap().endpoint);
+        let mut at_a = Strangers::new(a, 7..8);
+        at_a.meet(&b).unwrap();
+        for (is_held, is_gone) in [(true, true), (false, false), (false, true)] {
+            assert!(at_a.meet(&c).is_err());
+            at_a.hold(7, is_held);
+            at_a.make_room(|_| is_gone);
+        }
+        assert!(at_a.meet(&b).is_err_and(|it| it.kind() == io::ErrorKind::NotFound));
+        assert!(matches!(at_a.meet(&c), Ok((7, Some(_)))));
     }
 
     #[test]

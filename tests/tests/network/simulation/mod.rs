@@ -2,6 +2,7 @@
 //! while the faults run. Then they end, and everything must drain.
 
 mod mail;
+mod streams;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;

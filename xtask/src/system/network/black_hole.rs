@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::system::hosts::{Hosts, Launcher, address};
+use crate::system::hosts::{BRIDGE, Hosts, Launcher, address};
 use crate::tools::{self, command};
 
 const ENDS: [u32; 2] = [1, 2];
@@ -50,13 +50,14 @@ fn set_mtu(bytes: u32) -> Result<()> {
     })
 }
 
-/// Sets the longest UDP packet that gets from each end to the other.
+/// Sets the longest packet that gets from each end to the other.
 fn drop_beyond(bytes: [u32; 2]) -> Result<()> {
     ENDS.into_iter().rev().zip(bytes).try_for_each(|(receiver, bytes)| {
         let rules = format!(
             "flush ruleset; add table inet hole; \
              add chain inet hole input {{ type filter hook input priority 0; }}; \
-             add rule inet hole input meta l4proto udp meta length > {bytes} counter drop"
+             add rule inet hole input meta l4proto udp meta length > {bytes} counter drop; \
+             add rule inet hole input ip saddr != {BRIDGE} meta length > {bytes} drop"
         );
         tools::read(on(receiver, "nft").arg(rules)).map(drop)
     })

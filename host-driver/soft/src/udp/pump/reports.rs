@@ -13,14 +13,16 @@ use ferrule_firmware::transport::{Loss, Nanoseconds, Transport};
 use super::Networked;
 use crate::OpenNic;
 use crate::firmware::Firmware;
-use crate::udp::UdpOptions;
 use crate::udp::socket::Socket;
+use crate::udp::{Endpoint, UdpOptions};
 
 const SECOND: Nanoseconds = 1_000_000_000;
 /// A wait gets its line after this many seconds.
 const QUIET_SECONDS: u64 = 10;
 const SILENCE_CURE: &str = "if it is stopped on purpose, raise FERRULE_TIMEOUT; \
     otherwise check its host, the firewall and FERRULE_INTERFACE";
+const STREAM_CURE: &str = "if it has not crashed, let TCP through to the ranks' ports, \
+    or set FERRULE_STREAMS=0";
 
 /// A peer on the network that is gone. It prints as the cause and the cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,7 @@ impl fmt::Display for LostPeer {
                 "it answers, but data never reaches it; let UDP packets of {} bytes through",
                 UdpOptions::MIN_MTU
             ),
+            Loss::Cut => write!(to, "payload on its TCP stream never came; {STREAM_CURE}"),
         }
     }
 }
@@ -72,17 +75,28 @@ impl OpenNic {
 pub struct Reports {
     /// This NIC's, if it is of a job.
     rank: Option<Peer>,
-    timeout: Duration,
+    pub timeout: Duration,
     due_at: Nanoseconds,
     /// The peers whose present silence has had its line.
     silent: BTreeSet<Peer>,
     /// When closing has taken long enough for a line, until it has had it.
     closing_is_slow_at: Option<Nanoseconds>,
+    /// Whether the present wait for a stream has had its line, and any refusal of a peer.
+    has_reported_stream: bool,
+    has_reported_refusal: bool,
 }
 
 impl Reports {
     pub fn new(rank: Option<Peer>, timeout: Duration) -> Self {
-        Self { rank, timeout, due_at: 0, silent: BTreeSet::new(), closing_is_slow_at: None }
+        Self {
+            rank,
+            timeout,
+            due_at: 0,
+            silent: BTreeSet::new(),
+            closing_is_slow_at: None,
+            has_reported_stream: false,
+            has_reported_refusal: false,
+        }
     }
 
     pub fn start_closing(&mut self, now: Nanoseconds) {
@@ -133,6 +147,34 @@ impl Reports {
                  receive them there, or raise its cap on unexpected messages"
             )
         });
+    }
+
+    /// Tells of the longest `wait` for a stream, which may last until `limit`.
+    pub fn report_stream(
+        &mut self,
+        wait: Option<(Duration, Peer)>,
+        limit: Duration,
+        socket: &Socket,
+    ) {
+        let long = wait.filter(|(wait, _)| wait.as_secs() >= QUIET_SECONDS).map(|(_, peer)| peer);
+        // Silence has a line of its own.
+        let long = long.filter(|peer| !self.silent.contains(peer));
+        if !std::mem::replace(&mut self.has_reported_stream, long.is_some()) {
+            self.print(socket, long.as_slice(), |who| {
+                format!(
+                    "no payload for {QUIET_SECONDS} s on the TCP stream from {who}, which counts \
+                     as crashed after {} s; {STREAM_CURE}",
+                    limit.as_secs_f64()
+                )
+            });
+        }
+    }
+
+    pub fn report_refusal(&mut self, peer: &Endpoint, error: &std::io::Error) {
+        if !std::mem::replace(&mut self.has_reported_refusal, true) {
+            let (own, address) = (std::process::id(), peer.socket_address());
+            say(format_args!("process {own}: the peer at {address} gets no answer: {error}"));
+        }
     }
 
     /// One line about all of `peers`, if there are any.

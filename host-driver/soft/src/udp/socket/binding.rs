@@ -4,21 +4,26 @@ use std::io;
 use std::mem::zeroed;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use ferrule_device::process::Kept;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
-/// A socket on the first free one of `ports`. On `::` it has both versions of IP.
-pub fn bind(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<Kept<UdpSocket>> {
+/// A socket for the version of `ip`. On `::` it has both.
+pub fn open<T: AsFd + From<OwnedFd>>(ip: IpAddr, kind: SocketType) -> io::Result<Kept<T>> {
     let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let open = || socket_with(family, SocketType::DGRAM, flags, None).map(UdpSocket::from);
-    let socket = Kept::open(open)?;
+    let socket = Kept::open(|| socket_with(family, kind, flags, None).map(T::from))?;
     if ip.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false)?;
     }
+    Ok(socket)
+}
+
+/// A socket on the first free one of `ports`.
+pub fn bind(ip: IpAddr, ports: RangeInclusive<u16>) -> io::Result<Kept<UdpSocket>> {
+    let socket = open(ip, SocketType::DGRAM)?;
     let mut refusal = Errno::INVAL;
     for port in ports {
         match rustix::net::bind(&socket, &SocketAddr::new(ip, port)) {

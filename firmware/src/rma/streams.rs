@@ -1,0 +1,127 @@
+//! Puts and gets whose data takes its lane's stream. Their requests keep their places among the
+//! others, and pass the same checks before any byte moves.
+
+use ferrule_abi::wire::{
+    Lane, MAX_PAYLOAD, MAX_STREAMED, Request, RequestFlags, Response, ResponseKind,
+};
+use ferrule_abi::{HostAddress, Peer, Status};
+use zerocopy::IntoBytes;
+
+use super::Rma;
+use super::action::Action;
+use super::in_flight::Entry;
+use super::request::{RESPONSE, Record, seal};
+use super::responder::{Turn, response_room};
+use crate::dma::{Span, Stream};
+use crate::halt::Halt;
+use crate::host::{Host, Out, Platform};
+use crate::memory::{Memory, regions};
+use crate::notify::Notification;
+use crate::platform::Outbound;
+
+impl Record<'_> {
+    /// Whether it is a streamed put, or a get that no one record could answer.
+    #[inline(always)]
+    pub fn is_long(&self) -> bool {
+        self.indexing.is_none()
+            && match self.action {
+                Action::Put => self.header.flags.contains(RequestFlags::STREAMED),
+                Action::Get => usize::from(self.header.length) > MAX_PAYLOAD,
+                Action::Atomic { .. } => false,
+            }
+    }
+}
+
+impl<P: Platform> Rma<P> {
+    /// The bytes of a long request for the start of `local`, unless it must be a usual one. A put's
+    /// are on the stream by then.
+    pub(super) fn start_long(
+        action: Action,
+        peer: Peer,
+        local: Span,
+        out: &mut Out<P>,
+    ) -> Result<Option<usize>, Halt> {
+        let local = Span { length: local.length.min(MAX_STREAMED as u64), ..local };
+        let bytes = match action {
+            _ if !out.streams(peer, local.length) => None,
+            Action::Put => out.write_stream(peer, Lane::Request, local),
+            Action::Get => Some(local.length).filter(|&bytes| bytes > MAX_PAYLOAD as u64),
+            Action::Atomic { .. } => None,
+        };
+        if bytes == Some(0) { Err(Halt::Room) } else { Ok(bytes.map(|bytes| bytes as usize)) }
+    }
+
+    /// Moves all the data of a [long](Record::is_long) request, and leaves the rest to its usual
+    /// handler. If that is going to refuse it, a put's data is dropped.
+    #[inline(never)]
+    pub(super) fn move_long(
+        host: &mut Host<P>,
+        record: &Record<'_>,
+        turn: &mut Turn,
+        out: &mut Out<P>,
+    ) -> Result<(), Halt> {
+        let (length, start) = (record.header.length, admit(host, record));
+        if record.action == Action::Put && turn.done != length {
+            let to = start.map(|start| Span::new(start, length.into())).unwrap_or_default();
+            host.read_stream((turn.peer, Lane::Request), to, length.into(), out)?;
+            turn.done = length;
+        }
+        while turn.done != length {
+            let rest = Span::new(start? + turn.done.into(), (length - turn.done).into());
+            turn.done += answer(host, turn, rest, out)?;
+        }
+        Ok(())
+    }
+}
+
+fn admit<P: Platform>(host: &mut Host<P>, record: &Record<'_>) -> Result<HostAddress, Halt> {
+    let Request { key, offset, flags, notification, .. } = record.header;
+    let window = &host.regions.open(&mut host.memory, key, Status::RemoteKey)?;
+    let start = regions::admit(window, record.action.access(), offset, record.extent)?;
+    if flags.contains(RequestFlags::NOTIFY) {
+        Notification::of(window, notification)?;
+    }
+    Ok(start)
+}
+
+/// Answers a get with the start of `rest`, and returns how much that was.
+fn answer<P: Platform>(
+    host: &mut Host<P>,
+    &Turn { peer, sequence, .. }: &Turn,
+    rest: Span,
+    out: &mut Out<P>,
+) -> Result<u16, Halt> {
+    let streams = out.streams(peer, rest.length);
+    let (kind, length, framed) =
+        match streams.then(|| out.write_stream(peer, Lane::Response, rest)).flatten() {
+            Some(0) => return Err(Halt::Room),
+            Some(bytes) => (ResponseKind::Streamed, bytes as u16, 0),
+            None => {
+                let bytes = rest.length.min(out.max_payload(peer) as u64) as u16;
+                (ResponseKind::Data, bytes, bytes)
+            }
+        };
+    let room = response_room(host, peer, framed.into(), out)?;
+    host.memory.read(Stream::Requests(peer), rest.start, &mut room[RESPONSE..][..framed.into()])?;
+    let bytes = seal(room, kind, Status::Success, sequence, framed);
+    room[core::mem::offset_of!(Response, length)..][..2].copy_from_slice(length.as_bytes());
+    out.commit(peer, Lane::Response, bytes);
+    Ok(length)
+}
+
+/// Takes `length` bytes of a get's results from the stream.
+pub fn take_results<P: Platform>(
+    host: &mut Host<P>,
+    (peer, entry): (Peer, &mut Entry),
+    length: u16,
+    out: &mut Out<P>,
+) -> Result<(), Halt> {
+    let is_asked = usize::from(entry.expected) > MAX_PAYLOAD;
+    let all = entry.received.checked_add(length).filter(|&all| is_asked && all <= entry.expected);
+    let all = all.ok_or(Status::BadDescriptor)?;
+    let room = if entry.outcome.status == Status::Success { length.into() } else { 0 };
+    let to = Span::new(entry.destination + entry.received.into(), room);
+    host.read_stream((peer, Lane::Response), to, length.into(), out)?;
+    entry.received = all;
+    Ok(())
+}
