@@ -1,7 +1,7 @@
 //! What a NIC keeps about its requests to one peer, and that peer's to it.
 
 use ferrule_abi::wire::Sequence;
-use ferrule_abi::{ContextId, Peer};
+use ferrule_abi::{ContextId, Peer, Status};
 
 use super::in_flight::{Link, List};
 use crate::dma::WriteCount;
@@ -31,6 +31,8 @@ pub struct Flow {
     pub owed: Option<Owed>,
     /// Whether a request of its last chain has failed.
     pub is_chain_broken: bool,
+    /// Why the long request being served has failed a check, though it may pass that by now.
+    pub refusal: Status,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,7 +70,7 @@ stow!(Flow {
     cursor,
     owed,
     is_chain_broken
-} except response);
+} except response, refusal);
 stow!(Cursor { request, looked, frames_ahead, is_looking, announced, done });
 stow!(Owed { sequence, writes } except next);
 stow_option!(Owed);

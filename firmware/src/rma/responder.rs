@@ -95,7 +95,7 @@ impl<P: Platform> Rma<P> {
             prefetched = Self::prefetch(host, frame, at, prefetched.max(at + record.bytes));
             turn.may_acknowledge = P::Memory::DIRECT && at + record.bytes == frame.len();
             let moved =
-                if is_long { Self::move_long(host, &record, &mut turn, out) } else { Ok(()) };
+                if is_long { self.move_long(host, &record, &mut turn, out) } else { Ok(()) };
             let mut result = match moved {
                 Ok(()) => self.serve(host, &record, &mut turn, out),
                 halted => halted,
@@ -105,6 +105,9 @@ impl<P: Platform> Rma<P> {
             }
             if let Err(halt) = result {
                 break Some(halt);
+            }
+            if is_long {
+                self.flows[ByPeer(peer)].refusal = Status::Success;
             }
             host.memory.bus().spend(Effort::Request);
             at += record.bytes;

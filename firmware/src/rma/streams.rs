@@ -17,6 +17,7 @@ use crate::halt::Halt;
 use crate::host::{Host, Out, Platform};
 use crate::memory::{Memory, regions};
 use crate::notify::Notification;
+use crate::peers::ByPeer;
 use crate::platform::Outbound;
 
 impl Record<'_> {
@@ -52,22 +53,29 @@ impl<P: Platform> Rma<P> {
     }
 
     /// Moves all the data of a [long](Record::is_long) request, and leaves the rest to its usual
-    /// handler. If that is going to refuse it, a put's data is dropped.
+    /// handler. A put that has once failed a check has its data dropped, and stays failed.
     #[inline(never)]
     pub(super) fn move_long(
+        &mut self,
         host: &mut Host<P>,
         record: &Record<'_>,
         turn: &mut Turn,
         out: &mut Out<P>,
     ) -> Result<(), Halt> {
-        let (length, start) = (record.header.length, admit(host, record));
+        let (length, refusal) = (record.header.length, &mut self.flows[ByPeer(turn.peer)].refusal);
+        let start =
+            if *refusal == Status::Success { admit(host, record) } else { Err((*refusal).into()) };
+        if let Err(Halt::Failed(status)) = start {
+            *refusal = status;
+        }
         if record.action == Action::Put && turn.done != length {
             let to = start.map(|start| Span::new(start, length.into())).unwrap_or_default();
             host.read_stream((turn.peer, Lane::Request), to, length.into(), out)?;
             turn.done = length;
         }
+        let start = start?;
         while turn.done != length {
-            let rest = Span::new(start? + turn.done.into(), (length - turn.done).into());
+            let rest = Span::new(start + turn.done.into(), (length - turn.done).into());
             turn.done += answer(host, turn, rest, out)?;
         }
         Ok(())

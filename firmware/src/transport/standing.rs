@@ -87,6 +87,11 @@ impl<S: Sram> Transport<S> {
         (path.peer == peer && path.stage == Stage::Open).then_some(path.contact)
     }
 
+    /// Whether a frame from `peer` waits on `lane`.
+    pub fn has_frames(&self, peer: Peer, lane: Lane) -> bool {
+        self.incoming[ByPeer(peer)][lane as usize].oldest().is_some()
+    }
+
     /// Whether `peer` is a software NIC, on a path that has lately lost nothing and takes whole
     /// packets. On any other, datagrams do better than TCP.
     #[inline]

@@ -71,6 +71,7 @@ impl Sender {
     pub fn set(&mut self, peer: Peer, link: &Link) {
         for &lane in Lane::ALL {
             let index = ring_index(peer, lane);
+            self.sending.get(index).and_then(|old| old.lent.as_ref()).inspect(|lent| lent.empty());
             let ring = Sending {
                 memory: link.outbound.lane(lane),
                 producer: Producer::default(),

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use ferrule::soft::{self, Progress, UdpOptions};
-use ferrule::{AtomicOp, Result, WindowOptions};
+use ferrule::{AtomicOp, Match, QueueOptions, Result, To, WindowOptions};
+use ferrule_tests::{assert_same, pattern};
 
 #[test]
 fn atomics_over_both_links_share_one_word_on_both_versions_of_ip() -> Result<()> {
@@ -41,6 +42,31 @@ fn a_rank_that_computes_for_longer_than_the_time_out_is_not_dead() -> Result<()>
             std::thread::sleep(2 * timeout);
         }
         job.barrier()
+    })?;
+    results.into_iter().collect()
+}
+
+#[test]
+fn streamed_messages_outlive_a_sender_that_closes_while_their_receiver_computes() -> Result<()> {
+    const BYTES: usize = 60_000;
+    let timeout = Duration::from_secs(1);
+    let devices = soft::udp_devices(2, 1, Progress::Manual, &UdpOptions::new().timeout(timeout))?;
+    let results = soft::run_on(devices, |mut job| {
+        let (mut queue, rank) = (job.domain().queue_with(QueueOptions::new().port(0))?, job.rank());
+        let mut pass = |seed| match (rank, pattern(seed, BYTES), vec![0; BYTES]) {
+            (0, message, _) => queue.send(To::rank(1), &message),
+            (_, message, mut room) => {
+                queue.receive(Match::rank(0), &mut room).map(|_| assert_same(&room, &message, seed))
+            }
+        };
+        let mut streamed = [0];
+        while streamed == [0] {
+            pass(0)?;
+            streamed = [job.device().counters()?.bytes_streamed];
+            job.all_reduce(&mut streamed, |left, right| left + right)?;
+        }
+        std::thread::sleep(2 * timeout * rank);
+        (1..50).try_for_each(pass)
     })?;
     results.into_iter().collect()
 }

@@ -260,7 +260,14 @@ impl Endpoint {
     fn meet_unless_gone(&mut self, resources: &Resources, address: u64) -> Result<Option<Peer>> {
         let name = self.name_at(resources, address)?;
         self.release_numbers();
-        let peer = match self.nic.meet(name) {
+        let mut met = self.nic.meet(name);
+        if matches!(&met, Err(ferrule::Error::System { cause, .. }) if cause.kind() == ErrorKind::QuotaExceeded)
+        {
+            self.numbers.hurry();
+            self.release_numbers();
+            met = self.nic.meet(name);
+        }
+        let peer = match met {
             Ok(peer) => peer,
             Err(ferrule::Error::System { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
                 if self.numbers.has_crashed(address) {
@@ -284,6 +291,10 @@ impl Endpoint {
         if self.vector == Some(vector) {
             let peer = self.peers.get_mut(address as usize).and_then(Option::take);
             self.numbers.forget(peer, address);
+            // Someone may be waiting for its place.
+            if peer.is_some_and(|peer| self.nic.is_replaceable(peer)) {
+                self.numbers.hurry();
+            }
             self.release_numbers();
             self.complaints.remove(&Complaint::Unmet { address });
         }

@@ -40,6 +40,11 @@ impl Numbers {
         }
     }
 
+    /// Has the next release look at all.
+    pub fn hurry(&mut self) {
+        self.calls = self.held.len();
+    }
+
     pub fn has_crashed(&self, address: u64) -> bool {
         self.crashed.contains(&address)
     }

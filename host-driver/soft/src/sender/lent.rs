@@ -36,6 +36,12 @@ impl LentLane {
         with_patience(|| self.ring.try_lock());
     }
 
+    /// Closes it, and lets go of its receiver's memory and descriptors.
+    pub(super) fn empty(&self) {
+        self.is_open.store(false, Relaxed);
+        with_patience(|| self.ring.try_lock()).and_then(|mut ring| ring.take());
+    }
+
     /// Returns how many it has sent so far.
     #[inline(always)]
     fn send(&self, descriptor: &Descriptor, bytes: &[u8]) -> Option<u64> {

@@ -66,8 +66,8 @@ impl UdpOptions {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// The most TCP streams for long payloads, in each direction. The default is 128, and a
-    /// sixteenth of `ulimit -n` is a limit too. With zero, a NIC uses no TCP.
+    /// The most TCP streams for long payloads, in each direction. The default is 128. All of a
+    /// process's take at most a quarter of `ulimit -n`. With zero, a NIC uses no TCP.
     pub fn streams(self, streams: u16) -> Self {
         Self { streams, ..self }
     }

@@ -367,12 +367,12 @@ impl Networked {
 
     /// Waits until each peer has all that was sent or is gone, and says goodbye.
     pub fn close(&mut self, presence: Presence) {
+        self.reports.start_closing(self.now());
         if presence == Presence::Left {
             self.finish_streams();
         }
         let now = self.now();
         self.nic.links().transport().close(now, presence);
-        self.reports.start_closing(now);
         loop {
             self.receive();
             let timeout = self.prepare_sleep().and_then(|time| Timespec::try_from(time).ok());

@@ -5,12 +5,13 @@
 //! receiver reads when the firmware gets to that record, straight to where that has found room.
 //! Until a stream has [proved itself](handshake), and if it never does, datagrams carry everything.
 
+mod connection;
 mod handshake;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
@@ -21,8 +22,8 @@ use ferrule_device::process::Kept;
 use ferrule_firmware::platform::Span;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::process::{Resource, getrlimit};
 
+use self::connection::Connection;
 pub use self::handshake::listen;
 use self::handshake::{Call, Hello};
 use super::UdpOptions;
@@ -33,8 +34,10 @@ const LEAST_BYTES: u64 = 24 << 10;
 const BATCH_BYTES: u64 = 256 << 10;
 /// A stream that stays full for this long is passed over until it has room again.
 const FULL_PATIENCE: Duration = Duration::from_millis(100);
-/// Each direction gets at most one in so many of the process's descriptors.
-const DESCRIPTOR_SHARE: u64 = 16;
+/// A caller that has not proved the key after this long is dropped.
+const CALLER_PATIENCE: Duration = Duration::from_secs(10);
+/// Connections that one look takes, so that no flood of them silences the NIC.
+const ACCEPTS: usize = 16;
 
 /// Zeros before each piece. Some CPUs copy slowly to just past the source's place in a page. The
 /// kernel starts a piece on a page, and `malloc` starts a long buffer 16 bytes into one.
@@ -51,10 +54,12 @@ pub trait Directory {
     fn find(&self, peer: Peer) -> Option<(Contact, SocketAddr)>;
     /// The peer whose datagrams have this source and incarnation, unless it is gone.
     fn identify(&self, source: u32, incarnation: u32) -> Option<Peer>;
+    /// Whether the firmware has yet to take some frame of that lane.
+    fn has_frames(&self, place: Place) -> bool;
 }
 
 struct Stream {
-    socket: Kept<TcpStream>,
+    socket: Connection,
     /// Since when it has been full, or has owed bytes.
     stuck_since: Option<Instant>,
     /// The bytes that have moved of the present piece, with its lead.
@@ -62,7 +67,7 @@ struct Stream {
 }
 
 impl Stream {
-    fn new(socket: Kept<TcpStream>) -> Self {
+    fn new(socket: Connection) -> Self {
         Self { socket, stuck_since: None, done: 0 }
     }
 
@@ -128,7 +133,9 @@ pub struct Streams {
     wanted: Vec<Place>,
     calls: Vec<(Place, Call)>,
     /// Connections that have not said who they are, oldest first.
-    callers: VecDeque<Kept<TcpStream>>,
+    callers: VecDeque<(Instant, Connection)>,
+    /// Whether the listener may have more.
+    has_callers: bool,
     /// Places whose records wait for bytes that will never come.
     pub broken: Vec<Place>,
     /// What has been written since records last left.
@@ -143,12 +150,11 @@ impl Streams {
         (ip, contact): (IpAddr, Contact),
         options: &UdpOptions,
     ) -> io::Result<Self> {
-        let share = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTOR_SHARE;
         let streams = Self {
             own: (0, contact),
             ip,
             mtu: options.mtu,
-            most: share.min(options.streams.into()) as usize,
+            most: options.streams.into(),
             listener,
             epoll: Kept::open(|| epoll::create(CreateFlags::CLOEXEC))?,
             outgoing: HashMap::new(),
@@ -156,6 +162,7 @@ impl Streams {
             wanted: Vec::new(),
             calls: Vec::new(),
             callers: VecDeque::new(),
+            has_callers: false,
             broken: Vec::new(),
             gathered_bytes: 0,
             has_moved: false,
@@ -246,20 +253,18 @@ impl Streams {
     /// Moves handshakes on. Returns whether any socket has had news since the last time.
     pub fn tend(&mut self, directory: &impl Directory) -> bool {
         let (mut events, mut has_news) = ([MaybeUninit::uninit(); 64], false);
-        let mut has_callers = false;
         if let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
             has_news = !events.is_empty();
-            has_callers = events.iter().any(|event| { event.data }.u64() == LISTENER);
+            self.has_callers |= events.iter().any(|event| { event.data }.u64() == LISTENER);
         }
         while let Some(place) = self.wanted.pop() {
             let call = directory.find(place.0).and_then(|peer| self.call(place.1, peer));
             self.calls.extend(call.map(|call| (place, call)));
         }
+        has_news |= self.has_callers;
         if has_news {
             self.advance_calls();
-            while has_callers && self.accept() {
-                self.hear_callers(directory);
-            }
+            self.has_callers = self.has_callers && (0..ACCEPTS).all(|_| self.accept());
             self.hear_callers(directory);
         }
         has_news
@@ -289,9 +294,8 @@ impl Streams {
         let Some(socket) = self.listener.as_deref().and_then(handshake::accept) else {
             return false;
         };
-        if self.watch(&socket, 0).is_ok() {
-            self.callers.push_back(socket);
-        }
+        let socket = Connection::new(socket).filter(|it| self.watch(it, 0).is_ok());
+        self.callers.extend(socket.map(|socket| (Instant::now(), socket)));
         if self.incoming.len() + self.callers.len() > self.most {
             self.callers.pop_front();
         }
@@ -299,10 +303,10 @@ impl Streams {
     }
 
     fn hear_callers(&mut self, directory: &impl Directory) {
-        for socket in std::mem::take(&mut self.callers) {
+        for (since, socket) in std::mem::take(&mut self.callers) {
             let Some(hello) = Hello::read(&socket, self.own.1) else { continue };
             let Some(hello) = hello else {
-                self.callers.push_back(socket);
+                self.callers.push_back((since, socket));
                 continue;
             };
             let place =
@@ -324,12 +328,16 @@ impl Streams {
     ) -> Option<(Duration, Peer)> {
         let is_there = |place: &Place| directory.find(place.0).is_some();
         self.calls.retain(|(place, _)| is_there(place));
+        self.callers.retain(|(since, _)| since.elapsed() < CALLER_PATIENCE);
         self.outgoing.retain(|place, stream| {
             stream.take_if(|it| it.has_bytes().is_none());
             is_there(place)
         });
         let mut longest = None;
-        self.incoming.retain(|&(peer, _), stream| {
+        self.incoming.retain(|place @ &(peer, _), stream| {
+            if !is_there(place) && !directory.has_frames(*place) {
+                return false;
+            }
             let has_bytes = stream.has_bytes();
             let wait =
                 stream.stuck_since.filter(|_| has_bytes == Some(false)).map(|it| it.elapsed());
@@ -365,8 +373,11 @@ impl Streams {
         (self.listener, self.incoming, self.callers) = Default::default();
     }
 
-    /// The bytes that peers' hosts have yet to acknowledge.
-    pub fn unsent_bytes(&self) -> usize {
-        self.outgoing.values().flatten().map(Stream::unsent).sum()
+    /// A peer that is there, and whose host has yet to acknowledge some bytes.
+    pub fn awaited_peer(&self, directory: &impl Directory) -> Option<Peer> {
+        let owes = |(place, stream): &(&Place, &Option<Stream>)| {
+            directory.find(place.0).is_some() && stream.as_ref().is_some_and(|it| it.unsent() != 0)
+        };
+        self.outgoing.iter().find(owes).map(|(place, _)| place.0)
     }
 }

@@ -43,7 +43,10 @@ pub fn check(hosts: &Hosts, built: &Path) -> Result<()> {
         let output = job("put-bandwidth").env("FERRULE_TIMEOUT", "1").output()?;
         let (complaint, time) = (String::from_utf8_lossy(&output.stderr), start.elapsed());
         ensure!(
-            !output.status.success() && complaint.contains("rank") && time.as_secs() < 60,
+            !output.status.success()
+                && complaint.contains("rank")
+                && !complaint.contains("panicked")
+                && time.as_secs() < 60,
             "after `{verdict}` and {time:?} it said: {complaint}"
         );
     }
@@ -55,14 +58,18 @@ pub fn check(hosts: &Hosts, built: &Path) -> Result<()> {
 /// change between streams and long and short datagrams.
 fn check_loss_and_cuts(hosts: &Hosts, mut job: Command) -> Result<()> {
     let job = thread::spawn(move || verified_report(&mut job));
+    let (counter, mut streamed) = (format!("{BETWEEN_HOSTS} meta l4proto tcp counter"), 0);
     for (per_mille, ms) in [(0, 100), (20, 30), (0, 100), (1000, 30)].into_iter().cycle() {
         if job.is_finished() {
             break;
         }
-        hosts.filter(Hosts::loss(BETWEEN_HOSTS, per_mille))?;
+        hosts.filter([counter.clone()].into_iter().chain(Hosts::loss(BETWEEN_HOSTS, per_mille)))?;
         thread::sleep(Duration::from_millis(ms));
+        streamed += counted_bytes()?;
     }
-    job.join().expect("the job's thread only runs a command").map(drop)
+    job.join().expect("the job's thread only runs a command")?;
+    ensure!(streamed > STREAMED_BYTES, "only {streamed} bytes were streamed");
+    Ok(())
 }
 
 /// What the first counter of both hosts' rules has seen.

@@ -109,7 +109,8 @@ impl Reports {
         if now >= self.due_at {
             self.due_at = now + SECOND / 2;
             self.report_silence(now, transport, socket);
-            self.report_closing(now, transport, socket);
+            let holds_back = |&peer: &Peer| transport.standing(now, peer).holds_back;
+            self.report_closing(now, || (0..socket.peers()).filter(holds_back).collect(), socket);
         }
     }
 
@@ -133,13 +134,18 @@ impl Reports {
         });
     }
 
+    /// Names the `peers` that have no room, if closing has taken long.
     #[cold]
-    fn report_closing(&mut self, now: Nanoseconds, transport: &Transport<Heap>, socket: &Socket) {
+    pub fn report_closing(
+        &mut self,
+        now: Nanoseconds,
+        peers: impl FnOnce() -> Vec<Peer>,
+        socket: &Socket,
+    ) {
         if self.closing_is_slow_at.is_none_or(|time| now < time) {
             return;
         }
-        let holds_back = |&peer: &Peer| transport.standing(now, peer).holds_back;
-        let peers: Vec<_> = (0..socket.peers()).filter(holds_back).collect();
+        let peers = peers();
         self.closing_is_slow_at.take_if(|_| !peers.is_empty());
         self.print(socket, &peers, |who| {
             format!(
@@ -168,6 +174,12 @@ impl Reports {
                 )
             });
         }
+    }
+
+    pub fn report_lost_payload(&self, peer: Peer, socket: &Socket) {
+        self.print(socket, &[peer], |who| {
+            format!("the last payload of {who}, which has left, is lost with its TCP stream; {STREAM_CURE}")
+        });
     }
 
     pub fn report_refusal(&mut self, peer: &Endpoint, error: &std::io::Error) {

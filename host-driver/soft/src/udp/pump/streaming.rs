@@ -1,17 +1,17 @@
 //! The pump's part in [streams](crate::udp::streams): it says who the peers are, and when to wait.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrule_abi::Peer;
 use ferrule_abi::datagram::Contact;
 use ferrule_device::Heap;
-use ferrule_firmware::transport::{Nanoseconds, Transport};
+use ferrule_firmware::transport::{Loss, Nanoseconds, Transport};
 
 use super::Networked;
 use crate::udp::socket::Socket;
 use crate::udp::strangers::Strangers;
-use crate::udp::streams::Directory;
+use crate::udp::streams::{Directory, Place};
 
 /// How often a NIC that polls looks for handshakes, and any NIC for streams that have ended.
 const TENDING: Nanoseconds = 250_000;
@@ -31,6 +31,10 @@ impl Directory for Peers<'_> {
         let peer = self.2.map_or(Some(source), |it| it.number_by((source, incarnation)))?;
         self.0.contact(peer).filter(|it| it.incarnation == incarnation).map(|_| peer)
     }
+
+    fn has_frames(&self, (peer, lane): Place) -> bool {
+        self.0.has_frames(peer, lane)
+    }
 }
 
 impl Networked {
@@ -48,7 +52,13 @@ impl Networked {
     pub(super) fn tend(&mut self, now: Nanoseconds) -> bool {
         let (transport, streams) = self.nic.links().far();
         let has_broken = !streams.broken.is_empty();
-        streams.broken.drain(..).for_each(|(peer, lane)| transport.cut_off(now, peer, lane));
+        for (peer, lane) in streams.broken.drain(..) {
+            // No operation need fail for the rest of what a leaver had sent.
+            if transport.standing(now, peer).loss == Some(Loss::Left) {
+                self.reports.report_lost_payload(peer, &self.socket);
+            }
+            transport.cut_off(now, peer, lane);
+        }
         let peers = Peers(transport, &self.socket, self.strangers.as_ref());
         if now / REVIEWING != self.tended_at / REVIEWING {
             // After a cut, TCP may wait as long again before it repeats itself.
@@ -61,17 +71,15 @@ impl Networked {
         streams.tend(&peers) | has_broken | std::mem::take(&mut streams.has_moved)
     }
 
-    /// Waits until the peers' hosts have all that was streamed, unless that stands still for the
-    /// time-out. This host may vanish with its process, as a container's network does.
+    /// Waits until each peer's host has all that was streamed, or the peer is gone. This host may
+    /// vanish with its process, as a container's network does.
     pub(super) fn finish_streams(&mut self) {
         self.nic.links().far().1.stop_reading();
-        let mut last = (0, Instant::now());
-        while let unsent @ 1.. = self.nic.links().far().1.unsent_bytes()
-            && (unsent != last.0 || last.1.elapsed() < self.reports.timeout)
-        {
-            if unsent != last.0 {
-                last = (unsent, Instant::now());
-            }
+        loop {
+            let (now, (transport, streams)) = (self.now(), self.nic.links().far());
+            let peers = Peers(transport, &self.socket, self.strangers.as_ref());
+            let Some(peer) = streams.awaited_peer(&peers) else { return };
+            self.reports.report_closing(now, || vec![peer], &self.socket);
             self.exchange();
             std::thread::sleep(CLOSING_PAUSE);
         }

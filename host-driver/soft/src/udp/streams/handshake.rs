@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SendFlags, SocketFlags, SocketType, sockopt};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::connection::Connection;
 use crate::udp::sign;
 use crate::udp::socket::{open, set_option};
 
@@ -28,8 +29,8 @@ const HELLO_BYTES: usize = 10 << 10;
 const BACKLOG: i32 = 1024;
 /// An idle stream is probed this often, so that no firewall forgets it.
 const KEEPALIVE: Duration = Duration::from_secs(30);
-/// Linux 6.15's option for the longest pause between retransmissions, and its least value.
-const TCP_RTO_MAX_MS: (i32, i32) = (44, 1000);
+/// The most that Linux allows, so that a long cut does not end the stream.
+const KEEPALIVE_PROBES: u32 = 127;
 
 /// The start of a stream, or its answer, which differs only in its signature and proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -85,7 +86,7 @@ fn take<const N: usize>(mut socket: &TcpStream) -> Option<Option<Hello>> {
 
 /// A connection of ours that has not been answered.
 pub struct Call {
-    pub socket: Kept<TcpStream>,
+    pub socket: Connection,
     /// What is left of the hello.
     unsent: Vec<u8>,
     welcome: Hello,
@@ -99,6 +100,7 @@ impl Call {
         key: u64,
     ) -> io::Result<Self> {
         let socket = open::<TcpStream>(to.ip(), SocketType::STREAM)?;
+        let socket = Connection::new(socket).ok_or(Errno::MFILE)?;
         tune(&socket, mtu)?;
         if !from.is_unspecified() {
             net::bind(&socket, &SocketAddr::new(from, 0))?;
@@ -133,7 +135,7 @@ fn tune(socket: &impl std::os::fd::AsFd, mtu: Option<u32>) -> io::Result<()> {
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, KEEPALIVE)?;
     sockopt::set_tcp_keepintvl(socket, KEEPALIVE)?;
-    set_option(socket, libc::SOL_TCP, TCP_RTO_MAX_MS.0, TCP_RTO_MAX_MS.1);
+    sockopt::set_tcp_keepcnt(socket, KEEPALIVE_PROBES)?;
     if let Some(mtu) = mtu {
         // Less the headers of TCP and IPv6. The kernel refuses a size beyond 32 KiB.
         set_option(socket, libc::SOL_TCP, libc::TCP_MAXSEG, (mtu - 60).min(32_767) as i32);
