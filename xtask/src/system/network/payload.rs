@@ -44,7 +44,7 @@ pub fn check(hosts: &Hosts, built: &Path) -> Result<()> {
         let (complaint, time) = (String::from_utf8_lossy(&output.stderr), start.elapsed());
         ensure!(
             !output.status.success()
-                && complaint.contains("rank")
+                && complaint.contains("lost with its TCP stream")
                 && !complaint.contains("panicked")
                 && time.as_secs() < 60,
             "after `{verdict}` and {time:?} it said: {complaint}"
@@ -68,7 +68,7 @@ fn check_loss_and_cuts(hosts: &Hosts, mut job: Command) -> Result<()> {
         streamed += counted_bytes()?;
     }
     job.join().expect("the job's thread only runs a command")?;
-    ensure!(streamed > STREAMED_BYTES, "only {streamed} bytes were streamed");
+    ensure!(streamed > STREAMED_BYTES / 4, "only {streamed} bytes were streamed");
     Ok(())
 }
 

@@ -178,7 +178,7 @@ impl Reports {
 
     pub fn report_lost_payload(&self, peer: Peer, socket: &Socket) {
         self.print(socket, &[peer], |who| {
-            format!("the last payload of {who}, which has left, is lost with its TCP stream; {STREAM_CURE}")
+            format!("payload from {who} is lost with its TCP stream; {STREAM_CURE}")
         });
     }
 

@@ -53,8 +53,8 @@ impl Networked {
         let (transport, streams) = self.nic.links().far();
         let has_broken = !streams.broken.is_empty();
         for (peer, lane) in streams.broken.drain(..) {
-            // No operation need fail for the rest of what a leaver had sent.
-            if transport.standing(now, peer).loss == Some(Loss::Left) {
+            // An operation's status cannot name this cause. A crash is cause enough.
+            if matches!(transport.standing(now, peer).loss, None | Some(Loss::Left)) {
                 self.reports.report_lost_payload(peer, &self.socket);
             }
             transport.cut_off(now, peer, lane);
