@@ -37,7 +37,7 @@ pub mod card;
 
 pub use atomics::{CacheShape, Replacement};
 pub use host::Platform;
-pub use matching::send_beside;
+pub use matching::{can_go_beside, send_beside};
 pub use memory::{Cached, CachedCapacities, Direct, Memory};
 pub use nic::{Capacities, Nic, Pager, Paging};
 pub use rma::Visitor;

@@ -11,28 +11,30 @@ use crate::host::{Host, Platform};
 use crate::peers::ByPeer;
 use crate::platform::Outbound;
 
-/// Sends `descriptor` on a lane that [may be lent](crate::Nic::may_lend_lane). Unless it is inline,
-/// `bytes` are its payload. Anything unusual is left undone for the NIC, which can report it.
+/// Whether it is a plain send of at most `max_payload`, with its payload inline or in `bytes`. Any
+/// other is for the NIC, which can report a failure.
+#[inline(always)]
+pub fn can_go_beside(descriptor: &Descriptor, bytes: &[u8], max_payload: usize) -> bool {
+    let &Descriptor { flags, atomic_op, notification: port, length, .. } = descriptor;
+    let is_inline = flags.contains(Flags::INLINE);
+    (Flags::SIGNAL | Flags::INLINE | Flags::UNTAGGED).contains(flags)
+        && atomic_op == Assurance::Sent as u8
+        && usize::from(port) < PORTS
+        && length <= EAGER_BYTES.min(max_payload as u64)
+        && if is_inline { length <= INLINE_BYTES as u64 } else { length == bytes.len() as u64 }
+}
+
+/// Sends one of those on a lane that [may be lent](crate::Nic::may_lend_lane), if that has room.
 #[inline(always)]
 pub fn send_beside(lane: &mut impl Outbound, descriptor: &Descriptor, bytes: &[u8]) -> Option<()> {
-    let &Descriptor { flags, atomic_op, notification: port, peer, length, .. } = descriptor;
-    if !(Flags::SIGNAL | Flags::INLINE | Flags::UNTAGGED).contains(flags)
-        || atomic_op != Assurance::Sent as u8
-        || usize::from(port) >= PORTS
-        || length > EAGER_BYTES.min(lane.max_payload(peer) as u64)
-    {
-        return None;
-    }
-    match flags.contains(Flags::INLINE) {
-        true if length <= INLINE_BYTES as u64 => send_inline(lane, descriptor).ok()?,
-        false if length == bytes.len() as u64 => {
-            let fill = |payload: &mut [u8]| {
-                payload.copy_from_slice(bytes);
-                Ok(())
-            };
-            emit(lane, (peer, Lane::Message), whole(descriptor), bytes.len(), fill).ok()?;
-        }
-        _ => return None,
+    if descriptor.flags.contains(Flags::INLINE) {
+        send_inline(lane, descriptor).ok()?;
+    } else {
+        let fill = |payload: &mut [u8]| {
+            payload.copy_from_slice(bytes);
+            Ok(())
+        };
+        emit(lane, (descriptor.peer, Lane::Message), whole(descriptor), bytes.len(), fill).ok()?;
     }
     lane.transmit();
     Some(())

@@ -35,7 +35,7 @@ mod unexpected;
 use ferrule_abi::Peer;
 use ferrule_abi::message::{Advice, PORTS, Pressure};
 
-pub use self::beside::send_beside;
+pub use self::beside::{can_go_beside, send_beside};
 use self::journal::Journal;
 use self::port::Port;
 use self::records::{Fifo, Index};

@@ -1,5 +1,5 @@
-//! One queue for any number of threads and tasks. An operation on a shared window is a visit by its
-//! caller's own engine. Any other goes to an endpoint: a lock around a queue and a slab of records.
+//! One queue for any number of threads and tasks. A caller itself sends a short message or works on
+//! a shared window. All else goes to an endpoint: a lock around a queue and a slab of records.
 //! One of the callers that wait polls for all, and a standby thread does when none is awake.
 
 mod balance;

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 use std::{cell::Cell, fmt, mem::replace, pin::Pin, sync::Arc, thread, time::Duration};
 
-use super::{Begun, Bell, Hub, Outcome, Place, Stage, Worker, turn};
+use super::{Begun, Bell, Hub, Line, Outcome, Place, Stage, Worker, turn};
 use crate::{Completion, Error, Remote, Result, Status, Work};
 
 /// A task whose operations are all over at once lets the others run after this many.
@@ -69,7 +69,7 @@ impl Hub {
     /// The same for work on one `E`.
     #[inline(always)]
     pub fn call_at<E, T>(&self, at: Remote, work: Work<'_>, finish: Finish<T>) -> Pending<'_, T> {
-        self.start(work, finish, size_of::<E>() == 8 && at.has_word())
+        self.start(work, finish, (size_of::<E>(), align_of::<E>()) == (8, 8) && at.has_word())
     }
 
     #[inline(always)]
@@ -166,9 +166,11 @@ impl<T> Pending<'_, T> {
         self.look(|worker, key, wait| {
             let (callers, may_yield) = (worker.records.len() as u32, may_yield && !hub.is_modelled);
             wait.is_carrier = worker.callers.carries(key);
-            worker.gauge.slow_answers +=
-                u32::from(waited >= SLOW && !replace(&mut wait.is_slow, true));
-            gives_way = may_yield && worker.gauge.is_slow() && callers > 1;
+            let is_late = waited >= SLOW && !replace(&mut wait.is_slow, true);
+            // A receive may wait for any time, however quick the link is.
+            let is_slow_link = is_late && matches!(worker.records[key].line, Line::Route(_));
+            worker.gauge.slow_answers += u32::from(is_slow_link);
+            gives_way = may_yield && callers > 1 && (wait.is_slow || worker.gauge.is_slow());
             (may_yield && callers == 1 && !worker.gauge.is_slow()).then(|| worker.queue.linger());
             // Threads that have been answered will soon post again, and one doorbell serves all.
             let expects_more = gives_way && callers - worker.unfinished > worker.deferred;

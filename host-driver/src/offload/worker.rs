@@ -164,7 +164,8 @@ impl Worker {
             Line::All => _ = hub.order.flushes.fetch_add(1, Relaxed),
             Line::Sends(which) => hub.order.count(0, which.into(), 1),
         }
-        if is_word && self.callers.carrier.is_some() && self.backlog.is_empty() && !is_paced {
+        let has_company = is_word && self.callers.carrier.is_some() && self.backlog.is_empty();
+        if has_company && !is_paced && !self.queue.core.is_traced() {
             self.gathered.push(Descriptor { id: key as u64, ..descriptor });
         } else {
             self.end_gathering(hub);

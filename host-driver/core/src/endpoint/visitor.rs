@@ -39,7 +39,7 @@ impl<T> Endpoint<T> {
     /// None if its device has no shared windows, or a trace must see every operation.
     pub fn visitor(&self) -> Option<Visitor> {
         let (domain, has_port) = (self.domain.id, self.port.is_some());
-        (self.runs_nic && self.tracer.is_none()).then(|| Visitor {
+        (self.runs_nic && !self.is_traced()).then(|| Visitor {
             backend: self.backend().clone(),
             domain,
             has_port,

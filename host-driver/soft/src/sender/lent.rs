@@ -114,6 +114,7 @@ impl Sender {
 impl SoftNic {
     #[inline(always)]
     pub(crate) fn send_on_lent_lane(&self, descriptor: &Descriptor, bytes: &[u8]) -> Option<()> {
+        ferrule_firmware::can_go_beside(descriptor, bytes, MAX_PAYLOAD).then_some(())?;
         let place = self.neighbour_ranks.binary_search(&descriptor.peer).ok()?;
         let presence = self.engine.own.segment.header().presences[place].load(Acquire);
         if presence != Presence::Present as u8 || self.engine.origin.is_inherited() {
