@@ -38,5 +38,5 @@ pub fn add_openshmem(folder: &Path) -> Result<()> {
     let (from, to) = (tools::checkout()?.join("host-driver/shmem"), folder.join("openshmem"));
     fs::create_dir_all(&to)?;
     let parts = ["bin", "include", "pkgconfig"].map(|part| from.join(part));
-    tools::read(tools::command("cp --recursive --remove-destination").args(parts).arg(to)).map(drop)
+    tools::read(tools::command("cp --recursive --update").args(parts).arg(to)).map(drop)
 }

@@ -141,7 +141,7 @@ impl Endpoint {
         let is_rider = rider.is_some();
         let mut nic = rider.unwrap_or_else(|| raw::Endpoint::open(needs))?;
         // Any sender may ask for `FI_DELIVERY_COMPLETE`. An MPI never looks at an unfinished receive.
-        if !crate::layer::is_mpi() {
+        if !nic.runs_nic() && !crate::layer::is_mpi() {
             nic.receive_in_place();
         }
         Ok(Self {
