@@ -32,7 +32,8 @@ pub fn check(hosts: &Hosts, built: &Path) -> Result<()> {
         let bytes = counted_bytes()?;
         ensure!((1..STREAMED_BYTES).contains(&bytes), "{bytes} bytes of TCP met `{verdict}`");
     }
-    hosts.filter([tcp.clone()])?;
+    // The kernel may still be repeating what an earlier job left on its connections.
+    hosts.filter([format!("{BETWEEN_HOSTS} tcp flags == syn counter")])?;
     verified_report(job("bandwidth").env("FERRULE_STREAMS", "0"))?;
     ensure!(counted_bytes()? == 0, "a job with no streams has used TCP");
 
