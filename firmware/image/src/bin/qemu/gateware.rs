@@ -200,7 +200,9 @@ impl Gateware {
     }
 
     pub fn tick(&mut self) {
-        self.host.tick();
+        if !self.host.tick() {
+            return;
+        }
         if self.watchdog == 1 {
             self.fail(fault::WATCHDOG);
         }

@@ -16,6 +16,8 @@ pub struct Host {
     announced: u32,
     /// When the timer is due.
     timer: u64,
+    /// Before this, it is due only for a sleep that has ended early.
+    next_tick: u64,
 }
 
 impl Host {
@@ -42,10 +44,16 @@ impl Host {
         }
     }
 
-    /// Sets the timer anew, after it was due.
-    pub fn tick(&mut self) {
-        self.timer = machine::now() + TICK_NS;
+    /// Sets the timer anew, after it was due. Returns whether a whole tick has passed.
+    pub fn tick(&mut self) -> bool {
+        let now = machine::now();
+        let is_whole = now >= self.next_tick;
+        if is_whole {
+            self.next_tick = now + TICK_NS;
+        }
+        self.timer = self.next_tick;
         machine::set_timer(self.timer);
+        is_whole
     }
 
     /// Sleeps until the host's events are no longer `seen`, or until `deadline`.
