@@ -31,6 +31,14 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     spread(figures)[1]
 }
 
+/// The pair with the median ratio, so that a row's two figures give its ratio. Of an even number,
+/// the higher of the middle two.
+pub fn middle_pair(pairs: impl IntoIterator<Item = (f64, f64)>) -> (f64, f64) {
+    let mut sorted = Vec::from_iter(pairs);
+    sorted.sort_by(|one, other| (one.0 / one.1).total_cmp(&(other.0 / other.1)));
+    sorted[sorted.len() / 2]
+}
+
 /// An empty table, to print as Markdown.
 pub fn table<const N: usize>(header: [&str; N]) -> Table {
     let mut table = Table::new();

@@ -24,7 +24,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 
-use crate::figures::{figure, median, spread, table, verified_report};
+use crate::figures::{figure, median, middle_pair, spread, table, verified_report};
 use crate::mpi::Built;
 use crate::tools;
 use placement::Placement;
@@ -104,7 +104,7 @@ fn compare(rows: &[&Row], options: &Options) -> Result<()> {
     progress.finish_and_clear();
     println!("{table}");
     println!(
-        "\nTwo ranks, on shared memory unless a row says udp; medians of {} alternating runs.\n\
+        "\nTwo ranks, on shared memory unless a row says udp; of {} alternating runs, the pair with the median ratio.\n\
          Near and Far have the ratio and the number of the pairs whose cores stayed so.",
         options.rounds
     );
@@ -162,7 +162,9 @@ struct Pair {
 }
 
 fn summarise(row: &Row, pairs: &[Pair]) -> [String; 12] {
-    let [least, ratio, most] = spread(pairs.iter().map(|pair| pair.ferrule / pair.peer));
+    let [least, _, most] = spread(pairs.iter().map(|pair| pair.ferrule / pair.peer));
+    let (ferrule, peer) = middle_pair(pairs.iter().map(|pair| (pair.ferrule, pair.peer)));
+    let ratio = ferrule / peer;
     let decimals = if ratio < 0.1 { 4 } else { 2 };
     let [near, far] = [Placement::Near, Placement::Far].map(|placement| {
         let placed = pairs.iter().filter(|pair| pair.placement == Some(placement));
@@ -184,8 +186,8 @@ fn summarise(row: &Row, pairs: &[Pair]) -> [String; 12] {
     [
         row.name.into(),
         row.path.into(),
-        format!("{:.4}", median(pairs.iter().map(|pair| pair.ferrule))),
-        format!("{:.4}", median(pairs.iter().map(|pair| pair.peer))),
+        format!("{ferrule:.4}"),
+        format!("{peer:.4}"),
         format!("{}{}", row.peer.unit(), if row.is_modelled() { " (modelled)" } else { "" }),
         row.peer.name(),
         format!("{ratio:.decimals$}"),
@@ -212,7 +214,8 @@ mod tests {
         let judged = |target, pairs| summarise(&Row { target, ..ROWS[0] }, pairs)[6..].join("|");
         assert_eq!(judged(Target::AtLeast(1.0), &pairs), "0.50|0.50–9.00|||≥ 1|short");
         assert_eq!(judged(Target::AtMost(1.0), &pairs), "0.50|0.50–9.00|||≤ 1|met");
-        assert_eq!(judged(Target::AtLeast(1.0), &pairs[1..]), "4.75|0.50–9.00|||≥ 1|met");
+        assert_eq!(judged(Target::AtLeast(1.0), &pairs[1..]), "9.00|0.50–9.00|||≥ 1|met");
+        assert_eq!(summarise(&ROWS[0], &pairs)[2..4], ["4.0000", "8.0000"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::sweep::NAMESPACE;
-use crate::figures::{median, table};
+use crate::figures::{middle_pair, table};
 use crate::mpi::{Built, OPEN_MPI_PROGRAMS};
 use crate::system::shmem::compiler;
 use crate::tools::{self, command};
@@ -66,17 +66,12 @@ pub fn run(rounds: u64, built: &Built) -> Result<()> {
         };
         let pairs = (0..rounds).map(pair).collect::<Result<Vec<_>>>()?;
         for (row, (name, unit, targets)) in ROWS.into_iter().enumerate() {
-            let of = |figure: fn(f64, f64) -> f64| {
-                median(pairs.iter().map(|[peer, own]| figure(own[row], peer[row])))
-            };
-            let (ratio, target) = (of(|own, peer| own / peer), targets[side]);
+            let (own, peer) = middle_pair(pairs.iter().map(|[peer, own]| (own[row], peer[row])));
+            let (ratio, target) = (own / peer, targets[side]);
             let (bound, is_met) =
                 if unit == "µs" { ("≤", ratio <= target) } else { ("≥", ratio >= target) };
-            let (own, peer, result) = (
-                format!("{:.3}", of(|own, _| own)),
-                format!("{:.3}", of(|_, peer| peer)),
-                if is_met { "met" } else { "short" },
-            );
+            let (own, peer) = (format!("{own:.3}"), format!("{peer:.3}"));
+            let result = if is_met { "met" } else { "short" };
             table.add_row([
                 name,
                 link,
@@ -90,7 +85,7 @@ pub fn run(rounds: u64, built: &Built) -> Result<()> {
         }
     }
     println!(
-        "{table}\n\nOpenSHMEM on two PEs, UDP against TCP; medians of {rounds} alternating runs."
+        "{table}\n\nOpenSHMEM on two PEs, UDP against TCP; of {rounds} alternating runs, the pair with the median ratio."
     );
     Ok(())
 }

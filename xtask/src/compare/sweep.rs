@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{mpi, tcp};
-use crate::figures::{median, table};
+use crate::figures::{middle_pair, table};
 use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, Totals};
 use crate::{conda, tools};
 
@@ -172,7 +172,7 @@ impl Case {
     }
 }
 
-/// A row's medians: of Ferrule's times, of the MPI's own, and of the pairs' ratios.
+/// The times of a row's pair with the median ratio.
 struct Outcome {
     row: Row,
     ours: f64,
@@ -189,9 +189,8 @@ impl Outcome {
             time.with_context(|| format!("a run printed no time for {prefix}\n{printed}"))
         };
         let times = pairs.iter().map(|[ours, theirs]| Ok((time(ours)?, time(theirs)?)));
-        let times = times.collect::<Result<Vec<_>>>()?;
-        let of = |figure: fn(&(f64, f64)) -> f64| median(times.iter().map(figure));
-        Ok(Self { row, ours: of(|it| it.0), theirs: of(|it| it.1), ratio: of(|it| it.0 / it.1) })
+        let (ours, theirs) = middle_pair(times.collect::<Result<Vec<_>>>()?);
+        Ok(Self { row, ours, theirs, ratio: ours / theirs })
     }
 }
 
@@ -260,7 +259,7 @@ fn print(results: &[(Case, Vec<Outcome>)], rounds: u64) {
         summary.add_row(summarise(*case, outcomes));
     }
     println!(
-        "{summary}\n\nRatios of times, with 1,500-byte packets; medians of {rounds} alternating runs.\n\
+        "{summary}\n\nRatios of times, with 1,500-byte packets; of {rounds} alternating runs, the pair with the median ratio.\n\
          The mean is the geometric one of the rows with a star."
     );
 }
