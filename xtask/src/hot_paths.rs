@@ -19,7 +19,7 @@ const TARGET: &str = "-p ferrule-tests -p ferrule-hot-paths --bin ferrule-hot-pa
 pub fn run() -> Result<()> {
     tools::install([("valgrind", "valgrind")])?;
     let program = tools::build(TARGET, false)?.join("ferrule-hot-paths");
-    let manual = fs::read_to_string(tools::checkout()?.join("docs/performance.md"))?;
+    let manual = fs::read_to_string(tools::checkout()?.join("docs/costs.md"))?;
     let (mut table, mut risen) = (table(["Path", "Instructions", "On record"]), Vec::new());
     for (path, recorded) in records(&manual)? {
         let [short, long] = [1, 2].map(|times| instructions(&program, path, times * OPERATIONS));
@@ -28,7 +28,7 @@ pub fn run() -> Result<()> {
         risen.extend((each > recorded * TOLERANCE).then_some(path));
     }
     println!("{table}");
-    ensure!(risen.is_empty(), "{risen:?} rose; find out why, or correct docs/performance.md");
+    ensure!(risen.is_empty(), "{risen:?} rose; find out why, or correct docs/costs.md");
     Ok(())
 }
 
@@ -41,7 +41,7 @@ fn records(manual: &str) -> Result<Vec<(&str, f64)>> {
         Some((row.split('`').next()?, count))
     });
     let records = records.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
-    records.context("docs/performance.md has no sound table of instructions on the host")
+    records.context("docs/costs.md has no sound table of instructions on the host")
 }
 
 fn instructions(program: &Path, path: &str, operations: u64) -> Result<f64> {
@@ -62,6 +62,6 @@ mod tests {
                       | `one` | a `word` | 1,250 |\n\n## Next\n| `two` | 3 |\n";
         assert_eq!(super::records(manual).unwrap(), [("one", 1250.0)]);
         assert!(super::records(&manual.replace("1,250", "many")).is_err());
-        assert!(super::records(include_str!("../../docs/performance.md")).is_ok());
+        assert!(super::records(include_str!("../../docs/costs.md")).is_ok());
     }
 }
