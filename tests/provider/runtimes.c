@@ -170,6 +170,8 @@ static void hundreds_of_contexts_come_and_go(struct side *a, struct side *b) {
             OK(fi_close(&c.ep->fid));
             OK(fi_write(a->ep, &one, 8, NULL, back, 0, fi_mr_key(own), NULL));
             EQUAL(failure(a).err, FI_EKEYREJECTED);
+            OK(fi_writedata(a->ep, &one, 8, NULL, 5, back, 0, fi_mr_key(own), NULL));
+            EQUAL(failure(a).err, FI_EKEYREJECTED);
         }
         OK(fi_writedata(contexts[0], &word, 0, NULL, round, to, 0, fi_mr_key(region), NULL));
         success(&c);
