@@ -50,7 +50,49 @@ static void run(int count) {
     free(in);
 }
 
+/* Each block's datatype has no gaps, and starts `skip` words after its address, as a slab of an array does. */
+static void run_at_offsets(int count, int skip) {
+    int all = count * ranks, ones[ranks], zeros[ranks], blocks[ranks];
+    uint64_t *padded = calloc(skip + all, 8), *out = padded + skip, *in = calloc(all, 8);
+    MPI_Datatype slab, words, absolute[ranks], plain[ranks];
+    for (int place = 0; place < all; place++) out[place] = term(rank, place);
+    MPI_Type_create_indexed_block(1, count, &skip, WORD, &slab);
+    MPI_Type_contiguous(count, WORD, &words);
+    MPI_Type_commit(&slab);
+    MPI_Type_commit(&words);
+
+    MPI_Bcast(rank == 0 ? padded : in, 1, rank == 0 ? slab : words, 0, WORLD);
+    EXPECT(rank == 0 ? 0 : count, term(0, place));
+    MPI_Scatter(padded, 1, slab, in, 1, words, 0, WORLD);
+    EXPECT(count, term(0, rank * count + place));
+    MPI_Allgather(padded, 1, slab, in, 1, words, WORLD);
+    EXPECT(all, term(place / count, place % count));
+    MPI_Alltoall(padded, 1, slab, in, 1, words, WORLD);
+    EXPECT(all, term(place / count, rank * count + place % count));
+    for (int to = 0; to < ranks; to++) ones[to] = 1, zeros[to] = 0, blocks[to] = to;
+    MPI_Alltoallv(padded, ones, blocks, slab, in, ones, blocks, words, WORLD);
+    EXPECT(all, term(place / count, rank * count + place % count));
+    for (int to = 0; to < ranks; to++) {
+        MPI_Aint address;
+        MPI_Get_address(out + to * count, &address);
+        MPI_Type_create_hindexed_block(1, count, &address, WORD, &absolute[to]);
+        MPI_Type_commit(&absolute[to]);
+        plain[to] = words, blocks[to] = 8 * to * count;
+    }
+    MPI_Alltoallw(MPI_BOTTOM, ones, zeros, absolute, in, ones, blocks, plain, WORLD);
+    EXPECT(all, term(place / count, rank * count + place % count));
+
+    for (int to = 0; to < ranks; to++) MPI_Type_free(&absolute[to]);
+    MPI_Type_free(&slab);
+    MPI_Type_free(&words);
+    free(padded);
+    free(in);
+}
+
 void check_collectives(void) {
+    run_at_offsets(1, 3);
+    run_at_offsets(300, 1);
+    run_at_offsets(40000, 7);
     run(1);
     run(300);
     run(40000);

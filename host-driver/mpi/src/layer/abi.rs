@@ -53,7 +53,7 @@ impl Abi {
     }
 
     pub fn handle_bytes(self) -> usize {
-        if let Self::Mpich { int: MPICH_INT, .. } = self { 4 } else { size_of::<Handle>() }
+        if self.is_mpich() { 4 } else { size_of::<Handle>() }
     }
 
     /// The MPI's own handle at `place`, as one that can be compared. For null it is zero.
@@ -73,6 +73,11 @@ impl Abi {
 
     pub fn is_known(self) -> bool {
         !matches!(self, Self::Other)
+    }
+
+    /// MPICH or a relative, with its own ABI.
+    pub fn is_mpich(self) -> bool {
+        matches!(self, Self::Mpich { int: MPICH_INT, .. })
     }
 
     pub fn is_open_mpi(self) -> bool {

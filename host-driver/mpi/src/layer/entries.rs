@@ -176,14 +176,9 @@ entries! {
     Issend_c(from: Buffer, count: i64, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle) or Issend
         if Abi::is_known => synchronous_sends::start(|| pmpi::Issend_c(from, count, datatype, target, tag, comm, request));
 
-    Send_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
-        if persistent_sends::loses_offsets
-        => Send { from, count, datatype, target, tag, comm }.rebased(pmpi::Send_init, request);
-    Rsend_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
-        if persistent_sends::loses_offsets
-        => Send { from, count, datatype, target, tag, comm }.rebased(pmpi::Rsend_init, request);
     Ssend_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle)
-        if Abi::is_known => Send { from, count, datatype, target, tag, comm }.synchronous(request);
+        if Abi::is_known
+        => pmpi::Ssend_init(from, count, datatype, target, tag, comm, request).map(|()| persistent_sends::note_synchronous(request));
     Ssend_init_c(from: Buffer, count: i64, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle) or Ssend_init
         if Abi::is_known
         => pmpi::Ssend_init_c(from, count, datatype, target, tag, comm, request).map(|()| persistent_sends::note_synchronous(request));

@@ -52,6 +52,7 @@ extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
         return;
     }
     faults::cancels::step_in();
+    faults::offset_sends::step_in();
     if !is_preloaded() {
         rebind::take_over(entries::ALL);
     }

@@ -112,6 +112,7 @@ functions! {
     Iprobe(source: c_int, tag: c_int, comm: Handle, found: &mut c_int, status: &mut [u64; 8]);
     Irecv(into: Buffer, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     Recv_init(into: Buffer, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: *mut Handle);
+    Send_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     Bsend(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle);
     Wait(request: &mut Handle, status: *mut Status);
     Grequest_start(query: Callback, free: Callback, cancel: Callback, state: *const (), request: *mut Handle);

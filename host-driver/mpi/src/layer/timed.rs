@@ -147,6 +147,7 @@ timed! {
 
     Send | Bsend | Rsend | Send_c | Bsend_c | Rsend_c: (from count datatype target tag comm)
     Isend | Ibsend | Irsend | Isend_c | Ibsend_c | Irsend_c: (from count datatype target tag comm request)
+    Send_init | Rsend_init: (from count datatype target tag comm request)
     Recv | Irecv | Recv_c | Irecv_c: (into room kind source tag comm outcome)
     Sendrecv | Sendrecv_c: (from count datatype target tag buffer room kind source wanted comm status)
     Sendrecv_replace | Sendrecv_replace_c: (from count datatype target tag source wanted comm status)

@@ -8,16 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use ferrule::process::cores;
 
-use super::{loaded, rebind};
+use super::abi::Abi;
+use super::rebind;
 
 /// One call in so many still yields, for a thread that waits for MPICH's lock.
 const CALLS_PER_YIELD: u32 = 256;
 
 pub fn thin_out() {
-    // Only MPICH and its relatives have this variable.
-    if loaded::mpi().is_some_and(|mpi| mpi.find(c"MPI_UNWEIGHTED").is_some())
-        && !cores::is_crowded()
-    {
+    if Abi::get().is_mpich() && !cores::is_crowded() {
         let address = yield_seldom as *const () as usize;
         rebind::divert(c"PMPI_Get_library_version", c"sched_yield", address);
     }

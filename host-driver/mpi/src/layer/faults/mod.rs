@@ -6,6 +6,7 @@ pub mod cancels;
 pub mod graphs;
 mod kernel_symbols;
 pub mod matched_receives;
+pub mod offset_sends;
 mod own_operation;
 pub mod persistent_sends;
 pub mod swaps;

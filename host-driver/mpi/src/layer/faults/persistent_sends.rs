@@ -1,10 +1,6 @@
-//! Open MPI's `cm` PML gets two kinds of persistent send wrong.
-//!
-//! Before 4.1.6 it ignores where a gapless datatype starts, as a row of a subarray does. So the
-//! layer moves that offset from the datatype to the address.
-//!
-//! A buffered send that is started again has its old data in version 4, and in version 5 too much
-//! data if the last has not left yet. So each start is an `MPI_Bsend` of its own.
+//! Under Open MPI's `cm` PML, a buffered send that is started again has its old data in version 4,
+//! and in version 5 too much data if the last has not left yet. So each start is an `MPI_Bsend` of
+//! its own.
 //!
 //! On any MPI, each start of a synchronous send is [announced](super::synchronous_sends).
 
@@ -45,10 +41,6 @@ enum Special {
 static SPECIAL: Mutex<BTreeMap<Handle, Special>> = Mutex::new(BTreeMap::new());
 static WAS_ANY_SPECIAL: AtomicBool = AtomicBool::new(false);
 
-pub fn loses_offsets(abi: Abi) -> bool {
-    abi.is_open_mpi_before([4, 1, 6])
-}
-
 pub fn has_special(_: Abi) -> bool {
     WAS_ANY_SPECIAL.load(Ordering::Relaxed)
 }
@@ -69,36 +61,6 @@ impl Send {
         // SAFETY: the call's contract.
         unsafe {
             init(self.from, self.count, self.datatype, self.target, self.tag, self.comm, request)
-        }
-    }
-
-    pub unsafe fn rebased(self, init: Init, request: *mut Handle) -> Result {
-        let (mut start, mut datatype) = (0, Handle::default());
-        // SAFETY: the call's contract. The new address and datatype describe the same bytes.
-        unsafe {
-            // This has the arguments checked.
-            self.init(init, request)?;
-            pmpi::Type_get_true_extent(self.datatype, &mut start, &mut 0)?;
-            if start == 0 || self.count == 0 {
-                return Ok(());
-            }
-            pmpi::Request_free(request)?;
-            pmpi::Type_create_hindexed_block(1, self.count, &-start, self.datatype, &mut datatype)?;
-            pmpi::Type_commit(&mut datatype)?;
-            let from = self.from.wrapping_byte_offset(start);
-            let made = Self { from, count: 1, datatype, ..self }.init(init, request);
-            made.and(pmpi::Type_free(&mut datatype))
-        }
-    }
-
-    pub unsafe fn synchronous(self, request: *mut Handle) -> Result {
-        // SAFETY: the call's contract.
-        unsafe {
-            match loses_offsets(Abi::get()) {
-                true => self.rebased(pmpi::Ssend_init, request),
-                false => self.init(pmpi::Ssend_init, request),
-            }
-            .map(|()| note_synchronous(request))
         }
     }
 
