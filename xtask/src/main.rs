@@ -10,15 +10,17 @@ mod gateware;
 mod hot_paths;
 mod image;
 mod mpi;
+mod oshcc;
 mod profiler;
 mod provider;
+mod soak;
 mod studies;
 mod suites;
 mod system;
 mod tools;
 mod vm;
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -74,7 +76,7 @@ enum Task {
     Simulate(fuzz::Simulation),
     /// Fuzz what the firmware takes from peers and hosts.
     Fuzz(fuzz::Fuzzing),
-    /// Run a mixed workload while ranks are killed and restarted, for 30 minutes by default.
+    /// Run Rust, MPI and OpenSHMEM jobs and watch them for growth, for 30 minutes by default.
     #[command(disable_help_flag = true)]
     Soak {
         /// Build it quickly, with checks, and not for speed.
@@ -121,8 +123,7 @@ fn main() -> ExitCode {
         Task::HotPaths => hot_paths::run(),
         Task::Simulate(options) => fuzz::simulate(&options),
         Task::Fuzz(options) => fuzz::fuzz(&options),
-        Task::Soak { dev, arguments } => tools::build("-p ferrule-soak", dev)
-            .and_then(|built| tools::run(Command::new(built.join("ferrule-soak")).args(arguments))),
+        Task::Soak { dev, arguments } => soak::run(dev, &arguments),
         Task::Gateware(options) => gateware::run(&options),
         Task::CardBench(options) => gateware::bench(&options),
         Task::Compare(options) => compare::run(&options),

@@ -110,11 +110,16 @@ impl Built {
     /// The same, before any launcher.
     pub fn job(&self) -> Command {
         let mut job = command("timeout --kill-after 5 180");
-        job.env("FI_PROVIDER_PATH", &self.provider).env_remove("FI_PROVIDER");
-        job.env("FERRULE_MTU", "1500").env_remove("FERRULE_LINK");
-        job.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+        set_environment(&mut job, &self.provider);
         job
     }
+}
+
+/// Has `job` use the libraries in `provider`, whatever the caller's own settings are.
+pub fn set_environment(job: &mut Command, provider: &Path) {
+    job.env("FI_PROVIDER_PATH", provider).env_remove("FI_PROVIDER");
+    job.env("FERRULE_MTU", "1500").env_remove("FERRULE_LINK");
+    job.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
 }
 
 /// The counters of all of a job's NICs, added up.

@@ -1,4 +1,5 @@
-//! What the supervisor and its processes tell each other, as lines of JSON.
+//! What the supervisor and its processes tell each other, as lines of JSON. The C programs
+//! speak a part of it, in `programs/member.h`.
 
 use std::io::{self, Write};
 
@@ -11,7 +12,7 @@ pub enum Fault {
     Corrupt,
     /// Wait for a message that nobody sends.
     Hang,
-    /// Forget a job and a window in each round.
+    /// Forget a window or a block in each round, and in Rust a job too.
     Leak,
 }
 

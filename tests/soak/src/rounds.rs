@@ -3,11 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 
-use crate::Options;
 use crate::crew::{Crew, EVERYONE, FAR_MORTAL, NEAR, NEAR_MORTAL, SURVIVORS};
+use crate::options::Options;
 use crate::protocol::{Fault, Order, Plan, Report, Tally};
 use crate::usage::History;
 
@@ -33,13 +33,25 @@ pub fn run(options: &Options) -> Result<()> {
         tally: Tally::default(),
         kills_in_joining: 0,
     };
-    soak.join(&SURVIVORS, None)?;
-    let (start, mut history) = (Instant::now(), History::default());
+    let (kills_ranks, mut jobs) = (options.runs("rust"), Vec::new());
+    if kills_ranks {
+        jobs.push(soak.join(&SURVIVORS, None)?);
+    }
+    for program in options.programs.iter().filter(|it| options.runs(&it.name)) {
+        for link in ["shm", "udp"] {
+            jobs.push(soak.crew.launch(program, link)?);
+        }
+    }
+    ensure!(!jobs.is_empty(), "--only names no workload; see --help");
+    let mut history = History::new(jobs.iter().flatten().map(|&it| soak.crew.identity(it)));
+    let start = Instant::now();
     let (mut rounds, mut minutes) = (0, 0);
     while rounds < LEAST_ROUNDS || minutes < options.minutes.into() {
-        soak.round(rounds)
+        let killing = if kills_ranks { soak.kill_in_passing_job(rounds) } else { Ok(()) };
+        killing
+            .and_then(|()| jobs.iter().try_for_each(|job| soak.work(job)))
             .with_context(|| format!("in round {rounds} of seed {}", options.seed))?;
-        history.sample(&soak.crew)?;
+        history.sample()?;
         rounds += 1;
         if start.elapsed().as_secs() / 60 > minutes {
             minutes += 1;
@@ -47,10 +59,11 @@ pub fn run(options: &Options) -> Result<()> {
         }
         thread::sleep(Duration::from_millis(options.pause));
     }
-    soak.leave(&SURVIVORS)?;
+    soak.leave(&jobs.concat())?;
 
     let Tally { exchanges, operations, bytes, losses } = soak.tally;
-    println!("{rounds} ranks were killed and restarted in {:.0?},", start.elapsed());
+    println!("{} lasting jobs did {rounds} rounds in {:.0?}.", jobs.len(), start.elapsed());
+    println!("{} ranks were killed and restarted,", if kills_ranks { rounds } else { 0 });
     println!("{} of them as they joined. The others' loss ended", soak.kills_in_joining);
     println!("{losses} exchanges with an error, and {exchanges} exchanges were verified:");
     println!("{operations} operations and {} MiB.", bytes >> 20);
@@ -61,7 +74,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 impl Soak {
     /// Most rounds keep to shared memory, since a death on UDP takes a time-out to show.
-    fn round(&mut self, number: u64) -> Result<()> {
+    fn kill_in_passing_job(&mut self, number: u64) -> Result<()> {
         let (mut members, victim) = match number % 8 {
             1 => (EVERYONE.to_vec(), FAR_MORTAL),
             5 => (EVERYONE.to_vec(), NEAR_MORTAL),
@@ -82,9 +95,12 @@ impl Soak {
             joined.retain(|&member| member != victim);
             self.finish_work(&joined)?;
         }
-        self.leave(&joined)?;
-        self.start_work(&SURVIVORS, None)?;
-        self.finish_work(&SURVIVORS)
+        self.leave(&joined)
+    }
+
+    fn work(&mut self, members: &[usize]) -> Result<()> {
+        self.start_work(members, None)?;
+        self.finish_work(members)
     }
 
     /// Makes a job of `members`, and returns those that are in it. `death` names a member to kill,

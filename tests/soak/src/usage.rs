@@ -6,8 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 
-use crate::crew::{self, Crew, SURVIVORS};
-
 /// Each measure, and how much it may rise: rings and tables are touched bit by bit, and a peer's
 /// window stays mapped until its slot is reused.
 const MEASURES: [(&str, u64); 5] = [
@@ -42,25 +40,40 @@ fn usage(process: u32) -> Result<Usage> {
     Ok([resident, segment_blocks / 2, mappings, descriptors, threads])
 }
 
+struct Survivor {
+    name: String,
+    process: u32,
+    samples: Vec<Usage>,
+}
+
 /// Each survivor's usage after each round.
-#[derive(Default)]
-pub struct History([Vec<Usage>; SURVIVORS.len()]);
+pub struct History(Vec<Survivor>);
 
 impl History {
-    pub fn sample(&mut self, crew: &Crew) -> Result<()> {
-        for (samples, member) in self.0.iter_mut().zip(SURVIVORS) {
-            samples.push(usage(crew.process_id(member))?);
+    /// Takes each survivor's name and process.
+    pub fn new(survivors: impl Iterator<Item = (String, u32)>) -> Self {
+        Self(
+            survivors
+                .map(|(name, process)| Survivor { name, process, samples: Vec::new() })
+                .collect(),
+        )
+    }
+
+    pub fn sample(&mut self) -> Result<()> {
+        for Survivor { name, process, samples } in &mut self.0 {
+            samples.push(usage(*process).with_context(|| format!("cannot look at the {name}"))?);
         }
         Ok(())
     }
 
+    /// The sums over all survivors.
     pub fn latest(&self) -> String {
-        let of_all = |measure: usize| -> Vec<_> {
-            self.0.iter().filter_map(|samples| Some(samples.last()?[measure])).collect()
+        let of_all = |measure: usize| -> u64 {
+            self.0.iter().filter_map(|it| Some(it.samples.last()?[measure])).sum()
         };
         let measures = MEASURES.iter().enumerate();
         let parts: Vec<_> =
-            measures.map(|(at, (name, _))| format!("{name} {:?}", of_all(at))).collect();
+            measures.map(|(at, (name, _))| format!("{name} {}", of_all(at))).collect();
         parts.join(", ")
     }
 
@@ -69,9 +82,9 @@ impl History {
         let (mut table, mut grown) = (Table::new(), Vec::new());
         let header = ["second quarter -> last"].into_iter().chain(MEASURES.map(|(name, _)| name));
         table.load_preset(presets::NOTHING).set_header(header);
-        for (samples, member) in self.0.iter().zip(SURVIVORS) {
+        for Survivor { name, samples, .. } in &self.0 {
             let quarter = samples.len() / 4;
-            let mut row = vec![crew::name(member).to_owned()];
+            let mut row = vec![name.clone()];
             for (at, (name, slack)) in MEASURES.into_iter().enumerate() {
                 let [early, late] = [quarter, samples.len() - quarter].map(|start| {
                     let mut values: Vec<_> =

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::sweep::NAMESPACE;
 use crate::figures::{middle_pair, table};
 use crate::mpi::{Built, OPEN_MPI_PROGRAMS};
-use crate::system::shmem::compiler;
+use crate::oshcc::compiler;
 use crate::tools::{self, command};
 
 pub const NAME: &str = "shmem";

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Installed;
-use crate::mpi::OPEN_MPI_PROGRAMS;
+use crate::mpi::{self, OPEN_MPI_PROGRAMS};
 use crate::tools;
 
 pub const MPIRUN: &str = "./ferrule mpirun --mpirun mpirun.openmpi";
@@ -29,8 +29,7 @@ impl<'a> Jobs<'a> {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.installed.command(line);
-        let allowed = ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"];
-        command.env("FI_PROVIDER_PATH", &self.provider).envs(allowed.map(|name| (name, "1")));
+        mpi::set_environment(&mut command, &self.provider);
         command
     }
 

@@ -36,6 +36,8 @@ pub enum Suite {
     Mpi,
     /// OpenSHMEM on both links, across hosts, and beside MPI.
     Shmem,
+    /// A few rounds of the soak's MPI and OpenSHMEM programs, and each of its faults.
+    Soak,
     /// The driver in a Linux guest, through vfio-pci and an IOMMU, against the modelled card.
     Vfio,
     /// The profiler on C, C++ and OpenMP programs, and its page in a browser.
@@ -53,6 +55,7 @@ pub fn run(chosen: &[Suite], figures: bool) -> Result<()> {
         Suite::Provider => provider::run(),
         Suite::Mpi => mpi::run(),
         Suite::Shmem => shmem::run(),
+        Suite::Soak => crate::soak::check(),
         Suite::Vfio => vfio::run(),
         Suite::Profile => crate::profiler::check(),
     })

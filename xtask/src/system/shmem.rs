@@ -10,9 +10,8 @@ use anyhow::{Result, ensure};
 use super::hosts::{HOSTS, Hosts, Launcher, Privilege};
 use super::slurm::Slurm;
 use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, Totals};
+use crate::oshcc::{WARNINGS, compiler};
 use crate::tools::{self, command};
-
-const WARNINGS: [&str; 4] = ["-O1", "-Wall", "-Wextra", "-Werror"];
 
 /// A mistake of `mistakes.c`, the job's status, and what it must say.
 const ENDINGS: [(&str, i32, &str); 12] = [
@@ -33,13 +32,6 @@ const ENDINGS: [(&str, i32, &str); 12] = [
 #[derive(clap::Args)]
 pub struct Setup {
     program: PathBuf,
-}
-
-/// The start of a command that builds `program` against the libraries in `folder`.
-pub fn compiler(folder: &Path, wrapper: &str, program: &Path) -> Command {
-    let mut compiler = Command::new(folder.join("openshmem/bin").join(wrapper));
-    compiler.args(WARNINGS).arg("-o").arg(program);
-    compiler
 }
 
 pub fn compile_tests(folder: &Path, scratch: &Path) -> Result<PathBuf> {
