@@ -79,10 +79,10 @@ pub use ferrule_core::record::named_region;
 /// ```
 #[doc(inline)]
 pub use ferrule_device::Error;
-#[doc(hidden)]
-pub use ferrule_device::process;
 #[doc(inline)]
 pub use ferrule_device::{Message, Rank, Result};
+#[doc(hidden)]
+pub use ferrule_device::{process, variables};
 pub use job::Job;
 pub use memory::{
     Acquired, Buffer, Frozen, Remote, RemoteWindow, Sink, Source, Window, WindowOptions,

@@ -1,6 +1,6 @@
 //! Compiles our MPI programs, and runs them under `ferrule mpirun`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -124,16 +124,22 @@ pub fn set_environment(job: &mut Command, provider: &Path) {
 
 /// The counters of all of a job's NICs, added up.
 #[derive(Debug)]
-pub struct Totals(BTreeMap<String, u64>);
+pub struct Totals(BTreeMap<String, u64>, BTreeSet<[Option<u64>; 2]>);
 
 impl Totals {
     /// Runs `job`. Returns what it printed, and what its NICs counted.
     pub fn of(job: &mut Command) -> Result<(String, Self)> {
         let folder = tempfile::tempdir()?;
         let printed = tools::read(job.env("FERRULE_STATS", folder.path()))?;
-        let mut totals = BTreeMap::new();
+        let (mut totals, mut places) = (BTreeMap::new(), BTreeSet::new());
         for file in fs::read_dir(&folder)? {
-            let report: Value = serde_json::from_slice(&fs::read(file?.path())?)?;
+            let text = fs::read(file?.path())?;
+            if text.is_empty() {
+                // Its process was killed as it opened the NIC.
+                continue;
+            }
+            let report: Value = serde_json::from_slice(&text)?;
+            places.insert(["rank", "ranks"].map(|key| report[key].as_u64()));
             for (name, count) in
                 report["counters"].as_object().context("a report has no counters")?
             {
@@ -141,11 +147,16 @@ impl Totals {
             }
         }
         ensure!(!totals.is_empty(), "the job opened no NIC:\n{printed}");
-        Ok((printed, Self(totals)))
+        Ok((printed, Self(totals, places)))
     }
 
     pub fn get(&self, counter: &str) -> u64 {
         self.0[counter]
+    }
+
+    /// Whether the NICs call themselves just the ranks of a job of so many.
+    pub fn are_of(&self, ranks: u64) -> bool {
+        self.1.iter().copied().eq((0..ranks).map(|rank| [Some(rank), Some(ranks)]))
     }
 
     /// The layer leaves its own counts only if one is not zero.

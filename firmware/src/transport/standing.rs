@@ -50,6 +50,12 @@ pub struct Standing {
     pub is_owed_frames: bool,
     /// Whether it has no room for the next of those that carries messages.
     pub holds_back: bool,
+    /// The longest datagram that is sent to it.
+    pub width: usize,
+    /// Whether both ends would take a longer one.
+    pub is_narrow: bool,
+    /// Whether the width is being tried.
+    pub is_on_trial: bool,
 }
 
 impl<S: Sram> Transport<S> {
@@ -66,6 +72,9 @@ impl<S: Sram> Transport<S> {
                 || matches!(loss, Some(Loss::Left | Loss::Crashed)),
             is_owed_frames: path.has_frames(),
             holds_back: messages.frames.head.is_some() && !messages.is_moving(&self.sender.pool),
+            width: path.width.bytes(),
+            is_narrow: path.width.bytes() < datagram::bytes_for(path.contact.payload as usize),
+            is_on_trial: path.width.is_on_trial(),
         }
     }
 

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use ferrule::process::say;
+use ferrule::variables::{DEVICE, Device};
 use ferrule_card::vfio::{self, Address, Broker};
 use ferrule_card::{BoardId, Card, Description};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -27,8 +28,7 @@ fn address(text: &str) -> ferrule_card::Result<Address> {
 
 /// The card that `FERRULE_DEVICE` names, if it names one.
 pub fn from_environment() -> Result<Option<Address>> {
-    let name = std::env::var("FERRULE_DEVICE").unwrap_or_default();
-    Address::of_device(&name).transpose().context("FERRULE_DEVICE is wrong")
+    Ok(DEVICE.get()?.and_then(Device::card))
 }
 
 impl Choice {

@@ -78,7 +78,7 @@ fn main() -> ExitCode {
         Command::Oshcc(options) => oshcc::run(&options, "oshcc"),
         Command::Oshcxx(options) => oshcc::run(&options, "oshc++"),
         Command::Stats(options) => stats::run(&options),
-        Command::Bench(options) => bench::run(&options),
+        Command::Bench(options) => bench::run(options),
         Command::Bind(options) => card::bind(&options),
         Command::Broker(options) => card::broker(&options),
         Command::Flash(options) => card::flash(&options),
@@ -97,10 +97,6 @@ fn main() -> ExitCode {
         _ = io::stderr().write_all(format!("ferrule: {error:#}\n").as_bytes());
         ExitCode::FAILURE
     })
-}
-
-fn bytes(text: &str) -> Result<u64, parse_size::Error> {
-    parse_size::Config::new().with_binary().parse_size(text)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {

@@ -45,6 +45,56 @@ fn stats_shows_what_a_job_left() {
 }
 
 #[test]
+fn stats_adds_up_each_ranks_nics_and_shows_what_bypassed_them() {
+    for (ranks, row) in
+        [(2, "descriptors 22 10 12"), (20, "descriptors 580 10 (rank 0) 48 (rank 19)")]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let leave = |rank: u32, number: u32, counters: Value| {
+            let report = serde_json::json!({
+                "version": 1, "process": 7, "rank": rank, "ranks": ranks, "modelled": false,
+                "counters": counters,
+            });
+            let name = format!("rank-{rank}-7-{number}.json");
+            fs::write(folder.path().join(name), report.to_string()).unwrap();
+        };
+        for (rank, number) in (0..ranks).flat_map(|rank| [(rank, 0), (rank, 1)]) {
+            leave(rank, number, serde_json::json!({ "descriptors": 5 + rank }));
+        }
+        leave(1, 2, serde_json::json!({ "mpi_calls_passed": 3 }));
+        fs::write(folder.path().join("rank-0-7-3.json"), "").unwrap();
+
+        let text = succeeds(ferrule("stats").arg(folder.path()));
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert_eq!(text.matches(&format!(" of {ranks} (")).count(), ranks as usize, "{text}");
+        let (served, bypassed) = text.split_once("Bypassed the NIC").unwrap();
+        assert!(served.contains(row) && bypassed.contains("mpi_calls_passed 3 "), "{text}");
+    }
+}
+
+#[test]
+fn a_job_that_is_killed_leaves_its_counters() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = ferrule("bench atomic-latency --heap --seconds 120");
+    command.env("FERRULE_STATS", folder.path()).stderr(Stdio::null());
+    let mut launcher = command.spawn().unwrap();
+    let served = |stats: &Value| stats["totals"]["atomics_served"].as_u64();
+    let before = eventually("both ranks have left counters", || {
+        let output = ferrule("stats --json").arg(folder.path()).output().unwrap();
+        let stats: Value = serde_json::from_slice(&output.stdout).ok()?;
+        (nics(&stats).len() == 2 && served(&stats) > Some(0)).then_some(stats)
+    });
+    // Its ranks then get the same signal.
+    launcher.kill().and_then(|()| launcher.wait()).unwrap();
+    let is_over = |nic: &Value| !is_running(nic["process"].as_u64().unwrap() as u32);
+    eventually("the ranks have ended", || nics(&before).iter().all(is_over).then_some(()));
+
+    assert!(served(&json(ferrule("stats --json").arg(folder.path()))) >= served(&before));
+    let text = succeeds(ferrule("stats").arg(folder.path()));
+    assert!(text.contains("rank 1 of 2") && text.contains("killed"), "{text}");
+}
+
+#[test]
 fn stats_names_what_it_cannot_read() {
     let folder = tempfile::tempdir().unwrap();
     fails_saying(ferrule("stats").arg(folder.path().join("absent")), &["absent"]);

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use ferrule_abi::message::PORTS;
-use ferrule_abi::{ADMIN_CONTEXT, Command, CommandCode, Completion, ContextLayout, Status};
+use ferrule_abi::{
+    ADMIN_CONTEXT, Command, CommandCode, Completion, ContextLayout, Counters, Status,
+};
 use slab::Slab;
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use crate::endpoint::OpenPort;
-use crate::memory::Backend;
+use crate::memory::{Backend, Dma};
 use crate::orphans::Orphans;
 use crate::rings::Rings;
 use crate::wait::Wait;
@@ -76,6 +78,14 @@ impl Admin {
         let cause =
             std::io::Error::other(status.map_or("no answer".into(), |status| status.to_string()));
         Err(Error::system(format!("run the device's {code:?} command"), cause, "reopen the device"))
+    }
+
+    pub fn counters(&mut self) -> Result<Counters> {
+        let memory = Dma::zeroed(self.rings.backend(), size_of::<Counters>())?;
+        self.run(CommandCode::ReadCounters, memory.address())?;
+        let mut counters = Counters::default();
+        memory.read(0, counters.as_mut_bytes())?;
+        Ok(counters)
     }
 
     fn exchange(&mut self, command: Command) -> Option<Completion> {

@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use ferrule_abi::{
-    Boot, CommandCode, ContextId, Counters, Features, Health, Identity, MAX_REGIONS, Presence,
-    Region,
+    Boot, ContextId, Counters, Features, Health, Identity, MAX_REGIONS, Presence, Region,
 };
-use ferrule_device::process::{Departing, at_exit, spawn, with_patience};
-use zerocopy::{IntoBytes, transmute};
+use ferrule_device::process::{Departing, at_exit, launcher, spawn, with_patience};
+use zerocopy::transmute;
 
 use crate::admin::Admin;
 use crate::fork::is_inherited;
 use crate::memory::{Backend, Dma};
-use crate::{Error, Rank, Result, stats};
+use crate::stats::{Counts, Owner, Report};
+use crate::{Error, Rank, Result};
 
 /// One NIC. Clones share it, and it closes when they and all that was made from them are dropped.
 #[derive(Clone)]
@@ -36,7 +36,8 @@ impl Deref for Hold {
 
 struct Open {
     identity: Identity,
-    admin: Mutex<Admin>,
+    admin: Arc<Mutex<Admin>>,
+    report: Option<Report>,
     health: Dma,
     _regions: Dma,
     domains: AtomicU32,
@@ -57,6 +58,16 @@ pub struct Domain {
 impl Device {
     /// Starts the firmware of `backend`.
     pub fn open(backend: Backend) -> Result<Self> {
+        let Identity { rank, peers, .. } = backend.identity();
+        Self::open_for(backend, (rank, peers))
+    }
+
+    /// The same for a NIC of no job, whose counters are those of the launcher's rank.
+    pub fn open_of_no_job(backend: Backend) -> Result<Self> {
+        Self::open_for(backend, launcher::place())
+    }
+
+    fn open_for(backend: Backend, (rank, ranks): (Rank, u32)) -> Result<Self> {
         let identity = backend.identity();
         if (identity.magic, identity.version) != (Identity::MAGIC, Identity::VERSION) {
             return Err(Error::Invalid(format!(
@@ -78,12 +89,20 @@ impl Device {
             let other = |cause| Error::system("start the NIC", cause, "check `ulimit -u`");
             return Err(cause.downcast::<Error>().unwrap_or_else(other));
         }
-        let (admin, domains) = (Mutex::new(admin), AtomicU32::new(1));
+        let (admin, domains) = (Arc::new(Mutex::new(admin)), AtomicU32::new(1));
+        let is_modelled = identity.features.contains(Features::MODELLED);
+        let report = Report::new(Owner { rank, ranks, is_modelled });
+        if let Some(report) = report.as_ref().filter(|_| backend.runs_alone()) {
+            let admin = Arc::clone(&admin);
+            // It must not wait, since whoever ends it has the lock.
+            report.keep(move || counts(&mut *admin.try_lock().ok()?).ok());
+        }
         let has_peers_at_home = backend.runs_alone().into();
         let (_regions, is_patient) = (regions, false.into());
         let open = Arc::new(Open {
             identity,
             admin,
+            report,
             health,
             _regions,
             domains,
@@ -120,7 +139,7 @@ impl Device {
     /// The NIC's counters.
     pub fn counters(&self) -> Result<Counters> {
         self.check_own()?;
-        self.0.counters(&mut self.admin())
+        self.admin().counters()
     }
 
     /// Fails once it has stopped for good.
@@ -193,24 +212,20 @@ impl Device {
     }
 }
 
+fn counts(admin: &mut Admin) -> Result<Counts> {
+    Ok(admin.counters()?.named().collect())
+}
+
 impl Open {
     fn admin(&self) -> MutexGuard<'_, Admin> {
         self.admin.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn counters(&self, admin: &mut Admin) -> Result<Counters> {
-        let memory = Dma::zeroed(self.health.backend(), size_of::<Counters>())?;
-        admin.run(CommandCode::ReadCounters, memory.address())?;
-        let mut counters = Counters::default();
-        memory.read(0, counters.as_mut_bytes())?;
-        Ok(counters)
     }
 
     fn stop(&self, admin: &mut Admin, crashed: bool) {
         if !crashed && !self.has_peers_at_home.load(Ordering::Relaxed) {
             admin.outwait_orphans(self.identity.peers);
         }
-        stats::leave_report(self.identity, || self.counters(admin));
+        self.report.iter().for_each(|report| report.finish(|| counts(admin)));
         admin.stop(crashed);
     }
 }
@@ -261,7 +276,7 @@ impl Drop for Open {
     fn drop(&mut self) {
         if is_inherited(self.health.backend()) {
             // It is the parent's to close, and its threads are not here.
-            return std::mem::forget(Arc::clone(self.health.backend()));
+            return std::mem::forget((Arc::clone(self.health.backend()), self.report.take()));
         }
         self.stop(&mut self.admin(), std::thread::panicking());
     }

@@ -31,4 +31,4 @@ pub use self::endpoint::{
 pub use self::memory::{
     Backend, Buffer, Dma, Region, Space, WindowKey, allocation_error, check_size, random_word,
 };
-pub use self::stats::leave_counts;
+pub use self::stats::{Counts, keep_counts};

@@ -9,9 +9,11 @@ mod error;
 mod heap;
 mod message;
 mod pages;
+pub mod pci;
 pub mod process;
 pub mod racy;
 mod random;
+pub mod variables;
 
 pub use backend::{Backend, Deadlock, HostWork};
 pub use error::{Error, Rank, Result};

@@ -44,8 +44,9 @@ static int last_serial;
 static char load_failure[512];
 
 static void load(void) {
-    const char *path = getenv("FERRULE_NOTIFY_LIBRARY");
-    void *library = dlopen(path && *path ? path : "libferrule_mpi.so", RTLD_NOW);
+    char path[4096];
+    mpix_notify_variable("FERRULE_NOTIFY_LIBRARY", path, sizeof path);
+    void *library = dlopen(*path ? path : "libferrule_mpi.so", RTLD_NOW);
     if (library) ferrule = dlsym(library, "FERRULE_NOTIFY_V1");
     if (!ferrule) snprintf(load_failure, sizeof load_failure, "%s", dlerror());
 }

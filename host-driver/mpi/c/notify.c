@@ -37,12 +37,18 @@ void *mpix_notify_allocate(MPI_Comm comm, size_t bytes) {
     return memory;
 }
 
-static int read_wish(MPI_Info info) {
-    char value[MPI_MAX_INFO_VAL + 1] = "", word[16] = "", more;
+void mpix_notify_variable(const char *name, char *value, size_t size) {
+    const char *text = getenv(name);
+    snprintf(value, size, "%s", text ? text + strspn(text, " \t\r\n") : "");
+    for (size_t end = strlen(value); end && isspace((unsigned char)value[end - 1]);) value[--end] = 0;
+}
+
+static int read_wish(MPI_Info info, char value[static MPI_MAX_INFO_VAL + 1]) {
+    char word[16] = "", more;
     int found = 0;
     if (info != MPI_INFO_NULL) MPI_Info_get(info, "mpix_notify", MPI_MAX_INFO_VAL, value, &found);
-    const char *text = found ? value : getenv("FERRULE_NOTIFY");
-    if (text && sscanf(text, "%15s %c", word, &more) == 2) return MISSPELT;
+    if (!found) mpix_notify_variable("FERRULE_NOTIFY", value, MPI_MAX_INFO_VAL + 1);
+    if (sscanf(value, "%15s %c", word, &more) == 2) return MISSPELT;
     for (char *letter = word; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
     if (!strcmp(word, "native")) return WANTS_NATIVE;
     if (!strcmp(word, "portable")) return WANTS_PORTABLE;
@@ -50,13 +56,15 @@ static int read_wish(MPI_Info info) {
 }
 
 static int choose(MPIX_Notify_win win, MPI_Info info) {
-    int wishes = read_wish(info);
+    char wish[MPI_MAX_INFO_VAL + 1] = "";
+    int wishes = read_wish(info, wish);
     const char *lack = wishes == WANTS_PORTABLE ? NULL : mpix_notify_load();
     if (lack) wishes |= LACKS_LIBRARY;
     TRY(MPI_Allreduce(MPI_IN_PLACE, &wishes, 1, MPI_INT, MPI_BOR, win->comm));
     int insists = wishes & WANTS_NATIVE;
     REQUIRE(!(wishes & MISSPELT) && !(insists && wishes & WANTS_PORTABLE), win->comm, MPI_ERR_INFO_VALUE,
-            "set the info key mpix_notify or FERRULE_NOTIFY to native, portable or auto, alike on all ranks");
+            "this rank asks for \"%s\"; set the info key mpix_notify or FERRULE_NOTIFY to native, portable or auto, "
+            "alike on all ranks", *wish ? wish : "auto");
     REQUIRE(!(insists && wishes & LACKS_LIBRARY), win->comm, MPI_ERR_OTHER,
             "no native implementation: %s; use `ferrule mpirun`, or set FERRULE_NOTIFY_LIBRARY",
             lack ? lack : "another rank cannot load libferrule_mpi.so");

@@ -48,6 +48,9 @@ struct MPIX_Notify_window {
 
 extern const struct implementation mpix_notify_portable, mpix_notify_native;
 
+/* Puts in `value` that of an environment variable, without the blanks around it. */
+void mpix_notify_variable(const char *name, char *value, size_t size);
+
 /* Loads Ferrule's library. Returns why it cannot, or NULL. */
 const char *mpix_notify_load(void);
 

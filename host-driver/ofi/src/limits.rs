@@ -48,9 +48,6 @@ pub const OWN_OPERATIONS: usize = 1024;
 /// The program's unfinished operations on an endpoint. On a card it must ask for so many.
 pub const OPERATIONS: usize = (1 << 21) - OWN_OPERATIONS;
 
-/// Sets the cap on an endpoint's unexpected messages, in MiB.
-pub const CAP_VARIABLE: &str = "FERRULE_UNEXPECTED_MIB";
-
 /// Endpoints of a domain, and how many completion queues and counters it is meant for.
 pub const OBJECTS: usize = 1024;
 /// An endpoint's peers on other hosts, unless `FI_UNIVERSE_SIZE` is higher.

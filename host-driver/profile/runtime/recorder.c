@@ -166,26 +166,15 @@ static void restart(void) {
         put(ON_DEMAND | LAST, CALLER, (uint64_t[FIELDS]){0});
 }
 
-static bool read_count(const char *variable, uint64_t most, uint64_t *count) {
-    const char *text = getenv(variable);
-    char *rest = "";
-    if (text)
-        *count = strchr(text, '-') ? 0 : strtoull(text, &rest, 10);
-    return *count && *count <= most && !rest[strspn(rest, " \t\r\n")];
-}
-
-static bool read_settings(const char *folder) {
-    if (!read_count("FERRULE_PROFILE_EVENTS", UINT64_MAX, &event_limit)) {
-        give_up("FERRULE_PROFILE_EVENTS is wrong", "set it to a count above 0");
+static bool read_settings(void) {
+    uint64_t paused = 0;
+    if (!variable("FERRULE_PROFILE") ||
+        !read_count("FERRULE_PROFILE_EVENTS", 1, UINT64_MAX, "set it to a count above 0", &event_limit) ||
+        !read_count("FERRULE_PROFILE_SAMPLE", 1, 1000000, "set it to a count from 1 to 1000000", &gap.one_in) ||
+        !read_count("FERRULE_PROFILE_PAUSED", 0, 1, "set it to 0 or 1", &paused))
         return false;
-    }
-    if (!read_count("FERRULE_PROFILE_SAMPLE", 1000000, &gap.one_in)) {
-        give_up("FERRULE_PROFILE_SAMPLE is wrong", "set it to a count from 1 to 1000000");
-        return false;
-    }
-    const char *paused = getenv("FERRULE_PROFILE_PAUSED");
-    gap.is_stopped = paused && !strcmp(paused, "1");
-    gap.is_open = gap.is_stopped;
+    gap.is_open = gap.is_stopped = paused;
+    const char *folder = variable("FERRULE_PROFILE");
     mkdir(folder, 0777);
     if (!realpath(folder, trace.folder)) {
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
@@ -199,17 +188,15 @@ static atomic_flag started = ATOMIC_FLAG_INIT;
 /* A library has a copy of the runtime too, which never starts. It is called only for a part that the
  * program's copy lacks. */
 static void warn_in_library(const char *what, const char *cure) {
-    const char *folder = recording ? NULL : getenv("FERRULE_PROFILE");
-    if (folder && *folder && !atomic_flag_test_and_set(&started))
+    if (!recording && !atomic_flag_test_and_set(&started) && variable("FERRULE_PROFILE"))
         dprintf(STDERR_FILENO, "ferrule: a library's %s not recorded, so its sharing is overstated; link the program with %s\n", what, cure);
 }
 
 /* Every instrumented file calls this before its own constructors. */
 void __tsan_init(void) {
     static const int fatal[] = {SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGPIPE, SIGSEGV, SIGTERM};
-    const char *folder = getenv("FERRULE_PROFILE");
     int programs_errno = errno;
-    if (!atomic_flag_test_and_set(&started) && folder && *folder && read_settings(folder)) {
+    if (!atomic_flag_test_and_set(&started) && read_settings()) {
         self.busy = true, recording = true;
         restart();
         atexit(finish);

@@ -7,6 +7,7 @@
  * The parts are one translation unit, so that only the entry points have names outside it. */
 
 #define _GNU_SOURCE
+#include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -41,6 +42,7 @@
 
 #include "writer.c"
 #include "sites.c"
+#include "variables.c"
 #include "recorder.c"
 #include "accesses.c"
 #include "memory.c"

@@ -12,6 +12,7 @@ pub const FILES: &[(&str, &str)] = files![
     "runtime.c",
     "writer.c",
     "sites.c",
+    "variables.c",
     "recorder.c",
     "accesses.c",
     "memory.c",
@@ -25,11 +26,6 @@ pub const FILES: &[(&str, &str)] = files![
 
 /// The folder to compile them in, by which reports know that their lines are not the program's.
 pub const FOLDER: &str = "ferrule-runtime/";
-
-/// The variable that makes it record one burst of events in this many.
-pub const SAMPLE_VARIABLE: &str = "FERRULE_PROFILE_SAMPLE";
-/// The variable that, as 1, makes it wait for `ferrule_profile_start`.
-pub const PAUSED_VARIABLE: &str = "FERRULE_PROFILE_PAUSED";
 
 /// The functions for the linker's `--wrap`, if `compiled` is the runtime as an object file.
 pub fn wrapped(compiled: &[u8]) -> Option<Vec<&str>> {

@@ -47,12 +47,14 @@ use ferrule_device::{Backend, Deadlock, Heap, Pages};
 use ferrule_firmware::{Capacities, Direct, Nic};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+pub use ferrule_firmware::transport::Loss;
+
 pub use self::host::Host;
 pub use self::lasting::{LastingVisitor, LastingWindow};
 pub use self::live::{LiveNic, live};
 pub use self::obstacle::Obstacle;
 pub use self::open::{Name, OpenNic};
-pub use self::udp::UdpOptions;
+pub use self::udp::{Dialling, Path, UdpOptions};
 pub use self::unconnected::{Address, Unconnected};
 
 use self::berths::Berths;

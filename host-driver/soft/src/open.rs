@@ -4,12 +4,14 @@
 //! socket start at [`MAX_RANKS`]. It is enough that one NIC of a pair knows the other's [`Name`].
 
 use std::io;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ferrule_abi::Peer;
 use ferrule_abi::datagram::Contact;
-use ferrule_device::process::cores;
+use ferrule_device::process::{cores, launcher};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::berths::{Berths, PATIENCE, Ticket};
@@ -18,7 +20,7 @@ use super::firmware::Firmware;
 use super::neighbour::{Link, Neighbour};
 use super::obstacle::Obstacle;
 use super::segment::Segment;
-use super::udp::{Endpoint, Listener, Offer, UdpOptions};
+use super::udp::{Endpoint, Listener, Offer, Path, UdpOptions};
 use super::watch::Watch;
 use super::windows::Windows;
 use super::{Host, MAX_JOB_RANKS, MAX_RANKS, Progress, SoftNic};
@@ -73,6 +75,11 @@ impl Name {
         format!("{}, port {}", self.offer, self.port)
     }
 
+    /// The addresses that it offers, best first.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.offer.ips().collect()
+    }
+
     /// Whether the two will try to share memory.
     pub fn is_near(&self, other: &Self) -> bool {
         (self.host, self.loopback) == (other.host, other.loopback)
@@ -101,6 +108,10 @@ impl OpenNic {
     pub fn new(shares_memory: bool, udp: Option<&UdpOptions>, far_peers: u32) -> io::Result<Self> {
         // With no place for a peer, it is better off without a file.
         let own = Arc::new(Neighbour::create(0, Segment::most_places().max(2))?);
+        // Only `ferrule stats` reads these of such a NIC.
+        let ((rank, ranks), header) = (launcher::place(), own.segment.header());
+        header.rank.store(rank, Relaxed);
+        header.ranks.store(ranks, Relaxed);
         let listener = udp.map(Listener::bind_for_strangers).transpose()?;
         let socket = listener.as_ref().map(Listener::waitable).transpose()?;
         let watch = Arc::new(Watch::new(Arc::clone(&own), socket)?);
@@ -134,13 +145,20 @@ impl OpenNic {
 
     /// This NIC's number for the one called `name`, which is its own until [`release`](Self::release).
     pub fn meet(&self, name: &Name) -> io::Result<Peer> {
+        let (peer, obstacle) = self.meet_quietly(name)?;
+        obstacle.inspect(|obstacle| obstacle.announce("some endpoints of this host"));
+        Ok(peer)
+    }
+
+    /// The same, with what keeps two NICs of one host from sharing memory.
+    pub fn meet_quietly(&self, name: &Name) -> io::Result<(Peer, Option<Obstacle>)> {
         let own = &self.name;
         let refusal = |cause: &str| Err(io::Error::other(cause));
         if !name.is_valid() {
             return refusal("that is no address of this version of Ferrule");
         }
         if name == own {
-            return Ok(0);
+            return Ok((0, None));
         }
         let have_sockets = own.port != 0 && name.port != 0;
         let obstacle = if name.loopback != own.loopback {
@@ -151,7 +169,7 @@ impl OpenNic {
             Some(Obstacle::APART)
         } else {
             match self.meet_nearby(name, have_sockets) {
-                Ok(peer) => return Ok(peer),
+                Ok(peer) => return Ok((peer, None)),
                 Err(Obstacle::GONE) => return Err(Obstacle::GONE.into()),
                 Err(obstacle) => Some(obstacle),
             }
@@ -168,10 +186,21 @@ impl OpenNic {
                  is unless FERRULE_INTERFACE names another interface",
             );
         }
-        let peer = nic.meet(&name.endpoint())?;
-        drop(firmware);
-        obstacle.inspect(|obstacle| obstacle.announce("some endpoints of this host"));
-        Ok(peer)
+        Ok((nic.meet(&name.endpoint())?, obstacle))
+    }
+
+    /// The way to `peer`, unless the two share memory.
+    pub fn path(&self, peer: Peer) -> Option<Path> {
+        match &mut *self.nic.engine.nic.lock() {
+            Firmware::Networked(nic) if peer >= MAX_RANKS => nic.path(peer),
+            _ => None,
+        }
+    }
+
+    /// Whether it may copy a long message straight from `peer`, with which it shares memory.
+    pub fn reads_directly(&self, peer: Peer) -> bool {
+        let can_read = self.nic.engine.own.segment.header().can_read.get(peer as usize);
+        can_read.is_some_and(|it| it.load(Relaxed) != 0)
     }
 
     /// Lets another NIC have the number `peer`, once that one is gone and its messages have been

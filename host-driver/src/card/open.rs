@@ -54,7 +54,7 @@ impl OpenClient {
         let introduction = client.introduction();
         let client = Arc::new(client.with_peers(vec![introduction]));
         let location = Location { introduction, session: card.session().into() };
-        let device = Device::open(client.clone())?;
+        let device = Device::open_of_no_job(client.clone())?;
         Ok(Self { device, card, location, client, peers: Mutex::new(vec![location]) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::launcher::{Store, failure};
+use super::store::{Store, failure};
 use crate::{Rank, Result};
 
 pub(super) struct Gather<F> {
@@ -17,9 +17,13 @@ impl<F: FnMut(&[u8], &mut [u8]) -> io::Result<()>> Store for Gather<F> {
         Ok(self.place)
     }
 
-    fn publish(&mut self, _key: &str, value: &str) -> Result<()> {
+    fn put(&mut self, _key: &str, value: &str) -> Result<()> {
         self.values = vec![0; value.len() * self.place.1 as usize];
         (self.all_gather)(value.as_bytes(), &mut self.values).map_err(failure)
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn get(&mut self, rank: Rank, _key: &str) -> Result<String> {

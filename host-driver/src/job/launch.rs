@@ -7,10 +7,11 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::launcher::{Launcher, other_version};
 use super::neighbours::{self, Failures};
-use super::settings::{Link, Settings};
+use super::settings::Settings;
 use super::{Job, clashes};
 use crate::card::{self, Home, Unconnected};
 use crate::soft::{self, Progress};
+use crate::variables::Link;
 use crate::{Error, Rank, RemoteWindow, Result};
 
 /// "FRJ" and the version of all that ranks tell each other as they join, and in collectives.
@@ -53,7 +54,7 @@ pub(super) fn meet(mut launcher: Launcher, settings: &Settings, progress: Progre
         None => {
             let host = Host::current()
                 .map_err(|cause| Error::system("identify this host", cause, "mount /proc"))?;
-            (Unconnected::Soft(soft::create(rank, ranks)?), host, settings.link == Link::Udp)
+            (Unconnected::Soft(soft::create(rank, ranks)?), host, settings.link == Some(Link::Udp))
         }
     };
     let island = if is_apart { u64::from(rank) + 1 } else { 0 };
@@ -71,7 +72,7 @@ pub(super) fn meet(mut launcher: Launcher, settings: &Settings, progress: Progre
     };
     let stranger = places.iter().position(|&place| place != own);
     if let Some(rank) = stranger {
-        if settings.link == Link::Shm {
+        if settings.link == Some(Link::Shm) {
             return Err(Error::Invalid(format!(
                 "FERRULE_LINK is shm, but rank {rank} is on another host or uses UDP, or has \
                  another PID namespace; unset it"
@@ -84,7 +85,7 @@ pub(super) fn meet(mut launcher: Launcher, settings: &Settings, progress: Progre
     let (neighbours, parted) = attach(&mut launcher, &mut nic, &places, &addresses)?;
     if let Some((first, second, obstacle)) = parted.or_else(|| in_other_namespaces(&places)) {
         let who = format!("ranks {first} and {second}");
-        if settings.link == Link::Shm {
+        if settings.link == Some(Link::Shm) {
             return Err(Error::Invalid(format!(
                 "FERRULE_LINK is shm, but {who} cannot share memory: {obstacle}; unset it"
             )));

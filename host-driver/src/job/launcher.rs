@@ -1,47 +1,30 @@
 //! The launcher that started this process, through which its ranks find each other.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pmi::Pmi;
 use super::pmix::Pmix;
+use super::store::Store;
 use crate::{Error, Rank, Result};
-
-/// A launcher's store of keys and values.
-pub(super) trait Store {
-    /// This rank, and how many there are.
-    fn place(&mut self) -> Result<(Rank, u32)>;
-    /// Stores this rank's value, and waits until every rank has stored its own.
-    fn publish(&mut self, key: &str, value: &str) -> Result<()>;
-    fn get(&mut self, rank: Rank, key: &str) -> Result<String>;
-    fn finish(&mut self) -> Result<()>;
-}
-
-pub(super) fn failure(cause: io::Error) -> Error {
-    Error::system("meet the other ranks", cause, "a rank or the launcher has ended; see its output")
-}
-
-/// Whether an MPI in this process shares the launcher.
-pub(super) fn has_mpi() -> bool {
-    // SAFETY: the symbol is only looked for.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"PMPI_Init".as_ptr()) }.is_null()
-}
 
 pub(super) fn other_version(rank: Rank) -> Error {
     Error::Invalid(format!("rank {rank} runs another version of Ferrule; build all with one"))
 }
 
-pub(super) struct Launcher<'a> {
+/// What started the ranks.
+pub struct Launcher<'a> {
+    /// This process's.
     pub rank: Rank,
+    /// How many there are.
     pub ranks: u32,
     store: Box<dyn Store + 'a>,
     exchanges: u32,
 }
 
 impl<'a> Launcher<'a> {
-    pub fn over(mut store: Box<dyn Store + 'a>) -> Result<Self> {
+    pub(super) fn over(mut store: Box<dyn Store + 'a>) -> Result<Self> {
         let (rank, ranks) = store.place()?;
         Ok(Self { rank, ranks, store, exchanges: 0 })
     }
@@ -67,7 +50,8 @@ impl<'a> Launcher<'a> {
     pub fn all_gather<T: FromBytes + IntoBytes + Immutable>(&mut self, own: &T) -> Result<Vec<T>> {
         self.exchanges += 1;
         let key = format!("ferrule-{}", self.exchanges);
-        self.store.publish(&key, &hex::encode(own.as_bytes()))?;
+        self.store.put(&key, &hex::encode(own.as_bytes()))?;
+        self.store.fence()?;
         (0..self.ranks)
             .map(|rank| {
                 let mut value = T::new_zeroed();
@@ -79,6 +63,34 @@ impl<'a> Launcher<'a> {
             .collect()
     }
 
+    /// The same for values of any length, of which it returns only those of the ranks `from`.
+    pub fn share(&mut self, own: &[u8], from: &[Rank]) -> Result<Vec<Vec<u8>>> {
+        /// A launcher may take lines of only 1,024 characters. A shorter piece is the last.
+        const PIECE_BYTES: usize = 384;
+        self.exchanges += 1;
+        let key = |piece: usize| format!("ferrule-{}.{piece}", self.exchanges);
+        for piece in 0..=own.len() / PIECE_BYTES {
+            let bytes = &own[piece * PIECE_BYTES..own.len().min((piece + 1) * PIECE_BYTES)];
+            // The sign keeps it from being empty.
+            self.store.put(&key(piece), &format!("+{}", hex::encode(bytes)))?;
+        }
+        self.store.fence()?;
+        let fetch = |&rank: &Rank| {
+            let mut value = Vec::new();
+            loop {
+                let text = self.store.get(rank, &key(value.len() / PIECE_BYTES))?;
+                let piece =
+                    hex::decode(text.trim_start_matches('+')).map_err(|_| other_version(rank))?;
+                value.extend(&piece);
+                if piece.len() < PIECE_BYTES {
+                    return Ok(value);
+                }
+            }
+        };
+        from.iter().map(fetch).collect()
+    }
+
+    /// Takes leave of it.
     pub fn finish(mut self) -> Result<()> {
         self.store.finish()
     }

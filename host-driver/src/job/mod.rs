@@ -10,11 +10,12 @@ mod neighbours;
 mod pmi;
 mod pmix;
 mod settings;
+mod store;
 
 use self::channels::Channels;
 use self::gather::Gather;
-use self::launcher::Launcher;
-pub(crate) use self::settings::{Link, Settings};
+pub use self::launcher::Launcher;
+pub(crate) use self::settings::Settings;
 use crate::soft::Progress;
 use crate::{Device, Domain, EagerStats, Rank, Result};
 

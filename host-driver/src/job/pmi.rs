@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
-use super::launcher::{Store, failure, has_mpi};
+use super::store::{Store, failure, has_mpi};
 use crate::process::Kept;
 use crate::{Error, Rank, Result};
 
@@ -63,9 +63,12 @@ impl Store for Pmi {
         Ok((self.rank, variable("PMI_SIZE")?))
     }
 
-    fn publish(&mut self, key: &str, value: &str) -> Result<()> {
+    fn put(&mut self, key: &str, value: &str) -> Result<()> {
         let (space, rank) = (&self.space, self.rank);
-        self.ask(&format!("put kvsname={space} key={key}-{rank} value={value}"), "cmd")?;
+        self.ask(&format!("put kvsname={space} key={key}-{rank} value={value}"), "cmd").map(drop)
+    }
+
+    fn fence(&mut self) -> Result<()> {
         self.ask("barrier_in", "cmd").map(drop)
     }
 

@@ -3,7 +3,7 @@
 //! PMIx has no stable wire protocol, so this loads the library that comes with the launcher. The
 //! layouts are those of the PMIx standard's ABI, from version 2 on.
 
-use std::ffi::{CStr, CString, OsString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
@@ -13,9 +13,9 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW, Symbol};
 
-use super::launcher::{Store, failure, has_mpi};
+use super::store::{Store, failure, has_mpi};
 use crate::process::{above_streams, is_forked, without_signals};
-use crate::{Error, Rank, Result};
+use crate::{Error, Rank, Result, variables};
 
 const BOOL: u16 = 1;
 const STRING: u16 = 3;
@@ -93,8 +93,7 @@ impl Pmix {
     }
 
     fn load() -> Result<Self> {
-        let path = std::env::var_os("FERRULE_PMIX").filter(|path| !path.is_empty());
-        let path = path.unwrap_or_else(|| OsString::from("libpmix.so.2"));
+        let path = variables::PMIX.get().unwrap_or_else(|| "libpmix.so.2".into());
         // SAFETY: loading PMIx runs only its own constructors. Its plug-ins need its symbols.
         let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
         let library = ManuallyDrop::new(library.map_err(unusable)?);
@@ -134,17 +133,23 @@ impl Store for Pmix {
         Ok((self.own.rank, unsafe { size.number }))
     }
 
-    fn publish(&mut self, key: &str, value: &str) -> Result<()> {
-        const COLLECT: &[u8] = b"pmix.collect";
+    fn put(&mut self, key: &str, value: &str) -> Result<()> {
         let (key, text) = (c_string(key)?, c_string(value)?);
         let value = Value { kind: STRING, data: Data { string: text.as_ptr() } };
+        // SAFETY: the standard's signature. The library copies what it keeps.
+        unsafe {
+            let put = self.function::<Put>("PMIx_Put")?;
+            check("PMIx_Put", put(GLOBAL_SCOPE, key.as_ptr(), &raw const value))
+        }
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        const COLLECT: &[u8] = b"pmix.collect";
         let yes = Value { kind: BOOL, data: Data { flag: true } };
         let mut collect = Info { key: [0; 512], flags: 0, value: yes };
         collect.key[..COLLECT.len()].copy_from_slice(COLLECT);
-        // SAFETY: the standard's signatures. The library copies what it keeps.
+        // SAFETY: the standard's signatures.
         unsafe {
-            let put = self.function::<Put>("PMIx_Put")?;
-            check("PMIx_Put", put(GLOBAL_SCOPE, key.as_ptr(), &raw const value))?;
             check("PMIx_Commit", self.function::<Commit>("PMIx_Commit")?())?;
             let fence = self.function::<Fence>("PMIx_Fence")?;
             check("PMIx_Fence", fence(null(), 0, &raw const collect, 1))

@@ -14,7 +14,7 @@ use ferrule_hw_model::model::{Config, Fabric};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::process::{Kept, PerProcess};
-use crate::{Error, Rank, Result};
+use crate::{Error, Rank, Result, variables};
 
 /// The endpoints that one fabric can ever have.
 const RANKS: u32 = 256;
@@ -41,7 +41,7 @@ impl World {
         if let Some(world) = current.upgrade() {
             return Ok(world);
         }
-        let config = std::env::var_os("FERRULE_CONFIG").filter(|config| !config.is_empty());
+        let config = variables::CONFIG.get();
         let fabric =
             Fabric::new(&config.map(Config::load).transpose()?.unwrap_or_default(), RANKS)?;
         let id = random_word()?;
@@ -64,7 +64,7 @@ impl ModelledNic {
         })?;
         let rank = world.opened.fetch_add(1, Relaxed);
         Error::check_limit("endpoints on one modelled fabric", rank as usize + 1, RANKS as usize)?;
-        let device = Device::open(world.fabric.backend(rank))?;
+        let device = Device::open_of_no_job(world.fabric.backend(rank))?;
         Ok((Self { world, bell: Arc::new(bell) }, device))
     }
 

@@ -12,6 +12,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferrule_abi::Completion;
 use ferrule_core::{Device, Port, Record, Shape, Space};
@@ -21,9 +22,11 @@ use zerocopy::IntoBytes;
 pub use self::name::Name;
 use self::name::Place;
 use self::soft::Seat;
-use crate::job::{Link, Settings};
+pub use crate::job::Launcher;
+use crate::job::Settings;
 #[cfg(feature = "model")]
 use crate::model::ModelledNic;
+use crate::variables::{self, Link};
 use crate::{Error, Rank, Result, limits};
 
 /// What an endpoint is opened for.
@@ -67,18 +70,38 @@ pub fn core_of(device: &crate::Device) -> Device {
     device.0.clone()
 }
 
-fn is_chosen(device: &str) -> bool {
-    std::env::var("FERRULE_DEVICE").unwrap_or_default().trim().eq_ignore_ascii_case(device)
-}
-
 /// Whether the device that the environment chooses works only during calls.
 pub fn is_modelled() -> bool {
-    cfg!(feature = "model") && is_chosen("model")
+    cfg!(feature = "model") && matches!(variables::DEVICE.get(), Ok(Some(variables::Device::Model)))
 }
 
 /// Whether the device that the environment chooses reaches only memory that is pinned for it.
 pub fn pins_memory() -> bool {
-    !is_chosen("") && !is_chosen("soft")
+    !matches!(variables::DEVICE.get(), Ok(None | Some(variables::Device::Soft)))
+}
+
+fn open_soft(settings: &Settings, far_peers: usize) -> Result<OpenNic> {
+    let udp = Some(&settings.udp).filter(|_| settings.link != Some(Link::Shm));
+    let open = OpenNic::new(settings.link != Some(Link::Udp), udp, far_peers as u32);
+    let mut open = open.map_err(|cause| {
+        let cure = "check FERRULE_INTERFACE, FERRULE_PORTS, FERRULE_MTU and FERRULE_TIMEOUT";
+        crate::soft::failure("create a software NIC", cause, cure)
+    })?;
+    open.name.rank = peers::short_rank().unwrap_or(open.name.rank);
+    Ok(open)
+}
+
+/// The safe front on a software NIC of no job, for `ferrule check`: unlike a job, it needs no peer
+/// to be reachable. If it has just one of `hosts`, it listens on loopback as a job would.
+pub fn open_for_survey(hosts: usize, timeout: Duration) -> Result<(OpenNic, crate::Device)> {
+    let mut settings = Settings::from_environment()?;
+    settings.udp = settings.udp.timeout(timeout);
+    if hosts == 1 {
+        settings.udp = settings.udp.interface("lo");
+    }
+    let open = open_soft(&settings, hosts)?;
+    let device = crate::Device(Device::open_of_no_job(open.nic.clone())?);
+    Ok((open, device))
 }
 
 impl Nic {
@@ -100,14 +123,7 @@ impl Nic {
                 Place::Card { location, port, rank: peers::short_rank() },
             ));
         }
-        let udp = Some(&settings.udp).filter(|_| settings.link != Link::Shm);
-        let open = OpenNic::new(settings.link != Link::Udp, udp, needs.far_peers as u32);
-        let mut open = open.map_err(|cause| {
-            let cure = "check FERRULE_INTERFACE, FERRULE_PORTS, FERRULE_MTU and FERRULE_TIMEOUT";
-            crate::soft::failure("create a software NIC", cause, cure)
-        })?;
-        open.name.rank = peers::short_rank().unwrap_or(open.name.rank);
-        Seat::new(open).map(Self::of_seat)
+        Seat::new(open_soft(&settings, needs.far_peers)?).map(Self::of_seat)
     }
 
     fn of_seat(seat: Seat) -> (Self, Arc<Space>, Place) {

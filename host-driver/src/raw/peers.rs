@@ -1,15 +1,15 @@
 //! What an endpoint can tell a user about its peers.
 
 use ferrule_abi::Presence;
-use ferrule_core::record::launched_rank;
 
 use super::name::Place;
 use super::{Endpoint, Name, Nic};
 use crate::Rank;
+use crate::process::launcher;
 
 /// This process's rank, if a launcher has given it one that a name has room for.
 pub(super) fn short_rank() -> Option<u16> {
-    launched_rank()?.try_into().ok()
+    launcher::rank()?.try_into().ok()
 }
 
 impl<T> Endpoint<T> {

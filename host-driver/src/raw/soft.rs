@@ -40,7 +40,7 @@ pub(super) struct Seat {
 impl Seat {
     /// The first on a new NIC.
     pub fn new(open: OpenNic) -> Result<Self> {
-        let space = Space::new(&Device::open(open.nic.clone())?)?;
+        let space = Space::new(&Device::open_of_no_job(open.nic.clone())?)?;
         Ok(Self { shared: Arc::new(Shared { space, open, books: Mutex::default() }), port: 0 })
     }
 

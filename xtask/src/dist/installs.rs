@@ -38,7 +38,7 @@ fn from_archive(archive: &Path) -> Result<()> {
     user.expect("ferrule profile -- ./ring ring", "threads")?;
 
     // It reads the firmware before it asks which card.
-    user.expect("! FERRULE_DEVICE=vfio:none ferrule log", "FERRULE_DEVICE is wrong")?;
+    user.expect("! FERRULE_DEVICE=vfio:none ferrule log", "FERRULE_DEVICE is")?;
     user.expect("truncate -cs 9 share/ferrule/firmware/soc.elf && ! ferrule log", "not a soc.elf")?;
     user.expect(&format!("source {} && complete -p ferrule", COMPLETIONS[0].1), "_ferrule")
 }

@@ -83,6 +83,7 @@ fn check_limits(folder: &Path) -> Result<()> {
     let (printed, totals) = Totals::of(&mut job)?;
     let checksums: Vec<_> = printed.lines().map(|line| line.rsplit(' ').next()).collect();
     ensure!(checksums.len() == 4 && checksums == [checksums[0]; 4], "the stencil: {printed}");
+    ensure!(totals.are_of(16), "the counters name the wrong ranks: {totals:?}");
     totals.check_link(false)
 }
 

@@ -4,7 +4,6 @@
 //! the processes of one user. The broker guards them from each other's accidents only: each can
 //! reach the whole card.
 
-mod address;
 mod bind;
 mod broker;
 mod container;
@@ -20,7 +19,8 @@ use ferrule_abi::mailbox::{Code, Verdict};
 use ferrule_device::process::above_streams;
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::address::Address;
+pub use ferrule_device::pci::Address;
+
 pub use self::bind::bind;
 pub use self::broker::Broker;
 use self::function::Function;

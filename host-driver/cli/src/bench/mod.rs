@@ -26,6 +26,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, FromArgMatches};
 use ferrule::Job;
 use ferrule::model::{Config, Fabric};
+use ferrule::variables::DEVICE;
 
 use crate::launch;
 pub use gups::Stream as RandomAccessStream;
@@ -35,7 +36,8 @@ use report::Report;
 
 const DEFAULT_RANKS: usize = 2;
 
-pub fn run(options: &Options) -> Result<ExitCode> {
+pub fn run(options: Options) -> Result<ExitCode> {
+    let options = &options.with_device()?;
     let is_rank = ["PMI_FD", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some());
     let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
     ensure!(
@@ -49,7 +51,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         }
         Device::Soft | Device::Vfio(_) => {
             // SAFETY: this process has one thread so far.
-            unsafe { env::set_var("FERRULE_DEVICE", options.device.name()) };
+            unsafe { env::set_var(DEVICE.name(), options.device.name()) };
             as_rank(options)?
         }
         Device::Model => {
@@ -111,7 +113,7 @@ fn start_ranks(options: &Options, ranks: usize) -> Result<ExitCode> {
         ranks,
         link: options.link,
         no_bind: options.no_bind,
-        device: Some(options.device.name()),
+        device: Some(options.device),
         program: program.collect(),
     })
 }
@@ -134,7 +136,8 @@ pub fn modelled(config: &Config, arguments: &str) -> Result<f64> {
     let line = format!("bench {arguments} --device model --link shm");
     let command = Options::augment_args(clap::Command::new("bench"));
     let options =
-        Options::from_arg_matches(&command.try_get_matches_from(line.split_whitespace())?)?;
+        Options::from_arg_matches(&command.try_get_matches_from(line.split_whitespace())?)?
+            .with_device()?;
     let report = on_model(config, &options, options.ranks.unwrap_or(DEFAULT_RANKS))?;
     Ok(report.context("rank 0 has no figure")?.value)
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ferrule::WindowOptions;
-use ferrule_card::vfio::Address;
+pub use ferrule::variables::Device;
+use ferrule::variables::{self, DEVICE};
 use indicatif::HumanBytes;
 
 use super::gups::MAX_TABLE_LOG2;
@@ -19,21 +20,23 @@ const MAX_SECONDS: f64 = 86_400.0;
 pub struct Options {
     #[command(subcommand)]
     pub benchmark: Benchmark,
-    /// What runs the firmware: soft, model, or a card as vfio:ADDRESS.
-    #[arg(long, global = true, env = "FERRULE_DEVICE", default_value = "soft", value_parser = device)]
+    /// What runs the firmware: soft, model, or a card as vfio:ADDRESS [default: FERRULE_DEVICE, or soft].
+    #[arg(long = "device", global = true, value_name = "DEVICE", value_parser = |text: &str| DEVICE.parse(text))]
+    named_device: Option<Device>,
+    #[arg(skip)]
     pub device: Device,
     /// The model's parameters: a TOML file, or a preset such as pcie5.
     #[arg(long, global = true, value_name = "FILE|PRESET")]
     pub config: Option<PathBuf>,
-    /// What carries frames between software NICs.
-    #[arg(long, global = true, env = "FERRULE_LINK", ignore_case = true)]
+    /// What carries frames between software NICs [default: FERRULE_LINK].
+    #[arg(long, global = true, ignore_case = true)]
     pub link: Option<Link>,
     /// How many ranks, from 1 to 256 [default: 2, or as many as a launcher started].
     #[arg(short = 'n', long, global = true, value_name = "N", value_parser = rank_count())]
     pub ranks: Option<usize>,
     /// Bytes in each put or message, such as 4096 or 64KiB [default: 8; 16KiB for eager and
     /// broadcast; 1MiB for a bandwidth].
-    #[arg(long, global = true, value_name = "BYTES", value_parser = crate::bytes)]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = variables::bytes)]
     pub size: Option<u64>,
     /// Keep the windows in private heap memory, so that the target's NIC does the work.
     #[arg(long, global = true)]
@@ -90,36 +93,6 @@ pub struct Timed {
     pub seconds: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Device {
-    /// This host's CPUs, with a process for each rank.
-    Soft,
-    /// The timed hardware model, in one process.
-    Model,
-    /// A card, which the ranks' processes share.
-    Vfio(Address),
-}
-
-impl Device {
-    pub fn name(self) -> String {
-        match self {
-            Self::Soft => "soft".into(),
-            Self::Model => "model".into(),
-            Self::Vfio(address) => format!("vfio:{address}"),
-        }
-    }
-}
-
-fn device(text: &str) -> ferrule_card::Result<Device> {
-    match &*text.trim().to_lowercase() {
-        "soft" => Ok(Device::Soft),
-        "model" => Ok(Device::Model),
-        _ => Address::of_device(text)
-            .unwrap_or(Err(ferrule_card::Error::Invalid("use soft, model or vfio:ADDRESS".into())))
-            .map(Device::Vfio),
-    }
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Policy {
     /// Only while atomics on them are queued.
@@ -131,6 +104,11 @@ pub enum Policy {
 }
 
 impl Options {
+    /// With the device that the command line or the environment names.
+    pub fn with_device(self) -> ferrule::Result<Self> {
+        Ok(Self { device: DEVICE.unless(self.named_device)?.unwrap_or_default(), ..self })
+    }
+
     /// Bytes in each operation of a rate or a latency.
     pub fn small_size(&self) -> u64 {
         self.size.unwrap_or(8)

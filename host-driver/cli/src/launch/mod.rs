@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
+use ferrule::variables::{Device, LINK};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 pub use rank::tie_to_parent;
@@ -44,6 +45,11 @@ impl Link {
             Self::Udp => "udp",
         }
     }
+
+    /// Refuses a wrong value that ranks would inherit for want of an `option`, before they start.
+    pub fn check_inherited(option: Option<Self>) -> ferrule::Result<()> {
+        option.map_or_else(|| LINK.get().map(drop), |_| Ok(()))
+    }
 }
 
 #[derive(clap::Args)]
@@ -51,15 +57,15 @@ pub struct Job {
     /// How many ranks to start, from 1 to 256.
     #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
     pub ranks: usize,
-    /// What carries frames between ranks.
-    #[arg(long, env = "FERRULE_LINK", ignore_case = true)]
+    /// What carries frames between ranks [default: FERRULE_LINK].
+    #[arg(long, ignore_case = true)]
     pub link: Option<Link>,
     /// Do not pin each rank to its own share of the CPUs.
     #[arg(long)]
     pub no_bind: bool,
     /// Overrides the ranks' `FERRULE_DEVICE`.
     #[arg(skip)]
-    pub device: Option<String>,
+    pub device: Option<Device>,
     /// The program that every rank runs, and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     pub program: Vec<OsString>,
@@ -71,6 +77,7 @@ pub fn rank_count() -> RangedU64ValueParser<usize> {
 
 /// Runs `job` to its end. This forks, so call it before starting any thread.
 pub fn run(job: &Job) -> Result<ExitCode> {
+    Link::check_inherited(job.link)?;
     let signals = Signals::take_over(&[Signal::CHILD, Signal::INT, Signal::TERM, ORPHANED])?;
     let launcher = process::getpid();
     // A shell that `exec`s us leaves us its children, which are not the job's.

@@ -7,6 +7,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anyhow::{Result, anyhow};
+use ferrule::variables::{DEVICE, LINK};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{self, Pid, Signal, WaitStatus};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -24,8 +25,8 @@ pub fn spawn(job: &Job, rank: usize, mask: Mask) -> Result<(Pid, UnixStream)> {
         .env("PMI_FD", theirs.as_raw_fd().to_string())
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", job.ranks.to_string())
-        .envs(job.device.as_ref().map(|device| ("FERRULE_DEVICE", device)))
-        .envs(job.link.map(|link| ("FERRULE_LINK", link.name())));
+        .envs(job.device.map(|device| (DEVICE.name(), device.name())))
+        .envs(job.link.map(|link| (LINK.name(), link.name())));
     if rank != 0 {
         command.stdin(Stdio::null());
     }

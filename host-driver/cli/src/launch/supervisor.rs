@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ferrule::process::say;
+use ferrule::variables::{DEVICE, Device};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, WaitOptions};
@@ -18,10 +19,8 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub fn run(job: &Job, signals: &Signals) -> Result<ExitCode> {
     descendants::adopt_orphans()?;
-    let card = match &job.device {
-        Some(name) => ferrule_card::vfio::Address::of_device(name).transpose()?,
-        None => crate::card::from_environment()?,
-    };
+    // A wrong name is for the ranks to report.
+    let card = DEVICE.unless(job.device).ok().flatten().and_then(Device::card);
     card.map(|card| crate::card::start_broker(card, job.ranks)).transpose()?;
     let outcome = Supervisor::start(job, signals).and_then(Supervisor::watch);
     descendants::kill_all(&[])?;

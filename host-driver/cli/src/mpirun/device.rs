@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use ferrule::variables::NOTIFY;
 use ferrule_card::vfio::{self, Address};
 use rustix::process::{Signal, getpid};
 
@@ -18,7 +19,7 @@ pub const ON_CARDS: Variables = &[
     // address of a rank on another host when it first sends there.
     ("OMPI_MCA_mpi_add_procs_cutoff", "1000000"),
     // The native implementation would take a second share of the card.
-    ("FERRULE_NOTIFY", "portable"),
+    (NOTIFY.name(), "portable"),
 ];
 
 /// The card that the job is to run on, if any.

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use ferrule::variables::{LINK, MPIRUN, NOTIFY_LIBRARY, WINDOWS, Windows};
 
 use self::family::Family;
 use crate::launch::Link;
@@ -23,12 +24,12 @@ pub struct Options {
     /// How many ranks to start.
     #[arg(short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(ferrule::limits::JOB_RANKS)))]
     ranks: Option<u32>,
-    /// What carries frames between ranks.
-    #[arg(long, env = "FERRULE_LINK", ignore_case = true)]
+    /// What carries frames between ranks [default: FERRULE_LINK].
+    #[arg(long, ignore_case = true)]
     link: Option<Link>,
-    /// The launcher of the MPI that the program was built with.
-    #[arg(long, env = "FERRULE_MPIRUN", value_name = "LAUNCHER", default_value = "mpirun")]
-    mpirun: PathBuf,
+    /// The launcher of the MPI that the program was built with [default: FERRULE_MPIRUN, or mpirun].
+    #[arg(long, value_name = "LAUNCHER")]
+    mpirun: Option<PathBuf>,
     /// Further options for that launcher, then the program and its arguments.
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
@@ -36,8 +37,10 @@ pub struct Options {
 
 /// Becomes the launcher, so it returns only on failure.
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let launcher = libraries::program(&options.mpirun).with_context(|| {
-        let name = options.mpirun.display();
+    Link::check_inherited(options.link)?;
+    let name = options.mpirun.clone().or_else(|| MPIRUN.path()).unwrap_or_else(|| "mpirun".into());
+    let launcher = libraries::program(&name).with_context(|| {
+        let name = name.display();
         format!(
             "cannot find `{name}`; install Open MPI or MPICH, or name its launcher with --mpirun"
         )
@@ -47,11 +50,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         pair[0] == "-x" && pair[1].as_encoded_bytes().starts_with(b"LD_PRELOAD=")
     };
     let has_own_preloads = options.arguments.windows(2).any(sets_preloads);
-    let is_left_to_mpi = |choice: String| choice.trim().eq_ignore_ascii_case("mpi");
     let card = device::card(options.ranks)?;
-    let serves_windows = card.is_none()
-        && !has_own_preloads
-        && !env::var("FERRULE_WINDOWS").is_ok_and(is_left_to_mpi);
+    let serves_windows =
+        WINDOWS.get()? != Some(Windows::Mpi) && card.is_none() && !has_own_preloads;
     let (family, workarounds) = Family::of_launcher(&launcher, serves_windows)?;
     if let Some(program) = libraries::program(options.arguments[0].as_ref())
         && let Some(own) = Family::of_program(&program)
@@ -96,9 +97,9 @@ fn rank_variables(link: Option<Link>) -> Result<BTreeMap<OsString, OsString>> {
         env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)).collect();
     variables.insert("FI_PROVIDER".into(), "ferrule".into());
     variables.insert("FI_PROVIDER_PATH".into(), libraries::provider_folder()?.into());
-    variables.extend(link.map(|link| ("FERRULE_LINK".into(), link.name().into())));
+    variables.extend(link.map(|link| (LINK.name().into(), link.name().into())));
     let layer = libraries::layer()?;
     variables.extend(libraries::preloads(&layer).map(|list| ("LD_PRELOAD".into(), list)));
-    variables.entry("FERRULE_NOTIFY_LIBRARY".into()).or_insert(layer.into());
+    variables.insert(NOTIFY_LIBRARY.name().into(), NOTIFY_LIBRARY.get().unwrap_or(layer.into()));
     Ok(variables)
 }

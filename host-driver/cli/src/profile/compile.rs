@@ -3,11 +3,12 @@
 //! binary, so nothing else is installed.
 
 use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use ferrule::variables::{self, Text};
 use ferrule_profile::runtime;
 
 /// Gives the flag to the compiler proper alone, so that GCC does not link the sanitizer.
@@ -39,25 +40,25 @@ pub struct Options {
 }
 
 pub fn c(options: &Options) -> Result<ExitCode> {
-    compile(options, "FERRULE_CC", "gcc")
+    compile(options, variables::CC, "gcc")
 }
 
 pub fn cxx(options: &Options) -> Result<ExitCode> {
-    compile(options, "FERRULE_CXX", "g++")
+    compile(options, variables::CXX, "g++")
 }
 
 pub fn fortran(options: &Options) -> Result<ExitCode> {
-    compile(options, "FERRULE_FC", "gfortran")
+    compile(options, variables::FC, "gfortran")
 }
 
-fn compile(Options { arguments }: &Options, variable: &str, default: &str) -> Result<ExitCode> {
+fn compile(Options { arguments }: &Options, variable: Text, default: &str) -> Result<ExitCode> {
+    let (compiler, variable) = (variable.get().unwrap_or(default.into()), variable.name());
     if arguments == &["--help"] || arguments == &["-h"] {
         return crate::print(&format!(
             "Runs {default} with these arguments, and prepares the program for `ferrule profile`.\n\
              {variable} names another GCC, Clang, or a wrapper of one."
         ));
     }
-    let compiler = env::var_os(variable).filter(|name| !name.is_empty()).unwrap_or(default.into());
     let cannot_start = || {
         format!("cannot start {}; install it, or name a compiler in {variable}", compiler.display())
     };

@@ -12,8 +12,8 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
 use ferrule::process::say;
-use ferrule_profile::runtime::SAMPLE_VARIABLE;
-use ferrule_profile::trace::{DEFAULT_EVENT_LIMIT, EXTENSION, LIMIT_VARIABLE, Recording};
+use ferrule::variables::{self, PROFILE_EVENTS, PROFILE_SAMPLE};
+use ferrule_profile::trace::{EXTENSION, Recording};
 use ferrule_profile::{Baseline, Report, Settings, write_timeline};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -34,9 +34,10 @@ pub struct Options {
     /// Show what has changed since an earlier run: give its --json file, or its --keep folder.
     #[arg(long, value_name = "PATH")]
     compare: Option<PathBuf>,
-    /// Record only one in N bursts of the threads' accesses, each of about 2 million.
-    #[arg(long, value_name = "N", env = SAMPLE_VARIABLE, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    sample: u32,
+    /// Record only one in N bursts of the threads' accesses, each of about 2 million
+    /// [default: FERRULE_PROFILE_SAMPLE, or 1].
+    #[arg(long, value_name = "N", value_parser = |text: &str| PROFILE_SAMPLE.parse(text))]
+    sample: Option<u32>,
     /// Record no accesses until the program calls `ferrule_profile_start`.
     #[arg(long, conflicts_with = "trace")]
     paused: bool,
@@ -52,17 +53,18 @@ pub struct Options {
     #[arg(long, value_name = "PATH", conflicts_with = "program")]
     trace: Vec<PathBuf>,
     /// The size of a cache line: a power of two up to 64.
-    #[arg(long, value_name = "BYTES", default_value = "64", value_parser = crate::bytes)]
+    #[arg(long, value_name = "BYTES", default_value = "64", value_parser = variables::bytes)]
     line: u64,
     /// The size of the cache that each thread's data should fit.
-    #[arg(long, value_name = "BYTES", default_value = "256KiB", value_parser = crate::bytes)]
+    #[arg(long, value_name = "BYTES", default_value = "256KiB", value_parser = variables::bytes)]
     cache: u64,
     /// The size of each NIC's cache.
-    #[arg(long, value_name = "BYTES", default_value = "32KiB", value_parser = crate::bytes)]
+    #[arg(long, value_name = "BYTES", default_value = "32KiB", value_parser = variables::bytes)]
     nic_cache: u64,
-    /// Each process stops recording after this many events, of about 5 bytes each.
-    #[arg(long, value_name = "N", env = LIMIT_VARIABLE, default_value_t = DEFAULT_EVENT_LIMIT, value_parser = clap::value_parser!(u64).range(1..))]
-    max_events: u64,
+    /// Each process stops recording after this many events, of about 5 bytes each
+    /// [default: FERRULE_PROFILE_EVENTS, or 500000000].
+    #[arg(long, value_name = "N", value_parser = |text: &str| PROFILE_EVENTS.parse(text))]
+    max_events: Option<u64>,
     /// The program and its arguments. It may be a launcher, such as `ferrule run`.
     #[arg(required_unless_present = "trace", trailing_var_arg = true)]
     program: Vec<OsString>,

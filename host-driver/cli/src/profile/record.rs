@@ -6,8 +6,8 @@ use std::process::{Command, ExitStatus};
 use std::{fs, path};
 
 use anyhow::{Context, Result, bail, ensure};
-use ferrule_profile::runtime::{PAUSED_VARIABLE, SAMPLE_VARIABLE};
-use ferrule_profile::trace::{Error, FOLDER_VARIABLE, FileError, LIMIT_VARIABLE, Recording};
+use ferrule::variables::{PROFILE, PROFILE_EVENTS, PROFILE_PAUSED, PROFILE_SAMPLE};
+use ferrule_profile::trace::{Error, FileError, Recording};
 use tempfile::TempDir;
 
 use super::{Options, PLACEHOLDER, Size};
@@ -54,10 +54,12 @@ pub fn run(options: &Options, size: Option<&Size>) -> Result<Run> {
     };
     let words: Vec<_> = options.program.iter().map(sized).collect();
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env(FOLDER_VARIABLE, path::absolute(&folder)?);
-    command.env(LIMIT_VARIABLE, options.max_events.to_string());
-    command.env(SAMPLE_VARIABLE, options.sample.to_string());
-    command.envs(options.paused.then_some((PAUSED_VARIABLE, "1")));
+    command.args(&words[1..]).env(PROFILE.name(), path::absolute(&folder)?);
+    let events = PROFILE_EVENTS.unless(options.max_events)?;
+    command.envs(events.map(|events| (PROFILE_EVENTS.name(), events.to_string())));
+    let sample = PROFILE_SAMPLE.unless(options.sample)?;
+    command.envs(sample.map(|sample| (PROFILE_SAMPLE.name(), sample.to_string())));
+    command.envs(options.paused.then_some((PROFILE_PAUSED.name(), "1")));
     let name = words[0].display();
     let mut program = command.spawn().with_context(|| format!("cannot start {name}"))?;
     let status = despite_interrupts(|| program.wait())?;

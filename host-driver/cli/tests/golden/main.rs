@@ -71,13 +71,15 @@ fn stats() {
     // The counters' names are pinned with the host interface.
     report["counters"] = json!({ "descriptors": report["counters"]["descriptors"] });
     let mut golden: Value = serde_json::from_str(include_str!("rank-1-1234-0.json")).unwrap();
-    assert_eq!(keys_of_version_1(&report), keys_of_version_1(&golden));
+    assert!(keys_of_version_1(&report).is_superset(&keys_of_version_1(&golden)));
 
     golden.as_object_mut().unwrap().remove("version");
-    assert_eq!(
-        json(ferrule("stats --json").arg(FOLDER)),
-        json!({ "version": 1, "nics": [golden] })
-    );
+    let released = json(ferrule("stats --json").arg(FOLDER));
+    assert_eq!((&released["nics"], &released["totals"]), (&json!([golden]), &golden["counters"]));
+
+    let keys = keys_of_version_1(&json(ferrule("stats --json").arg(folder.path())));
+    let is_pinned = |key: &String| !key.contains("counters.") && !key.starts_with(".totals.");
+    assert_pinned("stats", &keys.into_iter().filter(is_pinned).collect());
 }
 
 #[test]

@@ -17,9 +17,10 @@ mod scale;
 
 use std::process::Command;
 use std::time::Duration;
-use std::{env, process, thread};
+use std::{env, fs, process, thread};
 
 use ferrule::{Job, RemoteWindow, Result, Window, WindowOptions};
+use serde_json::Value;
 
 /// What a rank prints once its checks have passed.
 const PASSED: &str = "<rank passed>";
@@ -58,7 +59,7 @@ fn on_ranks(ranks: usize, program: impl FnOnce() -> Result<()>) {
     }
 }
 
-/// The same on both links. Gives the number of devices that left their counters, for each.
+/// The same on both links. Gives the number of devices that were closed, for each.
 #[track_caller]
 fn on_each_link(ranks: usize, program: impl FnOnce() -> Result<()>) -> Vec<usize> {
     let Some(mut command) = job(ranks, program) else { return Vec::new() };
@@ -67,7 +68,9 @@ fn on_each_link(ranks: usize, program: impl FnOnce() -> Result<()>) -> Vec<usize
         command.env("FERRULE_LINK", link).env("FERRULE_STATS", counters.path());
         let said = common::succeeds(&mut command);
         assert_eq!(said.matches(PASSED).count(), ranks, "{link}: {said}");
-        counters.path().read_dir().unwrap().count()
+        let reports = counters.path().read_dir().unwrap().map(|it| fs::read(it.unwrap().path()));
+        let reports = reports.filter_map(|it| serde_json::from_slice::<Value>(&it.unwrap()).ok());
+        reports.filter(|report| report["unfinished"] == false).count()
     };
     ["shm", "udp"].map(run).into()
 }

@@ -11,11 +11,11 @@ use ferrule_abi::Key;
 use ferrule_trace::{Act, Step};
 
 use super::process::{has_started, is_on, now_ns, with_trace};
-use super::{launched_rank, sites, streak};
+use super::{sites, streak};
 use crate::Rank;
 
 static MAY_RECORD: AtomicBool = AtomicBool::new(true);
-static RANK: LazyLock<Rank> = LazyLock::new(|| launched_rank().unwrap_or(0));
+static RANK: LazyLock<Rank> = LazyLock::new(|| crate::process::launcher::rank().unwrap_or(0));
 static THREADS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {

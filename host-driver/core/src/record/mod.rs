@@ -22,7 +22,6 @@ use self::process::now_ns;
 pub(crate) use self::steps::Posting;
 pub use self::streak::{Marker, continues_streak};
 pub(crate) use self::tracer::Tracer;
-pub use self::tracer::launched_rank;
 use crate::Rank;
 
 /// Reports this thread's operations under `name` in `ferrule profile`, until the guard is dropped.

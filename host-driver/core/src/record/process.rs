@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::UNIX_EPOCH;
 
+use ferrule_device::variables::{PROFILE, PROFILE_EVENTS};
 use ferrule_trace::{Act, Event, Frame, Module, Site, Source, Step, Writer};
-use ferrule_trace::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
+use ferrule_trace::{DEFAULT_EVENT_LIMIT, EXTENSION};
 use rustc_hash::FxHashMap;
 
 use super::stack;
@@ -35,10 +36,8 @@ pub(super) struct Trace {
 pub fn is_on() -> bool {
     static START: PerProcess<OnceLock<()>> = PerProcess::new();
     START.get().get_or_init(|| {
-        let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|name| !name.is_empty()) else {
-            return;
-        };
-        match Trace::create(Path::new(&folder)) {
+        let Some(folder) = PROFILE.path() else { return };
+        match Trace::create(&folder) {
             Ok(trace) => {
                 *lock() = Some(trace);
                 IS_ON.store(true, Relaxed);
@@ -83,7 +82,7 @@ pub(super) fn with_trace<T>(work: impl FnOnce(&mut Trace) -> io::Result<T>) -> O
 }
 
 fn complain(error: &io::Error) {
-    say(format_args!("recording has stopped: {error}; check the folder in {FOLDER_VARIABLE}"));
+    say(format_args!("recording has stopped: {error}; check the folder in FERRULE_PROFILE"));
 }
 
 extern "C" fn finish() {
@@ -102,12 +101,8 @@ extern "C" fn disown() {
 
 impl Trace {
     fn create(folder: &Path) -> io::Result<Self> {
-        let events_left = match std::env::var(LIMIT_VARIABLE) {
-            Ok(text) => text.trim().parse().ok().filter(|&limit| limit > 0).ok_or_else(|| {
-                io::Error::other(format!("{LIMIT_VARIABLE} is `{text}`; set it to a count above 0"))
-            })?,
-            Err(_) => DEFAULT_EVENT_LIMIT,
-        };
+        let events_left =
+            PROFILE_EVENTS.get().map_err(io::Error::other)?.unwrap_or(DEFAULT_EVENT_LIMIT);
         fs::create_dir_all(folder)?;
         // Processes on different hosts may have the same id.
         let now = now_ns();

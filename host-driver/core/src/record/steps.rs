@@ -8,7 +8,7 @@ use ferrule_trace::{Act, Event, Header, STRANGER, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::process::{now_ns, with_trace};
-use super::tracer::{Tracer, launched_ranks};
+use super::tracer::Tracer;
 use super::{Call, calls, sites};
 use crate::{Rank, token};
 
@@ -65,7 +65,8 @@ impl Tracer {
         let number = ENDPOINTS.fetch_add(1, Relaxed);
         let (lookouts, strangers) = Default::default();
         self.stepper = Some(Stepper { number, reaps_early: false, lookouts, strangers });
-        let ranks = if self.own.is_some() { launched_ranks().unwrap_or(0) } else { peers };
+        let ranks =
+            if self.own.is_some() { crate::process::launcher::ranks().unwrap_or(0) } else { peers };
         self.write(Act::Opened, |step| Step {
             peer: self.own.unwrap_or(0),
             offset: std::process::id().into(),

@@ -12,25 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::steps::Stepper;
 use crate::Rank;
-
-/// Where launchers put a process's rank.
-const RANK_VARIABLES: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"];
-const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
-
-/// This process's rank, if a launcher has given it one.
-pub fn launched_rank() -> Option<Rank> {
-    from_launcher("PMI_RANK", &RANK_VARIABLES)
-}
-
-pub(super) fn launched_ranks() -> Option<u32> {
-    from_launcher("PMI_SIZE", &SIZE_VARIABLES)
-}
-
-/// A job joins by PMI-1 if it has that socket. The other variables are then an outer launcher's.
-fn from_launcher(of_pmi: &str, others: &[&str]) -> Option<u32> {
-    let first = std::env::var_os("PMI_FD").map(|_| of_pmi);
-    first.iter().chain(others).find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
+use crate::process::launcher;
 
 pub(crate) struct Tracer {
     pub(super) rank: Rank,
@@ -49,7 +31,7 @@ impl Tracer {
     }
 
     pub fn go_by(&mut self, address: &[u8]) {
-        let rank = launched_rank().filter(|&rank| rank < MAX_ACTORS);
+        let rank = launcher::rank().filter(|&rank| rank < MAX_ACTORS);
         let kind = if rank.is_some() { Kind::Alias } else { Kind::UnrankedAlias };
         (self.rank, self.own) = (rank.unwrap_or(0), Some(alias(address)));
         // With no time, it comes before others' operations even if their clocks are behind.

@@ -5,6 +5,7 @@ pub mod cores;
 mod descriptors;
 mod exit;
 mod fork;
+pub mod launcher;
 mod signals;
 
 pub use self::descriptors::{Kept, above_streams, withhold};

@@ -43,7 +43,10 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Starts one of Ferrule's own threads.
-pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
     without_signals(|| Builder::new().name(name.into()).spawn(run))
 }
 

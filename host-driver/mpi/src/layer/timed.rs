@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_core::record::Call;
 pub use ferrule_core::record::is_on;
+use ferrule_device::variables::PROFILE;
 
 use super::abi::{Code, Handle, SUCCESS};
 use super::entries::Entry;
@@ -23,8 +24,7 @@ static AT_LOAD: extern "C" fn() = take_over;
 
 /// If the process records, times the calls of the program and of the libraries that it has by now.
 pub extern "C" fn take_over() {
-    let wanted = std::env::var_os("FERRULE_PROFILE").filter(|folder| !folder.is_empty());
-    if let Some(mpi) = wanted.and_then(|_| loaded::mpi()) {
+    if let Some(mpi) = PROFILE.get().and_then(|_| loaded::mpi()) {
         let present: Vec<_> =
             ALL.iter().filter(|it| mpi.find(it.name).is_some()).copied().collect();
         rebind::take_over(&present);

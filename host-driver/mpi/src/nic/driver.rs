@@ -8,7 +8,7 @@ pub use ferrule::raw::Name;
 use ferrule::raw::{self, Endpoint, Needs};
 use ferrule_abi::{Completion, Descriptor, Policy};
 use ferrule_core::{Backend, Visitor, token};
-pub use ferrule_core::{Hosted, Record, leave_counts};
+pub use ferrule_core::{Hosted, Record, keep_counts};
 
 /// A cause and its cure.
 pub type Result<T = ()> = std::result::Result<T, String>;

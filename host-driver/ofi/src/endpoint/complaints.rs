@@ -20,7 +20,7 @@ pub enum Complaint {
 /// How a line names the process that prints it.
 pub fn speaker() -> String {
     let process = || format!("process {}", std::process::id());
-    ferrule_core::record::launched_rank().map_or_else(process, |rank| format!("rank {rank}"))
+    ferrule::process::launcher::rank().map_or_else(process, |rank| format!("rank {rank}"))
 }
 
 /// The cause and the cure of a refusal, in libfabric's terms.

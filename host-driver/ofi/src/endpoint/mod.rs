@@ -18,12 +18,11 @@ mod vigil;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::ErrorKind;
-use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use ferrule::process::Kept;
 use ferrule::raw;
-use ferrule_abi::message::PortLayout;
+use ferrule::variables::{self, Variable};
 use ferrule_abi::{Completion, Descriptor, Peer};
 use ferrule_ofi_abi::*;
 
@@ -105,31 +104,22 @@ pub struct Endpoint {
     vigil: Vigil,
 }
 
-/// The number of `unit` that an environment variable gives, unless it is unset or empty.
-fn setting(variable: &str, unit: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
-    let text = std::env::var(variable).ok().filter(|it| !it.trim().is_empty());
-    let parse = |text: String| {
-        text.trim().parse().ok().filter(|it| range.contains(it)).ok_or_else(|| {
-            let (least, most) = (range.start(), range.end());
-            let cure = format!("set it to a number of {unit} from {least} to {most}");
-            Errno::explained(FI_EINVAL, format!("{variable} is {text:?}; {cure}"))
-        })
-    };
-    text.map(parse).transpose()
-}
+const UNIVERSE_SIZE: Variable<u32> =
+    Variable::new("FI_UNIVERSE_SIZE", "a number of peers from 0 to 65536", |text| {
+        variables::within(text, 0..=ferrule::limits::JOB_RANKS)
+    });
 
 impl Endpoint {
     /// One that only starts RMA and atomics rides on the NIC of one of the `others` with no messages.
     pub fn open<'a>(settings: Settings, others: impl Iterator<Item = &'a Self>) -> Result<Self> {
         const MESSAGES: u64 = FI_MSG | FI_TAGGED;
-        let most_peers = ferrule::limits::JOB_RANKS as usize;
-        let universe = setting("FI_UNIVERSE_SIZE", "peers", 0..=most_peers)?.unwrap_or(0);
-        let most_mib = (PortLayout::MAX_UNEXPECTED_BYTES >> 20) as usize;
-        let cap_mib = setting(limits::CAP_VARIABLE, "MiB", 1..=most_mib)?;
+        let invalid = |error: ferrule::Error| Errno::explained(FI_EINVAL, error.to_string());
+        let universe = UNIVERSE_SIZE.get().map_err(invalid)?.unwrap_or(0) as usize;
+        let cap_mib = variables::UNEXPECTED_MIB.get().map_err(invalid)?;
         let needs = raw::Needs {
             depth: settings.depth,
             operations: settings.receives + limits::OWN_OPERATIONS,
-            cap: cap_mib.map(|mib| mib << 20),
+            cap: cap_mib.map(|mib| (mib << 20) as usize),
             far_peers: limits::FAR_PEERS.max(universe),
             has_messages: settings.caps & MESSAGES != 0,
             is_notified: settings.caps & FI_RMA_EVENT != 0,

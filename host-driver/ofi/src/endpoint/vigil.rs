@@ -11,7 +11,6 @@ use super::Endpoint;
 use super::complaints::speaker;
 use super::leavers::UNMET;
 use crate::domain::Resources;
-use crate::limits::CAP_VARIABLE;
 
 /// The time between two looks at the NIC's traffic, and how many must find no more of it.
 pub const LOOK: Duration = Duration::from_secs(1);
@@ -69,7 +68,7 @@ impl Endpoint {
         };
         let news = self.nic.pressure().difference(self.vigil.reported);
         self.vigil.reported |= news;
-        let cure = format!("receive those sooner, or raise {CAP_VARIABLE}");
+        let cure = "receive those sooner, or raise FERRULE_UNEXPECTED_MIB";
         if news.contains(Pressure::CAPPED) {
             let cap = self.nic.cap() >> 20;
             say(format!(

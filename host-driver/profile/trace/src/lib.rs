@@ -29,7 +29,7 @@ pub use error::{Error, FileError};
 pub use event::{Event, Frame, Kind, Module, Site, Source};
 pub use format::{MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, VERSION};
 pub use reader::{Ending, Reader};
-pub use recording::{DEFAULT_EVENT_LIMIT, EXTENSION, FOLDER_VARIABLE, LIMIT_VARIABLE};
+pub use recording::{DEFAULT_EVENT_LIMIT, EXTENSION};
 pub use recording::{Merged, Recording, Trace};
 pub use step::{Act, Header, STRANGER, Step};
 pub use steps::Steps;

@@ -11,11 +11,7 @@ use std::path::{Path, PathBuf};
 use crate::{Ending, Error, Event, FileError, Kind, MAX_ACTORS};
 use crate::{Module, Reader, Site, Source, Step};
 
-/// The variable that names the folder to record into.
-pub const FOLDER_VARIABLE: &str = "FERRULE_PROFILE";
-/// The variable that says after how many events a process stops recording.
-pub const LIMIT_VARIABLE: &str = "FERRULE_PROFILE_EVENTS";
-/// That number, when the variable is not set.
+/// After how many events a process stops recording, unless it is told otherwise.
 pub const DEFAULT_EVENT_LIMIT: u64 = 500_000_000;
 /// How a trace's file name ends.
 pub const EXTENSION: &str = "trace";
@@ -171,7 +167,7 @@ impl Trace {
             Ending::Complete => None,
             Ending::AtLimit => Some(format!(
                 "{path} stops at the limit on events, so it covers only the start of the run; \
-                 use a smaller input, or raise {LIMIT_VARIABLE}"
+                 use a smaller input, or raise FERRULE_PROFILE_EVENTS"
             )),
             Ending::CutShort { offset } => Some(format!(
                 "{path} is cut short after byte {offset}, as by a crash; it was read up to there"

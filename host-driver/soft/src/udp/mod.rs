@@ -24,9 +24,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::offer::Offer;
 pub use self::options::UdpOptions;
-pub use self::pump::Networked;
+pub use self::pump::{Networked, Path};
 use self::routes::{Routes, source_towards};
 use self::socket::Socket;
+pub use self::streams::Dialling;
 use self::streams::Streams;
 
 /// Where a NIC listens, with its key. All zero if it does not.

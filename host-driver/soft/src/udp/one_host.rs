@@ -5,11 +5,12 @@
 
 use std::env;
 
+use ferrule_device::variables::ONE_HOST;
+
 use super::UdpOptions;
 use crate::Host;
 
-const VARIABLE: &str = "FERRULE_ONE_HOST";
-/// Its value for a host other than the launcher's.
+/// The variable's value for a host other than the launcher's.
 const ELSEWHERE: &str = "elsewhere";
 
 /// Where Open MPI and MPICH put the number of ranks on this host, and in the job.
@@ -25,14 +26,15 @@ impl UdpOptions {
     /// The variable that tells ranks that their launcher has just one host: this one, or another.
     #[doc(hidden)]
     pub fn one_host_variable(is_here: bool) -> Option<(&'static str, String)> {
-        Some((VARIABLE, if is_here { here()? } else { ELSEWHERE.into() }))
+        Some((ONE_HOST.name(), if is_here { here()? } else { ELSEWHERE.into() }))
     }
 }
 
 /// Whether this process is a rank of an MPI job that has just this host.
 pub fn is_certain() -> bool {
-    let has_one_host =
-        env::var(VARIABLE).is_ok_and(|host| host == ELSEWHERE || Some(host) == here());
+    let has_one_host = ONE_HOST
+        .get()
+        .is_some_and(|host| host == ELSEWHERE || here().is_some_and(|it| host == *it));
     let is_spread = SIZES.iter().any(|names| match names.map(env::var_os) {
         [Some(local), Some(all)] => local != all,
         _ => false,

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use ferrule_abi::datagram;
+use ferrule_device::variables;
 
 /// Long enough for a stop in a debugger, since a dead process shows by its closed port.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,10 +33,9 @@ impl Default for UdpOptions {
 
 impl UdpOptions {
     /// The smallest MTU that works, with either version of IP.
-    pub const MIN_MTU: u32 = datagram::MIN_BYTES as u32 + 48;
+    pub const MIN_MTU: u32 = variables::MIN_MTU;
     /// The time-outs that may be set.
-    pub const TIMEOUTS: RangeInclusive<Duration> =
-        Duration::from_millis(100)..=Duration::from_secs(1_000_000);
+    pub const TIMEOUTS: RangeInclusive<Duration> = variables::TIMEOUTS;
 
     /// The defaults.
     pub fn new() -> Self {

@@ -3,6 +3,7 @@
 //! A lone operation leaves in the step that starts it. Only a program that posts many, back to
 //! back, has them gathered, until it pauses or for [`GATHER`] at most.
 
+mod paths;
 mod reports;
 mod streaming;
 
@@ -16,6 +17,7 @@ use ferrule_firmware::transport::{Nanoseconds, Reassembly, Settings, Transport};
 use ferrule_firmware::{Capacities, Direct, Nic, Platform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+pub use self::paths::Path;
 use self::reports::Reports;
 use super::links::MixedLinks;
 use super::socket::Socket;

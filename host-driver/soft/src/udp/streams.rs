@@ -58,6 +58,17 @@ pub trait Directory {
     fn has_frames(&self, place: Place) -> bool;
 }
 
+/// How far an attempt to open a stream has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dialling {
+    /// It was refused, or has ended.
+    Failed,
+    /// It may yet open.
+    Unanswered,
+    /// It carries payload.
+    Open,
+}
+
 struct Stream {
     socket: Connection,
     /// Since when it has been full, or has owed bytes.
@@ -191,6 +202,19 @@ impl Streams {
     #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.gathered_bytes >= BATCH_BYTES
+    }
+
+    /// The best of the attempts that were made for `peer`.
+    pub fn dialling(&self, peer: Peer) -> Option<Dialling> {
+        let is_calling =
+            |place| self.wanted.contains(place) || self.calls.iter().any(|it| it.0 == *place);
+        let attempts = self.outgoing.iter().filter(|(place, _)| place.0 == peer);
+        let states = attempts.map(|(place, stream)| match stream {
+            Some(_) => Dialling::Open,
+            None if is_calling(place) => Dialling::Unanswered,
+            None => Dialling::Failed,
+        });
+        states.max()
     }
 
     /// As `Outbound::write_stream`.

@@ -6,6 +6,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::{LazyLock, Mutex, Once};
 
 use ferrule_abi::{Key, Policy};
+use ferrule_device::variables::{WINDOWS, Windows};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::attachments::Region;
@@ -29,11 +30,8 @@ pub const POLICIES: [(Policy, &CStr); 3] = [
 ];
 
 static IS_WANTED: LazyLock<bool> = LazyLock::new(|| {
-    let choice = std::env::var("FERRULE_WINDOWS").unwrap_or_default().trim().to_ascii_lowercase();
-    if !["", "nic", "mpi"].contains(&&*choice) {
-        say(format_args!("FERRULE_WINDOWS is {choice:?}, which is ignored; set it to nic or mpi"));
-    }
-    choice != "mpi" && !driver::is_on_card() && is_preloaded()
+    let choice = WINDOWS.get().inspect_err(|error| say(format_args!("{error}; going on with nic")));
+    !matches!(choice, Ok(Some(Windows::Mpi))) && !driver::is_on_card() && is_preloaded()
 });
 
 /// Shells are made collectively, on one communicator.

@@ -1,7 +1,8 @@
 //! `ferrule stats`: the counters that NICs left in a folder, or those of the NICs running now.
 
+mod ranks;
+
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -27,22 +28,29 @@ pub struct Options {
     json: bool,
 }
 
-#[derive(Deserialize, Serialize)]
+type Counts = BTreeMap<String, u64>;
+
+#[derive(Default, Deserialize, Serialize)]
 struct Nic {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
     process: u32,
     rank: u32,
     ranks: u32,
     modelled: bool,
-    counters: BTreeMap<String, u64>,
+    /// Whether it had not closed when its file was last written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unfinished: Option<bool>,
+    counters: Counts,
 }
 
-fn by_name(counters: &Counters) -> BTreeMap<String, u64> {
+fn by_name(counters: &Counters) -> Counts {
     counters.named().map(|(name, count)| (name.into(), count)).collect()
 }
 
 impl From<LiveNic> for Nic {
     fn from(LiveNic { process, rank, ranks, counters, .. }: LiveNic) -> Self {
-        Self { process, rank, ranks, modelled: false, counters: by_name(&counters) }
+        Self { process, rank, ranks, counters: by_name(&counters), ..Self::default() }
     }
 }
 
@@ -52,8 +60,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         None => soft::live().into_iter().map(Nic::from).chain(on_cards()).collect(),
     };
     nics.sort_by_key(|nic| (nic.process, nic.rank));
+    let ranks = ranks::of(&nics);
     if options.json {
-        return crate::print(&json!({ "version": FORMAT_VERSION, "nics": nics }).to_string());
+        let totals = ranks::totals(&ranks);
+        let all =
+            json!({ "version": FORMAT_VERSION, "nics": nics, "ranks": ranks, "totals": totals });
+        return crate::print(&all.to_string());
     }
     if nics.is_empty() {
         return crate::print(
@@ -61,27 +73,17 @@ pub fn run(options: &Options) -> Result<ExitCode> {
              FERRULE_STATS=DIR, then `ferrule stats DIR`.",
         );
     }
-    let mut text = String::new();
-    for Nic { process, rank, ranks, modelled, counters } in nics {
-        let label = if modelled { ", modelled" } else { "" };
-        let owner = if process == 0 { "on a card".into() } else { format!("pid {process}") };
-        writeln!(text, "rank {rank} of {ranks} ({owner}{label})")?;
-        for (name, count) in counters.iter().filter(|(_, count)| **count != 0) {
-            writeln!(text, "  {name:24}{count:>16}")?;
-        }
-    }
-    crate::print(&text)
+    crate::print(&ranks::as_text(&ranks, options.dir.is_some()))
 }
 
 /// The ranks on the cards that this user's brokers share. Their processes are not known here.
 fn on_cards() -> impl Iterator<Item = Nic> {
     let shared = |found: vfio::Found| vfio::shared(found.address).ok()??.counters().ok();
     vfio::survey().into_iter().filter_map(shared).flatten().map(|rank| Nic {
-        process: 0,
         rank: rank.rank,
         ranks: rank.ranks,
-        modelled: false,
         counters: by_name(&rank.counters),
+        ..Nic::default()
     })
 }
 
@@ -93,7 +95,9 @@ fn read_folder(folder: &Path) -> Result<Vec<Nic>> {
     for entry in entries {
         let entry = entry?;
         let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
-        if name.starts_with("rank-") && name.ends_with(".json") && path.is_file() {
+        // A process that was killed as it opened its NIC leaves an empty one.
+        let has_text = || path.metadata().is_ok_and(|it| it.is_file() && it.len() != 0);
+        if name.starts_with("rank-") && name.ends_with(".json") && has_text() {
             let nic = read_report(&path);
             nics.push(nic.with_context(|| format!("cannot read the report {}", path.display()))?);
         }
