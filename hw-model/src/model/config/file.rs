@@ -5,6 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
+use ferrule_device::variables;
 use ferrule_firmware::Replacement;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -67,6 +68,11 @@ fn explain(error: &mut ConfigError, line: &str) {
     if let Some(odd) = setting.chars().find(|character| !character.is_ascii()) {
         let code = u32::from(odd);
         error.problem = format!("`{odd}` is U+{code:04X}, not ASCII; type the line again");
+    } else if let Some((_, size)) = setting.split_once("_bytes").and_then(|it| it.1.split_once('='))
+        && size.trim().parse::<toml::Value>().is_err()
+        && variables::bytes(size).is_ok()
+    {
+        error.problem = format!("a size with a unit needs quotes; write {:?}", size.trim());
     } else if error.key.is_none() {
         error.problem += &format!(", in {:?}", setting.chars().take(40).collect::<String>());
     }
@@ -132,6 +138,18 @@ impl<'de> Deserialize<'de> for Version {
             ))),
         }
     }
+}
+
+/// A number, or a size as on the command line.
+pub fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let bytes = match &value {
+        &toml::Value::Integer(bytes) => bytes.try_into().ok(),
+        toml::Value::String(size) => variables::bytes(size).ok().and_then(|it| it.try_into().ok()),
+        _ => None,
+    };
+    let cure = "write one such as 4096, \"64K\" or \"1 MiB\"";
+    bytes.ok_or_else(|| D::Error::custom(format!("{value} is no size below 4 GiB; {cure}")))
 }
 
 pub fn ways<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {

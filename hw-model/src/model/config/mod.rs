@@ -142,8 +142,10 @@ sections! {
         /// The bandwidth for the data that reads return.
         from_host_gbyte_per_s, pcie_from_host_gbyte_per_s: f64 = 15.75, 0.001..=100_000.0;
         /// The most data in one packet.
+        #[serde(deserialize_with = "file::bytes")]
         packet_bytes, pcie_packet_bytes: u32 = 256, 16..=65_536;
         /// What each packet takes beside its data.
+        #[serde(deserialize_with = "file::bytes")]
         packet_overhead_bytes, pcie_packet_overhead_bytes: u32 = 24, 0..=4096;
         /// Tags: the reads that may be outstanding.
         reads_in_flight, pcie_reads_in_flight: u32 = 256, 1..=65_536;
@@ -157,8 +159,10 @@ sections! {
         /// The bandwidth of each port, each way.
         gbit_per_s, link_gbit_per_s: f64 = 100.0, 0.001..=1_000_000.0;
         /// The most data in one frame, a multiple of 32.
+        #[serde(deserialize_with = "file::bytes")]
         payload_bytes, link_payload_bytes: u32 = 4096, 32..=ferrule_abi::wire::MAX_PAYLOAD as u32;
         /// What each frame takes beside its records.
+        #[serde(deserialize_with = "file::bytes")]
         frame_overhead_bytes, link_frame_overhead_bytes: u32 = 66, 0..=4096;
         /// Frames on one lane to one peer that the peer may not yet have released.
         credit_frames, link_credit_frames: u32 = 8, 1..=65_536;
@@ -174,6 +178,7 @@ sections! {
         /// How long a peer may fail to answer before it counts as crashed.
         timeout_ms, transport_timeout_ms: f64 = 10_000.0, 0.01..=1e7;
         /// What the switch queues for each port before it drops datagrams.
+        #[serde(deserialize_with = "file::bytes")]
         switch_queue_bytes, transport_switch_queue_bytes: u32 = 524_288, 0..=1 << 30;
         /// The peers whose state is in SRAM at once, or zero for all. The rest are in host memory.
         resident_peers, transport_resident_peers: u32 = 0, 0..=Config::MAX_RANKS;
@@ -224,8 +229,10 @@ sections! {
     /// The atomic unit's cache.
     cache: CacheConfig {
         /// Its data: a power of two of sets of whole lines, or zero for no cache.
+        #[serde(deserialize_with = "file::bytes")]
         size_bytes, cache_size_bytes: u32 = 32_768, 0..=16 << 20;
         /// 16, 32 or 64.
+        #[serde(deserialize_with = "file::bytes")]
         line_bytes, cache_line_bytes: u32 = 64, 16..=64;
         /// Lines in each set. With as many as the cache has, or more, it is fully associative.
         #[serde(deserialize_with = "file::ways")]

@@ -30,6 +30,19 @@ fn a_file_as_people_type_it_equals_the_builder() {
 }
 
 #[test]
+fn every_size_can_be_written_as_on_the_command_line() {
+    for size in ["65_536", "'65536'", "'64K'", "'64 KiB'", "' 64kb '", "'0.0625 MiB'"] {
+        let wanted = Ok(Config::default().cache_size_bytes(65_536));
+        assert_eq!(Config::from_toml(&format!("cache.size_bytes = {size}")), wanted);
+        assert_eq!(Config::default().with("cache.size_bytes", size.trim_matches('\'')), wanted);
+    }
+    for (section, key) in KEYS.iter().filter(|(_, key)| key.ends_with("_bytes")) {
+        let with = |size| Config::from_toml(&format!("preset = 'pcie5'\n{section}.{key} = {size}"));
+        assert_eq!(with("'64 B'").unwrap(), with("64").unwrap(), "{key}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_by_line_and_key() {
     for (text, start, cure) in [
         ("[cache]\nsize = 4", "line 2: cache.size: unknown", "`size_bytes`"),
@@ -41,6 +54,9 @@ fn a_mistake_is_named_by_line_and_key() {
         ("[cache]\n\nways = 3", "line 3: cache.ways: ", "49152"),
         ("[cache]\nsize_bytes = 1000", "line 2: cache.size_bytes: ", "1024"),
         ("[cache]\nsize_bytes = 8", "line 2: cache.size_bytes: ", "of 64 does"),
+        ("[cache]\nsize_bytes = 64 KiB # big", "line 2: ", "quotes; write \"64 KiB\""),
+        ("[cache]\nsize_bytes = '1,5M'", "line 2: cache.size_bytes: ", "\"64K\""),
+        ("[cache]\nsize_bytes = '4G'", "line 2: cache.size_bytes: ", "below 4 GiB"),
         ("[cache]\nline_bytes = 48", "line 2: cache.line_bytes: ", "16, 32 or 64"),
         ("[cache]\nreplacement = 'mru'", "line 2: cache.replacement: ", "`lru`"),
         ("[cache]\nreplacement = lru", "line 2: cache.replacement: ", "quoted"),
