@@ -2,6 +2,7 @@
 
 mod bench;
 mod card;
+mod check;
 mod configs;
 mod fit;
 mod info;
@@ -36,6 +37,8 @@ enum Command {
     /// Compile an OpenSHMEM program in C++.
     #[command(name = "oshc++")]
     Oshcxx(oshcc::Options),
+    /// Check this host, or under a launcher a cluster, and say how to cure what is poor.
+    Check(check::Options),
     /// Show the counters of running or finished NICs.
     Stats(stats::Options),
     /// Measure a device, and verify what it did.
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Command::Mpirun(options) => mpirun::run(&options),
         Command::Oshcc(options) => oshcc::run(&options, "oshcc"),
         Command::Oshcxx(options) => oshcc::run(&options, "oshc++"),
+        Command::Check(options) => check::run(&options),
         Command::Stats(options) => stats::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Bind(options) => card::bind(&options),

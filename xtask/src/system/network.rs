@@ -1,6 +1,7 @@
 //! Jobs across hosts that lose frames, started by the launchers that clusters have.
 
 mod black_hole;
+mod cluster_check;
 mod payload;
 
 use std::path::Path;
@@ -56,6 +57,13 @@ pub fn run_inside(built: &Path, provider: &Path, figures: bool) -> Result<()> {
     for protocol in ["pmi2", "pmix"] {
         draw_tickets(slurm.launch(protocol), built, &format!("Slurm with {protocol}, 4 hosts"))?;
     }
+    hosts.set_loss(0)?;
+    for launcher in
+        [slurm.launch("pmi2"), slurm.launch("pmix"), hosts.launch(Launcher::OpenMpi, 4, 2)]
+    {
+        cluster_check::check_sound(launcher, built)?;
+    }
+    cluster_check::check_faults(&hosts, built)?;
     payload::check(&hosts, built)?;
     check_firewall(&hosts, built)?;
     black_hole::check(&hosts, built, provider)?;

@@ -83,6 +83,17 @@ fn stats() {
 }
 
 #[test]
+fn check() {
+    // A low limit makes sure of a finding.
+    let line =
+        format!("ulimit -n 200; exec {} check --json --timeout 30", env!("CARGO_BIN_EXE_ferrule"));
+    let report = json(ferrule("run -n 2 -- sh -c").arg(line));
+    // Which are null, and the interfaces, depend on the host.
+    let keys = keys_of_version_1(&report).into_iter().filter(|key| !key.contains("interfaces"));
+    assert_pinned("check", &keys.map(|key| key.split(' ').next().unwrap().into()).collect());
+}
+
+#[test]
 fn bench() {
     let timed = "atomic-rate, atomic-latency, put-rate, put-bandwidth, latency, message-rate, \
         bandwidth, notify, eager, broadcast, threads, threads --tasks 8, threads --idle, \
