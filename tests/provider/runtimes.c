@@ -154,14 +154,14 @@ static void hundreds_of_contexts_come_and_go(struct side *a, struct side *b) {
     OK(try_key(b, &word, REMOTE, 0, &region));
     c.info->caps = c.info->tx_attr->caps = ACCESS | FI_READ | FI_WRITE;
     c.info->rx_attr->caps = 0;
-    int before = threads();
+    int before = threads(), threads_per_nic = getenv("FERRULE_STATS") ? 2 : 1;
     for (uint64_t round = 0; round < ROUNDS; round++) {
         for (int at = 0; at < CONTEXTS; at++) {
             contexts[at] = open_endpoint(&c, 0);
             OK(fi_fetch_atomic(contexts[at], &one, 1, NULL, &old, NULL, to, 0, fi_mr_key(region), FI_UINT64, FI_SUM, CONTEXT(at)));
             CHECK(success(&c).op_context == CONTEXT(at) && old == round * CONTEXTS + at);
         }
-        CHECK(threads() <= before + CONTEXTS / 15);
+        CHECK(threads() <= before + CONTEXTS / 15 * threads_per_nic);
         OK(fi_write(a->ep, &one, 8, NULL, back, 0, fi_mr_key(own), NULL));
         success(a);
         expect_count(c.counter, round + 1);

@@ -27,7 +27,9 @@ const LONG_BYTES: usize = 1 << 20;
 /// Each size goes to and fro for this long, and at least so often.
 const TIMING: Duration = Duration::from_millis(100);
 const LEAST_TRIPS: usize = 5;
-/// The immediate data of the message that ends those.
+/// A rank must not fall asleep while its partner verifies.
+const SPIN: Duration = Duration::from_millis(10);
+/// The immediate data of the last message of a size.
 const LAST: u64 = 1;
 
 /// The longest wait for searches of a path's size, and for TCP to connect.
@@ -86,7 +88,7 @@ impl Probe {
     pub fn open(hosts: usize, timeout: Duration) -> Result<Self> {
         let (nic, device) = raw::open_for_survey(hosts, timeout)?;
         let (domain, depth) = (device.domain(), (2 * hosts).next_power_of_two().max(64));
-        let queue = domain.queue_with(QueueOptions::new().depth(depth).port(0))?;
+        let queue = domain.queue_with(QueueOptions::new().depth(depth).port(0).spin(SPIN))?;
         let window = domain.window_with(FULL_BYTES, WindowOptions::new().heap(true))?;
         window.write(0, &content(window.remote().key(), FULL_BYTES))?;
         let patience = 2 * timeout + SETTLING;
