@@ -1,4 +1,4 @@
--- Wireshark dissector for Ferrule's transport, version 2. docs/transport.md has the format.
+-- Wireshark dissector for Ferrule's transport, version 2. docs/wire.md has the format.
 --
 --   wireshark -X lua_script:firmware/wireshark/ferrule.lua capture.pcap
 

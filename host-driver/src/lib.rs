@@ -31,6 +31,29 @@
 //! | meet, gather, broadcast and reduce | [`Job`] |
 //! | test all ranks in one process | [`soft::run`], [`model::Fabric`] |
 //!
+//! | In verbs | Here |
+//! |---|---|
+//! | `ibv_open_device` | [`Job::join`]; [`Job::join_through`] inside MPI |
+//! | `ibv_alloc_pd` | [`Device::domain`], [`Job::domain`] |
+//! | `ibv_reg_mr`, for local access | [`Domain::buffer`], [`Domain::register`] |
+//! | `ibv_reg_mr`, for remote access | [`Domain::window`], [`Domain::window_over`] |
+//! | `ibv_dereg_mr` | a drop, or [`Window::revoke`] |
+//! | `rkey` and address | [`RemoteWindow`], from [`Job::exchange`] |
+//! | a queue pair for each peer, and a CQ | one [`Queue`], which reaches every rank |
+//! | `ibv_post_send` | [`Queue::post`], [`Queue::try_post`] |
+//! | `IBV_WR_RDMA_WRITE`, `IBV_WR_RDMA_READ` | [`Work::put`], [`Work::get`] |
+//! | `IBV_WR_SEND`, `ibv_post_recv` | [`Work::send`], [`Work::receive`] |
+//! | `IBV_SEND_INLINE` | [`Work::put_bytes`], [`Work::put_value`] |
+//! | fetch-and-add, compare-and-swap | [`Work::fetch`], [`Work::compare_swap`] |
+//! | `IBV_WR_RDMA_WRITE_WITH_IMM` | [`Work::notify`], which counts and carries no value |
+//! | `sg_list` | [`Source::gather`], [`Sink::scatter`] |
+//! | a chain of work requests | [`Work::more`] |
+//! | `IBV_SEND_SIGNALED`, `wr_id` | [`Work::signal`] |
+//! | `IBV_SEND_FENCE` | [`Work::fence`] |
+//! | `ibv_poll_cq` | [`Queue::poll`], [`Queue::wait`] |
+//! | a completion channel, `ibv_req_notify_cq` | [`Queue::fd`], [`Queue::arm`] |
+//! | a queue pair in the error state | none: the operation fails, and the queue goes on |
+//!
 //! What this documentation shows keeps working in later releases. The hidden modules `card` and
 //! `raw`, other hidden items and the `ferrule-*` crates serve Ferrule's own tools, and may
 //! change in any release. The repository's `docs/compatibility.md` has the whole promise.

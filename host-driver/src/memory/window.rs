@@ -87,6 +87,8 @@ impl<'a> WindowOptions<'a> {
 /// Registered memory that peers can reach. They may do so at any time, so the owner copies in and
 /// out and never gets a slice. Dropping it revokes its key.
 ///
+/// That happens once no local operation holds the window; [`revoke`](Self::revoke) does it at once.
+///
 /// ```
 /// # let job = ferrule::Job::join()?;
 /// # let mut queue = job.domain().queue()?;

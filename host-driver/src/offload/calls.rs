@@ -64,6 +64,10 @@ impl SharedQueue {
     }
 
     /// Receives a message into the start of `into`.
+    ///
+    /// A longer message is received whole, in case this receive is dropped, and is cut when the
+    /// caller takes its [`Error::Truncated`]. If no memory can be registered for that, it is cut at
+    /// once.
     pub fn receive(&self, wanted: Match, into: Buffer) -> Pending<'_, (Message, Buffer)> {
         self.hub.call(Work::receive(wanted, into), |_, it| Ok((it.message()?, buffer_of(it))))
     }
@@ -124,6 +128,8 @@ impl SharedQueue {
     }
 
     /// As [`Queue::cancel`](crate::Queue::cancel), for a posted receive.
+    ///
+    /// Its time is linear in the endpoint's unfinished operations.
     pub fn cancel(&self, wanted: Match, id: u64) {
         let (hub, mut named) = (&self.hub, wanted.descriptor(Opcode::Receive));
         named.id = id;
@@ -135,6 +141,8 @@ impl SharedQueue {
     /// Waits until every put, get and atomic that any caller has started is complete at its target.
     ///
     /// It takes the failures of any caller's unsignalled or dropped work, and returns the first.
+    /// It leaves out those that [`poll`](Self::poll) or [`completion`](Self::completion) has
+    /// returned. A `completion` that has not been awaited yet hides nothing.
     pub fn flush(&self) -> Pending<'_, ()> {
         let finish: Finish<_> = |hub, done| done.result().and(hub.ledger.lock().take_failures());
         self.hub.call(Work::flush_all(), finish)

@@ -52,6 +52,14 @@ type Mutex<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 /// ```
 ///
 /// Dropping the last clone lets started work finish, as dropping a queue does.
+///
+/// When messages are held back past the port's patience, every waiting send, receive and wait fails
+/// with [`Error::Capped`] or [`Error::HeldBack`]; the sends go on. When a card fails, posted work
+/// and [`run`](Self::run) complete with [`DeviceFailed`](crate::Status::DeviceFailed). Other
+/// callers get [`Error::Device`], and so may a `run` that still waited for room.
+///
+/// Each notification or completion costs a look at each different window, id and count that is
+/// waited for.
 #[derive(Clone)]
 pub struct SharedQueue {
     hub: Arc<Hub>,

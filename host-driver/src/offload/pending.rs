@@ -26,6 +26,13 @@ pub type Finish<T> = fn(&Hub, &mut Completion) -> Result<T>;
 /// Dropping it withdraws a receive or a wait, and loses no message or notification. Any other
 /// operation goes on with its memory, and if it fails the queue's next flush says so.
 ///
+/// A dropped receive's message goes to the oldest matching receive that has none yet, but never to
+/// a multi-receive. Later receives wait until that is settled, which for a long message means until
+/// it has arrived. Dropping a receive of a claimed message discards the message.
+///
+/// If it is no longer polled, or is leaked, a thread of the driver steps in after about 2 ms. On a
+/// model there is no such thread, and only a blocking wait can end in a deadlock error.
+///
 /// ```
 /// # let job = ferrule::Job::join()?;
 /// use std::time::Duration;

@@ -28,6 +28,14 @@ pub(crate) struct Loan<'a> {
 impl Queue {
     /// Sets how many bytes of frequently used buffers it keeps pinned, in place of
     /// [`limits::PINNED_BYTES`](crate::limits::PINNED_BYTES). With zero it always copies.
+    ///
+    /// Sends and puts of over 512 borrowed bytes go straight from a pinned buffer in these calls:
+    ///
+    /// - [`send`](Self::send), [`put`](Self::put) and [`Job::broadcast`](crate::Job::broadcast),
+    ///   which wait for the NIC anyway;
+    /// - [`post_all`](Self::post_all), up to 64 KiB;
+    /// - [`post`](Self::post) and the other collectives, up to 64 KiB, while that is quicker than a
+    ///   copy.
     pub fn set_pinned_limit(&mut self, bytes: usize) {
         self.core.eager.set_limit(bytes);
     }

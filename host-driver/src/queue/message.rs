@@ -53,6 +53,9 @@ impl To {
 
     /// Makes the send complete only when the message is at its target: in its receive, or kept for
     /// one. That takes a round trip, and no call by the receiving program.
+    ///
+    /// A message that is only announced, or held back by the cap, is not there yet. A device that
+    /// closes first acknowledges the messages that it has taken, and stays up to 2 s for that.
     #[inline(always)]
     pub fn acknowledged(self) -> Self {
         Self { assurance: Assurance::Delivered, ..self }

@@ -33,6 +33,8 @@ impl<'a> Work<'a> {
     /// Completes when the queue's earlier messages to a rank are there, as if they had been
     /// [acknowledged](To::acknowledged). It passes sends that wait for their receives, and waits
     /// for the port of `to` to open.
+    ///
+    /// It fails with [`PeerLost`](crate::Status::PeerLost) if the rank goes before it has answered.
     pub fn flush_sends(to: To) -> Self {
         let descriptor = Descriptor { atomic_op: Assurance::Flushed as u8, ..to.descriptor() };
         Self::inline(descriptor, 0, &[]).flag(Flags::SIGNAL)
@@ -53,6 +55,9 @@ impl<'a> Work<'a> {
     /// Receives messages one right after another into `into`, until fewer than `least` bytes of it
     /// are left. Each gets a completion with its [`offset`](Completion::offset), and the one that
     /// [`is_last`](Completion::is_last) gives the memory back.
+    ///
+    /// A message longer than the room that is left is truncated, so make `least` the longest that
+    /// you expect.
     ///
     /// ```
     /// # let job = ferrule::Job::join()?;
@@ -93,6 +98,10 @@ impl Queue {
     /// Sends `bytes`. A message over 64 KiB waits for its receive, and so may any when its receiver
     /// is short of memory.
     ///
+    /// If it fails with [`HeldBack`](crate::Error::HeldBack) while the NIC has the slice itself,
+    /// the message is withdrawn. One that was announced then fails at its receiver with
+    /// [`PeerLost`](crate::Status::PeerLost).
+    ///
     /// ```
     /// use ferrule::{Job, Match, QueueOptions, To};
     ///
@@ -116,6 +125,9 @@ impl Queue {
 
     /// Waits for a message, and receives it into the start of `into`. If it is longer, `into` gets
     /// its start and the answer is [`Error::Truncated`](crate::Error::Truncated).
+    ///
+    /// If the wait fails, as with [`Capped`](crate::Error::Capped), this receive is withdrawn.
+    /// Posted receives and sends stay.
     pub fn receive(&mut self, wanted: Match, into: &mut [u8]) -> Result<Message> {
         let descriptor = wanted.descriptor(Opcode::Receive);
         if into.len() as u64 > EAGER_BYTES {
@@ -156,6 +168,10 @@ impl Queue {
     }
 
     /// The message that a receive would take now, if there is one. It stays where it is.
+    ///
+    /// Like a receive, it sees the first message that each sender holds back. If it names a rank
+    /// that is gone, it fails with [`Unreachable`](crate::Status::Unreachable) once none of that
+    /// rank's messages matches, or the next one waits for another port.
     pub fn peek(&mut self, wanted: Match) -> Result<Option<Message>> {
         Ok(self.look(wanted, Opcode::Peek)?.map(|found| found.message))
     }
@@ -191,6 +207,8 @@ impl Queue {
 
     /// Withdraws the oldest receive that was posted with `wanted` and `id`. It then completes with
     /// [`Status::Cancelled`], unless it has a message already: that it finishes receiving.
+    ///
+    /// Its time is linear in the older receives with the same [`Match`].
     ///
     /// ```
     /// # let job = ferrule::Job::join()?;

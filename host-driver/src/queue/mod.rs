@@ -52,6 +52,13 @@ mod token {
 /// Dropping it waits while its work advances, and sends that have no receives yet go on without
 /// it. What it loses it reports on standard error; [`close`](Self::close) returns that instead.
 ///
+/// After 20 s of standstill a drop says what it waits for. It gives up only in a panic, or at that
+/// point if all ranks are in one process, where the target may be waiting for this very thread.
+///
+/// An exit with status 0 waits in the same way, but not for a queue that another thread keeps
+/// posting to. In a signal handler that has interrupted a call into Ferrule, an exit may take a few
+/// seconds and count as a crash.
+///
 /// ```
 /// # let job = ferrule::Job::join()?;
 /// # let window = job.domain().window(8)?;
@@ -135,6 +142,10 @@ impl Queue {
     ///
     /// Once a card has failed, what was pending on it completes with
     /// [`Status::DeviceFailed`](crate::Status::DeviceFailed), and so does later work.
+    ///
+    /// Unsignalled work that holds no memory, such as an inline put, gets no completion if the card
+    /// had already taken it: a flush or a counter shows its failure. If the card had just failed it
+    /// itself, it may get two.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         if !self.may_take() {

@@ -56,6 +56,15 @@ impl QueueOptions {
 ///
 /// A port stays open when its queue is dropped, and keeps its messages for the next queue.
 ///
+/// It keeps its first limits too. The queue's receives go, with any message that they had matched,
+/// and its claimed messages go back behind the others.
+///
+/// The queue's sends outlive it. Those that have stood still for a second go on from copies, so
+/// their memory is free. If the device then closes, its process stays until each is received, or
+/// its receiver leaves or closes too; after 10 s it says whom it waits for. Its peers count it as
+/// gone meanwhile, but for those messages. A send that is lost this way is reported on standard
+/// error.
+///
 /// ```
 /// # let job = ferrule::Job::join()?;
 /// use ferrule::{PortOptions, QueueOptions};
@@ -85,6 +94,14 @@ impl PortOptions {
     /// The cap on memory for messages that come before their receive, up to 16 GiB. Each takes 128
     /// bytes, and one over 16 bytes also its size rounded up to a power of two. At the cap, messages
     /// wait at their senders.
+    ///
+    /// A payload takes at least 64 bytes. Above half of the cap, senders only announce each message
+    /// over 16 bytes, and keep its payload. A message that finds no room holds back its sender's
+    /// later ones to this rank, while other senders' messages that find a receive go on.
+    ///
+    /// Each sender that is held back keeps one of the receiver's frame buffers. A card has few:
+    /// once held messages have them all, a wait on any of its ports fails after the
+    /// [`patience`](Self::patience).
     pub fn unexpected_bytes(self, unexpected_bytes: usize) -> Self {
         Self(Port { unexpected_bytes: Some(unexpected_bytes), ..self.0 })
     }

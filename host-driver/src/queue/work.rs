@@ -120,6 +120,10 @@ impl<'a> Work<'a> {
     }
 
     /// Applies `op` to the element at `to`. An `op` that compares does so with zero.
+    ///
+    /// The window must grant [`Access::ATOMIC`](crate::Access::ATOMIC), and for an atomic that
+    /// fetches also [`Access::READ`](crate::Access::READ). Complex numbers have no minimum, maximum
+    /// or ordered swap, and only integers have bitwise operations and the masked swap.
     #[inline(always)]
     pub fn atomic<T: Element>(to: Remote, op: AtomicOp, operand: T) -> Self {
         Self::scalar(Opcode::Atomic, to, op, [operand, T::default()])
@@ -230,6 +234,8 @@ impl<'a> Work<'a> {
 
     /// Holds it back until every earlier operation of the queue, on any rank, is complete.
     ///
+    /// That means puts, gets and atomics. Neither a fence nor a flush waits for sends or receives.
+    ///
     /// ```
     /// # let job = ferrule::Job::join()?;
     /// # let (mut queue, window) = (job.domain().queue()?, job.domain().window(16)?);
@@ -266,6 +272,8 @@ impl<'a> Work<'a> {
 
     /// Says that more work follows at once, so that one doorbell serves many operations. It starts
     /// at the latest with the queue's next poll, wait, or post without this.
+    ///
+    /// It also starts once 128 operations wait, or half of a deeper queue, up to 1,024.
     #[inline(always)]
     pub fn more(mut self) -> Self {
         self.more = true;

@@ -2,7 +2,7 @@
 //!
 //! Device addresses depend on the order and sizes of mappings, and not on where the allocator put
 //! them. Mappings that overlap agree on the addresses of their common bytes, since the NIC's cache
-//! names its lines by address.
+//! names its lines by address. A new one that overlaps two separate ones agrees with only one.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

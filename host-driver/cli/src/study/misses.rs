@@ -2,6 +2,10 @@
 //!
 //! By Little's law the rate is the misses in flight over a read's latency, until the host interface
 //! saturates. Each miss reads a line and writes a word.
+//!
+//! The plateau is the bandwidth over one miss's bytes, packet overhead included, in the busier
+//! direction, or less if the bus runs out of tags. The measured point of saturation is the plateau
+//! over the rate with one miss.
 
 use anyhow::Result;
 use ferrule::Policy;
