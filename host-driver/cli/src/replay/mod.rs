@@ -7,6 +7,12 @@
 //! | `host` | that rank's driver, and where its time goes |
 //! | `stage` | the fabric, and the loop over its ranks |
 //! | `report`, `plot` | the results |
+//!
+//! A rank waits where it took a completion or a notification, saw a counter reach a value, found a
+//! message with a probe, flushed a window, or saw a word change. It waits for the same operations
+//! as it did then, and polls meanwhile. All of its NICs become one, and each window is private
+//! memory with its recorded policy. A doorbell that starts more than receives costs `host.poll_ns`,
+//! and data of up to 64 KiB is copied at `host.copy_gbyte_per_s`.
 
 mod host;
 mod notes;

@@ -1,4 +1,4 @@
-//! The definitions in the manual, applied by searching the whole past for each byte of each event.
+//! The crate's definitions, applied by searching the whole past for each byte of each event.
 
 use std::collections::{BTreeMap, BTreeSet};
 

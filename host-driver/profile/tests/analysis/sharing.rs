@@ -1,4 +1,4 @@
-//! The manual's rules of order and of pairing, applied with whole sets of events and no clocks.
+//! The crate's rules of order and of pairing, applied with whole sets of events and no clocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,7 @@
 //! Communication traces: what one process did, as a stream of [`Event`]s and [`Step`]s.
 //!
 //! A [`Writer`] and a [`Reader`] each hold one block at a time, and a [`Recording`] is the traces of
-//! one run. `docs/profiling.md` gives the format.
+//! one run.
 //!
 //! ```
 //! use ferrule_trace::{Event, Kind, Reader, Site, Source, Writer};
@@ -15,6 +15,27 @@
 //! assert_eq!(Reader::new(&bytes[..])?.next_event()?, Some(event));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # The format
+//!
+//! The header is `FERRTRAC` and three little-endian 32-bit words: version 2 or 1, the source (1 for
+//! threads, 2 for a NIC), and feature bits, of which there are none. Each block has three such
+//! words and then whole records: its length of at most 64 KiB, that length inverted, and the
+//! records' CRC-32. Numbers in records are LEB128, and a text is a length and bytes. The golden
+//! files in `tests` show two traces byte by byte.
+//!
+//! A record's first byte says what it is:
+//!
+//! - 1 to 25: an event of that [`Kind`]. A byte of flags, its site and the fields that changed
+//!   follow. Bits 0 to 5 stand for address, length, actor, peer, window and time in ns; bit 6 says
+//!   that it notifies, and bit 7 that it was waited for. A field is the zigzag-coded difference
+//!   from the block's last event with the same site modulo 64, or from zero.
+//! - 64: the next module, with its path, file size and modification time in ns.
+//! - 65: the next site, with its region's name, a count of frames, and each one's module and
+//!   address.
+//! - 66 and 67: the end, of the program or at the limit on events.
+//! - 96 to 108: a step of that [`Act`]. A byte has a bit for each field that differs from the
+//!   block's last step of that act, and those differences follow.
 
 mod error;
 mod event;
