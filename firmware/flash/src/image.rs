@@ -6,12 +6,10 @@ use ferrule_abi::Identity;
 use ferrule_abi::mailbox::BoardId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::slot::PROGRAM_OFFSET;
-use crate::{Slot, checksum};
+use crate::checksum;
 
 /// The longest program: the core's memory, but for the boot ROM's stack.
 pub const MAX_PROGRAM_BYTES: usize = ferrule_abi::card::map::SRAM_BYTES as usize - 4096;
-const _: () = assert!(PROGRAM_OFFSET as usize + MAX_PROGRAM_BYTES <= Slot::BYTES as usize);
 
 const MAGIC: [u8; 4] = *b"FRIM";
 const FORMAT: u16 = 1;

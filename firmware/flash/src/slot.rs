@@ -5,11 +5,12 @@ use core::mem::offset_of;
 use ferrule_abi::mailbox::BoardId;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::image::Header;
+use crate::image::{Header, MAX_PROGRAM_BYTES};
 use crate::{Flash, FlashError, checksum};
 
 pub const HEADER_OFFSET: u32 = 256;
 pub const PROGRAM_OFFSET: u32 = 512;
+const _: () = assert!(PROGRAM_OFFSET as usize + MAX_PROGRAM_BYTES <= Slot::BYTES as usize);
 
 /// One of the two places for an image. Both lie above the bitstream and within 16 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,9 +13,8 @@ use ferrule_abi::message::{Assurance, BulkKind, Handle};
 use ferrule_abi::wire::{Lane, Sequence};
 
 use super::Matching;
+use super::framing::{bulk, emit_record};
 use super::records::Head;
-use super::rendezvous::bulk;
-use super::send::emit_record;
 use super::transaction::Transaction;
 use crate::halt::Halt;
 use crate::host::{Host, Platform};

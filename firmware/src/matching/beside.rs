@@ -6,7 +6,8 @@ use ferrule_abi::wire::Lane;
 use ferrule_abi::{Descriptor, Flags, INLINE_BYTES, Peer};
 
 use super::Matching;
-use super::send::{emit, send_inline, whole};
+use super::framing::emit;
+use super::send::{send_inline, whole};
 use crate::host::{Host, Platform};
 use crate::peers::ByPeer;
 use crate::platform::Outbound;

@@ -12,9 +12,9 @@ use ferrule_abi::{ADMIN_CONTEXT, Flags, Peer, Status};
 use zerocopy::transmute;
 
 use super::Matching;
+use super::framing::emit;
 use super::port::Port;
 use super::records::{Detail, Head, Index, ORPHAN, Operation, kind};
-use super::send::emit;
 use super::transaction::Transaction;
 use crate::dma::Span;
 use crate::halt::Halt;

@@ -8,9 +8,8 @@ use ferrule_abi::{Peer, Status};
 use zerocopy::{FromBytes, transmute};
 
 use super::Matching;
-use super::arrival::{MALFORMED, split};
+use super::framing::{MALFORMED, bulk, emit, emit_record, split};
 use super::records::{Arrived, Index, Operation, kind};
-use super::send::{emit, emit_record};
 use super::streams::{Piece, streamed_data};
 use super::transaction::{Place, Transaction};
 use crate::dma::Stream;
@@ -64,10 +63,6 @@ impl<P: Platform> Matching<P> {
     fn is_streamed(header: &Bulk) -> bool {
         Out::<P>::STREAMS && header.kind == BulkKind::Streamed as u8
     }
-}
-
-pub fn bulk(kind: BulkKind, to: Handle, offset: u64, bytes: usize) -> Bulk {
-    Bulk { kind: kind as u8, bytes: bytes as u32, to, offset, ..Bulk::default() }
 }
 
 impl<P: Platform> Transaction<'_, P> {

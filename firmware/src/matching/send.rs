@@ -13,6 +13,7 @@ use ferrule_abi::{
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use super::assurance::UNASKED;
+use super::framing::{emit, emit_record};
 use super::pool::RECORDED;
 use super::receive::operation;
 use super::records::{Head, Label, ORPHAN, Operation, Who, kind};
@@ -28,26 +29,6 @@ use crate::platform::Outbound;
 use crate::queues::Outcome;
 
 const _: () = assert!(size_of::<Message>() <= MAX_HEADER);
-
-/// Sends one record, whose payload `fill` writes.
-#[cfg_attr(not(target_os = "none"), inline(always))]
-pub fn emit<H: IntoBytes + Immutable>(
-    out: &mut impl Outbound,
-    (peer, lane): (Peer, Lane),
-    header: H,
-    bytes: usize,
-    fill: impl FnOnce(&mut [u8]) -> Result<(), Halt>,
-) -> Result<(), Halt> {
-    let record = size_of::<H>() + padded(bytes);
-    let (head, body) = out.room(peer, lane, record).ok_or(Halt::Room)?.split_at_mut(size_of::<H>());
-    if let Some(padding) = body.last_chunk_mut::<8>() {
-        *padding = [0; 8];
-    }
-    fill(&mut body[..bytes])?;
-    head.copy_from_slice(header.as_bytes());
-    out.commit(peer, lane, record);
-    Ok(())
-}
 
 #[cfg_attr(not(target_os = "none"), inline(always))]
 fn header(kind: MessageKind, head: &Head, immediate: u64, bytes: usize) -> Message {
@@ -404,16 +385,4 @@ impl<P: Platform> Transaction<'_, P> {
         self.port.moves = self.port.moves.wrapping_add(1);
         Ok(status)
     }
-}
-
-pub fn emit_record<H: IntoBytes + Immutable, T: IntoBytes + Immutable>(
-    out: &mut impl Outbound,
-    lane: (Peer, Lane),
-    header: H,
-    payload: &T,
-) -> Result<(), Halt> {
-    emit(out, lane, header, size_of::<T>(), |room| {
-        room.copy_from_slice(payload.as_bytes());
-        Ok(())
-    })
 }

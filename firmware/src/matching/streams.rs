@@ -6,9 +6,8 @@ use ferrule_abi::wire::Lane;
 use ferrule_abi::{Flags, Peer, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::arrival::MALFORMED;
+use super::framing::{MALFORMED, emit_record};
 use super::records::Operation;
-use super::send::emit_record;
 use super::transaction::Transaction;
 use crate::dma::Span;
 use crate::halt::Halt;

@@ -10,7 +10,8 @@ use ferrule_abi::wire::Lane;
 use ferrule_abi::{ADMIN_CONTEXT, Boot, ContextId, Counters, Peer, Presence};
 use zerocopy::transmute;
 
-pub use self::pager::{Pager, Paging};
+pub use self::page::Paging;
+pub use self::pager::Pager;
 use crate::halt::Served;
 use crate::host::{Host, Platform};
 use crate::matching::Matching;

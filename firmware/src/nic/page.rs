@@ -4,8 +4,23 @@ use ferrule_abi::datagram::Contact;
 use ferrule_abi::{HostAddress, Peer};
 use zerocopy::IntoBytes;
 
-use super::pager::Paging;
-use crate::platform::{Arrival, Dma};
+use crate::platform::{Arrival, Dma, Nanoseconds};
+
+/// Where the peers that are not resident are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Paging {
+    /// Each peer's [`Contact`](ferrule_abi::datagram::Contact), which the NIC only reads.
+    pub directory: HostAddress,
+    /// A zeroed page for each peer, which only the NIC touches.
+    pub pages: HostAddress,
+    /// How long a peer stays resident at least: time for several reads of host memory.
+    pub lease: Nanoseconds,
+}
+
+impl Paging {
+    /// The size of a page.
+    pub const PAGE_BYTES: usize = 416;
+}
 
 const WORDS: usize = Paging::PAGE_BYTES / 4;
 

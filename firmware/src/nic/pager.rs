@@ -4,10 +4,10 @@
 //! deadlock. It then leaves every list and set that a pass walks, and the [`Pager`] remembers when
 //! to bring it back. Peers with work take turns.
 
-use ferrule_abi::{HostAddress, Peer, Presence};
+use ferrule_abi::{Peer, Presence};
 
 use super::Nic;
-use super::page::Page;
+use super::page::{Page, Paging};
 use crate::host::{Platform, Table};
 use crate::memory::Memory;
 use crate::peers::{ByPeer, Need, PeerSet};
@@ -18,22 +18,6 @@ use crate::transport::{NEVER, Transport};
 const FUTILE_LAPS: u8 = 3;
 /// It rests for this fraction of the time-out.
 const RESTS_PER_TIMEOUT: u64 = 8192;
-
-/// Where the peers that are not resident are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Paging {
-    /// Each peer's [`Contact`](ferrule_abi::datagram::Contact), which the NIC only reads.
-    pub directory: HostAddress,
-    /// A zeroed page for each peer, which only the NIC touches.
-    pub pages: HostAddress,
-    /// How long a peer stays resident at least: time for several reads of host memory.
-    pub lease: Nanoseconds,
-}
-
-impl Paging {
-    /// The size of a page.
-    pub const PAGE_BYTES: usize = 416;
-}
 
 /// Peers that are all brought back when the first of them is due.
 struct Alarm<S: Sram> {

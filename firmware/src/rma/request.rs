@@ -62,6 +62,18 @@ impl<'a> Record<'a> {
     }
 }
 
+#[inline(always)]
+pub fn write_header(
+    room: &mut [u8],
+    kind: ResponseKind,
+    status: Status,
+    sequence: Sequence,
+    length: u16,
+) {
+    let header = Response { kind: kind as u8, status: status as u8, length, sequence };
+    room[..RESPONSE].copy_from_slice(header.as_bytes());
+}
+
 /// Completes the response in `room`, whose `length` bytes of payload are in place, and returns its
 /// size.
 #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -72,8 +84,7 @@ pub fn seal(
     sequence: Sequence,
     length: u16,
 ) -> usize {
-    let header = Response { kind: kind as u8, status: status as u8, length, sequence };
-    room[..RESPONSE].copy_from_slice(header.as_bytes());
+    write_header(room, kind, status, sequence, length);
     let end = RESPONSE + usize::from(length);
     if end != padded(end) {
         room[end..padded(end)].fill(0);

@@ -4,7 +4,7 @@
 //! announces what the requests behind it will need.
 
 use ferrule_abi::wire::{Lane, Request, RequestFlags, ResponseKind, Sequence, padded};
-use ferrule_abi::{Atomic, Peer, Region, Status};
+use ferrule_abi::{Atomic, HostAddress, Peer, Region, Status};
 use zerocopy::IntoBytes;
 
 use super::Rma;
@@ -175,7 +175,7 @@ impl<P: Platform> Rma<P> {
         turn: &mut Turn,
         out: &mut Out<P>,
     ) -> Result<(), Halt> {
-        let Request { key, offset, length, flags, notification, .. } = record.header;
+        let Request { key, offset, length, flags, .. } = record.header;
         let (action, stream) = (record.action, Stream::Requests(turn.peer));
         let is_broken = &mut self.flows[ByPeer(turn.peer)].is_chain_broken;
         if flags.contains(RequestFlags::LEADS) {
@@ -184,13 +184,8 @@ impl<P: Platform> Rma<P> {
             return Err(Status::Cancelled.into());
         }
         let window = &host.regions.open(&mut host.memory, key, Status::RemoteKey)?;
-        // An indexed operation's elements each have their own bounds.
-        let (first, extent) = record.indexing.map_or((offset, record.extent), |_| (0, 0));
-        let start = regions::admit(window, action.access(), first, extent)?;
-        let notification =
-            flags.contains(RequestFlags::NOTIFY).then(|| Notification::of(window, notification));
-        let notification =
-            notification.transpose()?.filter(|_| !flags.contains(RequestFlags::PARTIAL));
+        let (start, notification) = admit(record, window)?;
+        let notification = notification.filter(|_| !flags.contains(RequestFlags::PARTIAL));
         if action == Action::Put
             && turn.done != length
             && window.length != 0
@@ -360,4 +355,19 @@ fn send_acknowledgement<P: Platform>(
     let bytes = seal(room, ResponseKind::Acknowledgement, Status::Success, sequence, 0);
     out.commit(peer, Lane::Response, bytes);
     Ok(())
+}
+
+/// Checks a request against its window. Returns where it starts, and what it notifies.
+#[inline(always)]
+pub fn admit(
+    record: &Record<'_>,
+    window: &Region,
+) -> Result<(HostAddress, Option<Notification>), Halt> {
+    let Request { offset, flags, notification, .. } = record.header;
+    // An indexed operation's elements each have their own bounds.
+    let (first, extent) = record.indexing.map_or((offset, record.extent), |_| (0, 0));
+    let start = regions::admit(window, record.action.access(), first, extent)?;
+    let notification =
+        flags.contains(RequestFlags::NOTIFY).then(|| Notification::of(window, notification));
+    Ok((start, notification.transpose()?))
 }

@@ -1,22 +1,18 @@
 //! Puts and gets whose data takes its lane's stream. Their requests keep their places among the
 //! others, and pass the same checks before any byte moves.
 
-use ferrule_abi::wire::{
-    Lane, MAX_PAYLOAD, MAX_STREAMED, Request, RequestFlags, Response, ResponseKind,
-};
-use ferrule_abi::{HostAddress, Peer, Status};
-use zerocopy::IntoBytes;
+use ferrule_abi::wire::{Lane, MAX_PAYLOAD, MAX_STREAMED, RequestFlags, ResponseKind};
+use ferrule_abi::{Peer, Status};
 
 use super::Rma;
 use super::action::Action;
 use super::in_flight::Entry;
-use super::request::{RESPONSE, Record, seal};
-use super::responder::{Turn, response_room};
+use super::request::{RESPONSE, Record, seal, write_header};
+use super::responder::{Turn, admit, response_room};
 use crate::dma::{Span, Stream};
 use crate::halt::Halt;
 use crate::host::{Host, Out, Platform};
-use crate::memory::{Memory, regions};
-use crate::notify::Notification;
+use crate::memory::Memory;
 use crate::peers::ByPeer;
 use crate::platform::Outbound;
 
@@ -63,8 +59,13 @@ impl<P: Platform> Rma<P> {
         out: &mut Out<P>,
     ) -> Result<(), Halt> {
         let (length, refusal) = (record.header.length, &mut self.flows[ByPeer(turn.peer)].refusal);
-        let start =
-            if *refusal == Status::Success { admit(host, record) } else { Err((*refusal).into()) };
+        let window = match *refusal {
+            Status::Success => {
+                host.regions.open(&mut host.memory, record.header.key, Status::RemoteKey)
+            }
+            status => Err(status.into()),
+        };
+        let start = window.and_then(|window| admit(record, &window)).map(|(start, _)| start);
         if let Err(Halt::Failed(status)) = start {
             *refusal = status;
         }
@@ -82,16 +83,6 @@ impl<P: Platform> Rma<P> {
     }
 }
 
-fn admit<P: Platform>(host: &mut Host<P>, record: &Record<'_>) -> Result<HostAddress, Halt> {
-    let Request { key, offset, flags, notification, .. } = record.header;
-    let window = &host.regions.open(&mut host.memory, key, Status::RemoteKey)?;
-    let start = regions::admit(window, record.action.access(), offset, record.extent)?;
-    if flags.contains(RequestFlags::NOTIFY) {
-        Notification::of(window, notification)?;
-    }
-    Ok(start)
-}
-
 /// Answers a get with the start of `rest`, and returns how much that was.
 fn answer<P: Platform>(
     host: &mut Host<P>,
@@ -100,19 +91,25 @@ fn answer<P: Platform>(
     out: &mut Out<P>,
 ) -> Result<u16, Halt> {
     let streams = out.streams(peer, rest.length);
-    let (kind, length, framed) =
+    let (length, bytes) =
         match streams.then(|| out.write_stream(peer, Lane::Response, rest)).flatten() {
             Some(0) => return Err(Halt::Room),
-            Some(bytes) => (ResponseKind::Streamed, bytes as u16, 0),
+            Some(streamed) => {
+                let (room, length) = (response_room(host, peer, 0, out)?, streamed as u16);
+                write_header(room, ResponseKind::Streamed, Status::Success, sequence, length);
+                (length, RESPONSE)
+            }
             None => {
-                let bytes = rest.length.min(out.max_payload(peer) as u64) as u16;
-                (ResponseKind::Data, bytes, bytes)
+                let length = rest.length.min(out.max_payload(peer) as u64) as u16;
+                let room = response_room(host, peer, length.into(), out)?;
+                host.memory.read(
+                    Stream::Requests(peer),
+                    rest.start,
+                    &mut room[RESPONSE..][..length.into()],
+                )?;
+                (length, seal(room, ResponseKind::Data, Status::Success, sequence, length))
             }
         };
-    let room = response_room(host, peer, framed.into(), out)?;
-    host.memory.read(Stream::Requests(peer), rest.start, &mut room[RESPONSE..][..framed.into()])?;
-    let bytes = seal(room, kind, Status::Success, sequence, framed);
-    room[core::mem::offset_of!(Response, length)..][..2].copy_from_slice(length.as_bytes());
     out.commit(peer, Lane::Response, bytes);
     Ok(length)
 }
