@@ -2,19 +2,26 @@
 
 use std::time::Duration;
 
-use ferrule_abi::message::PORTS;
+use ferrule_abi::message::{PORTS, PortLayout};
 use ferrule_abi::{
     ADMIN_CONTEXT, Command, CommandCode, Completion, ContextLayout, Counters, Status,
 };
 use slab::Slab;
 use zerocopy::{Immutable, IntoBytes, transmute};
 
-use crate::endpoint::OpenPort;
-use crate::memory::{Backend, Dma};
+use crate::dma::{Backend, Dma};
 use crate::orphans::Orphans;
 use crate::rings::Rings;
 use crate::wait::Wait;
 use crate::{Error, Result};
+
+/// A port that a device has opened.
+pub(crate) struct OpenPort {
+    pub layout: PortLayout,
+    pub in_use: bool,
+    /// None if the NIC takes its own.
+    pub _memory: Option<Dma>,
+}
 
 /// A closing NIC waits for its last acknowledgements in naps that double, for about 2 s in all.
 const FIRST_NAP: Duration = Duration::from_micros(8);

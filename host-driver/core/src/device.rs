@@ -13,8 +13,7 @@ use ferrule_device::process::{Departing, at_exit, launcher, spawn, with_patience
 use zerocopy::transmute;
 
 use crate::admin::Admin;
-use crate::fork::is_inherited;
-use crate::memory::{Backend, Dma};
+use crate::dma::{Backend, Dma, is_inherited};
 use crate::stats::{Counts, Owner, Report};
 use crate::{Error, Rank, Result};
 
@@ -134,6 +133,18 @@ impl Device {
     /// A new protection domain.
     pub fn domain(&self) -> Domain {
         Domain { device: self.clone(), id: self.0.domains.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// Whether an ancestor of this process opened it.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        is_inherited(self.backend())
+    }
+
+    /// Fails if so.
+    #[inline]
+    pub fn check_own(&self) -> Result<()> {
+        if self.is_inherited() { Err(Error::Inherited) } else { Ok(()) }
     }
 
     /// The NIC's counters.

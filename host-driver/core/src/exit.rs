@@ -11,11 +11,11 @@ use ferrule_abi::{CommandCode, Completion, ContextId};
 
 use crate::Error;
 use crate::admin::Admin;
+use crate::dma::Dma;
 use crate::endpoint::{
     HELD_BACK_PATIENCE, PATIENCE, PATIENCE_FOR_SENDS, announce_standstill, has_short_sends,
     report_loss,
 };
-use crate::memory::Dma;
 use crate::process::say;
 use crate::wait::Wait;
 

@@ -7,10 +7,10 @@
 
 mod admin;
 mod device;
+mod dma;
 mod eager;
 mod endpoint;
 mod exit;
-mod fork;
 pub mod gather;
 pub mod limits;
 mod memory;
@@ -18,17 +18,17 @@ mod orphans;
 pub mod record;
 mod rings;
 mod stats;
+pub mod token;
 mod wait;
 
 use ferrule_device::{Error, Rank, Result, process};
 
 pub use self::device::{Device, Domain};
+pub use self::dma::{Backend, Dma, allocation_error, check_size};
 pub use self::eager::{Eager, EagerStats, Pin, Plan, Timing, Waits};
 pub use self::endpoint::{
     Endpoint, Hosted, Loss, Port, Record, SLOT_BYTES, Senders, Shape, Staging, Table, Visitor,
-    entry_bytes, outwait, report_loss, token,
+    entry_bytes, outwait, report_loss,
 };
-pub use self::memory::{
-    Backend, Buffer, Dma, Region, Space, WindowKey, allocation_error, check_size, random_word,
-};
+pub use self::memory::{Buffer, Region, Space, WindowKey, random_word};
 pub use self::stats::{Counts, keep_counts};

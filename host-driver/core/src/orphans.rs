@@ -8,7 +8,7 @@ use ferrule_device::process::say;
 use zerocopy::transmute;
 
 use crate::admin::Admin;
-use crate::memory::Dma;
+use crate::dma::Dma;
 use crate::wait::Wait;
 use crate::{Error, Result};
 

@@ -6,10 +6,7 @@ use std::time::Duration;
 use ferrule_abi::Status;
 
 use crate::process::INHERITED;
-use crate::{Backend, Message};
-
-/// A process's number in its job, from zero.
-pub type Rank = u32;
+use crate::{Backend, Message, Rank};
 
 /// The result of a call into the driver.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -16,8 +16,11 @@ mod random;
 pub mod variables;
 
 pub use backend::{Backend, Deadlock, HostWork};
-pub use error::{Error, Rank, Result};
+pub use error::{Error, Result};
 pub use heap::Heap;
 pub use message::Message;
 pub use pages::{HUGE_PAGE, Pages};
 pub use random::random_word;
+
+/// A process's number in its job, from zero.
+pub type Rank = u32;

@@ -17,7 +17,8 @@ use ferrule_device::HostWork;
 
 pub(crate) use self::costs::Costs;
 pub use self::pin::Pin;
-use self::table::{Span, Table, Usage};
+use self::pin::Span;
+use self::table::{Table, Usage};
 use self::watch::Mapping;
 use crate::{Domain, limits};
 

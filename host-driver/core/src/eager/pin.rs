@@ -8,10 +8,21 @@ use std::sync::atomic::AtomicU32;
 
 use ferrule_device::HostWork;
 
-use super::table::Span;
 use super::watch::{Mapping, Watch};
 use crate::Domain;
-use crate::memory::{Dma, Region};
+use crate::dma::Dma;
+use crate::memory::Region;
+
+/// A buffer's address and length.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Span(pub usize, pub usize);
+
+impl Span {
+    pub fn of(bytes: &[u8]) -> Self {
+        // A software NIC reads this borrow's bytes through an address that an earlier one gave it.
+        Self(bytes.as_ptr().expose_provenance(), bytes.len())
+    }
+}
 
 /// A frequently used buffer's registration.
 pub struct Pin {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::pin::Span;
 use super::{Pin, Timing};
 use crate::limits::PINNED_BUFFERS;
 
@@ -18,17 +19,6 @@ const _: () = assert!(PINNED_BUFFERS < BUFFERS, "some buffer can always be forgo
 
 /// All counts are halved after this many sends, so that a buffer's past does not keep it pinned.
 const HALF_LIFE: u32 = 8192;
-
-/// A buffer's address and length.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Span(usize, usize);
-
-impl Span {
-    pub fn of(bytes: &[u8]) -> Self {
-        // A software NIC reads this borrow's bytes through an address that an earlier one gave it.
-        Self(bytes.as_ptr().expose_provenance(), bytes.len())
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Usage {

@@ -6,7 +6,8 @@ use ferrule_abi::message::{Activity, EAGER_BYTES, Pressure};
 use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Status};
 use ferrule_device::process::say;
 
-use super::{Endpoint, HELD_BACK_PATIENCE, Senders, token};
+use super::{Endpoint, HELD_BACK_PATIENCE, Senders};
+use crate::token;
 use crate::{Device, Error, Result};
 
 /// How long work may stand still before a queue that is dropped says so. If its target may be

@@ -16,8 +16,9 @@ use ferrule_device::HostWork;
 use ferrule_device::process::say;
 use rustc_hash::FxHashMap;
 
-use super::{Endpoint, entry_bytes, token};
+use super::{Endpoint, entry_bytes};
 use crate::memory::{Exposed, pin};
+use crate::token;
 use crate::{Buffer, Dma, Error, Pin, Plan, Result, Space, Waits, WindowKey};
 
 /// Shorter copies share a size, so that few kinds of buffer are kept.

@@ -24,7 +24,6 @@ pub(crate) use self::closing::{
 pub use self::closing::{outwait, report_loss};
 pub use self::hosted::Hosted;
 use self::loans::Lender;
-pub(crate) use self::port::OpenPort;
 pub use self::port::Port;
 use self::roll::Roll;
 pub use self::staging::{SLOT_BYTES, Staging};
@@ -37,23 +36,7 @@ pub use self::waiting::{Loss, Senders};
 use crate::eager::{Costs, Eager};
 use crate::record::{Posting, Tracer};
 use crate::rings::Rings;
-use crate::{Backend, Domain, Error, Region, Result, limits};
-
-/// A descriptor's token, which its completions repeat. The two highest bits are the front's own.
-pub mod token {
-    /// A call waits for it, and so hears of its end whatever that is.
-    pub const AWAITED: u32 = 1 << 29;
-    /// Its place has no record, and is another's as soon as its completion is taken.
-    pub(crate) const BARE: u32 = 1 << 28;
-    /// One more than its place in the table, or zero.
-    pub(super) const PLACE: u32 = BARE - 1;
-
-    /// The place of the record that a token names. One that names none is past every table.
-    #[inline(always)]
-    pub fn place(token: u32) -> usize {
-        ((token & (BARE | PLACE)) as usize).wrapping_sub(1)
-    }
-}
+use crate::{Backend, Domain, Error, Region, Result, limits, token};
 
 /// What a front keeps of an operation until its end.
 pub trait Record {

@@ -6,8 +6,8 @@ use ferrule_abi::CommandCode;
 use ferrule_abi::message::PortLayout;
 
 use super::Endpoint;
-use crate::admin::Admin;
-use crate::memory::Dma;
+use crate::admin::{Admin, OpenPort};
+use crate::dma::Dma;
 use crate::{Device, Error, Result, limits};
 
 /// The default operations and unexpected bytes, where a port takes memory as it needs it.
@@ -35,14 +35,6 @@ impl Port {
         let (operations, bytes) = if is_pinned { PINNED } else { AMPLE };
         (self.operations.unwrap_or(operations), self.unexpected_bytes.unwrap_or(bytes))
     }
-}
-
-/// A port that a device has opened.
-pub(crate) struct OpenPort {
-    layout: PortLayout,
-    in_use: bool,
-    /// None if the NIC takes its own.
-    _memory: Option<Dma>,
 }
 
 impl<T> Endpoint<T> {

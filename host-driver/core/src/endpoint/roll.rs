@@ -6,9 +6,10 @@ use ferrule_abi::{
     COMPLETION_COUNTERS, Completion, Descriptor, Flags, Opcode, Seal, Status, Tally,
 };
 
-use super::{Endpoint, token};
+use super::Endpoint;
 use crate::Result;
 use crate::process::is_forked;
+use crate::token;
 
 #[derive(Default)]
 pub(super) struct Roll {

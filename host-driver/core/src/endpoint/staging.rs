@@ -2,7 +2,8 @@
 
 use ferrule_abi::{Descriptor, MAX_SEGMENTS, Segment};
 
-use crate::memory::{Dma, Region};
+use crate::dma::Dma;
+use crate::memory::Region;
 use crate::{Buffer, Domain, Result};
 
 /// Each entry of the work queue has this much, which is free whenever the entry is.

@@ -7,9 +7,10 @@ use ferrule_abi::{AtomicOp, Datatype, Descriptor, Features, Flags, Opcode};
 use ferrule_trace::{Act, Event, Step};
 use zerocopy::IntoBytes;
 
-use super::{Endpoint, Record, token};
+use super::{Endpoint, Record};
 use crate::Rank;
 use crate::record::Posting;
+use crate::token;
 
 /// The bytes of an indexed operation's entry, for elements of `width`.
 pub fn entry_bytes(opcode: Opcode, op: AtomicOp, width: usize) -> usize {

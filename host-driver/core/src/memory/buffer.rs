@@ -3,7 +3,8 @@
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use super::{Dma, Region};
+use super::Region;
+use crate::dma::{Dma, check_size};
 use crate::{Domain, Result};
 
 /// Bytes of a region that no other buffer has. It is one pointer, and so travels in a register.
@@ -19,7 +20,7 @@ impl Buffer {
 
     /// Registers `length` zeroed bytes.
     pub fn zeroed(domain: &Domain, length: usize) -> Result<Self> {
-        super::check_size(length)?;
+        check_size(length)?;
         Self::new(domain, vec![0; length])
     }
 

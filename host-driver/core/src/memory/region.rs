@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ferrule_abi::{Access, CommandCode, Key, Registration};
 use ferrule_device::HostWork;
 
-use super::dma::Dma;
+use crate::dma::Dma;
 use crate::{Device, Domain, Error, Result};
 
 /// Secrets come from the kernel.

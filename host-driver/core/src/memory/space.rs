@@ -9,7 +9,8 @@ use ferrule_device::HostWork;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::{Backend, Dma, check_size, random_word};
+use super::random_word;
+use crate::dma::{Backend, Dma, check_size};
 use crate::process::PerProcess;
 use crate::{Device, Domain, Error, Result, limits};
 

@@ -54,6 +54,12 @@ pub struct Call {
 }
 
 impl Call {
+    /// For a call that has failed [`continues_streak`](super::continues_streak) with these.
+    #[inline(never)]
+    pub fn may_begin_streak(&self, name: &'static str, marker: &streak::Marker) {
+        streak::may_begin(&self.entry, name, marker);
+    }
+
     /// None inside another call, or if the process does not record.
     #[inline(never)]
     pub fn enter(name: &str) -> Option<Self> {

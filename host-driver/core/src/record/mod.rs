@@ -7,7 +7,6 @@ mod calls;
 mod process;
 mod sites;
 mod stack;
-mod steps;
 mod streak;
 mod tracer;
 
@@ -19,9 +18,8 @@ use ferrule_trace::{Act, Event, Kind, Step};
 pub use self::calls::{Call, Sight, may_record};
 pub use self::process::is_on;
 use self::process::now_ns;
-pub(crate) use self::steps::Posting;
 pub use self::streak::{Marker, continues_streak};
-pub(crate) use self::tracer::Tracer;
+pub(crate) use self::tracer::{Posting, Tracer};
 use crate::Rank;
 
 /// Reports this thread's operations under `name` in `ferrule profile`, until the guard is dropped.

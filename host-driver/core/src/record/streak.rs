@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use ferrule_trace::{Act, Step};
 
-use super::Call;
 use super::stack::Stack;
 
 /// A variable of a call's function, whose address tells the depth of the stack.
@@ -39,20 +38,18 @@ pub fn continues_streak(name: &'static str, marker: &Marker) -> bool {
     is_there && returns(2) && returns(4) && (COUNT.store(COUNT.load(Relaxed) + 1, Relaxed), true).1
 }
 
-impl Call {
-    /// For a call that has failed [`continues_streak`] with these.
-    #[inline(never)]
-    pub fn may_begin_streak(&self, name: &'static str, marker: &Marker) {
-        if self.entry.endpoint != 0 || LAST[1].load(Relaxed) != TIMED {
-            return;
-        }
-        let depth = (&raw const *marker).addr();
-        let stack = Stack::above(depth);
-        if let Some([one, other]) = stack.innermost().filter(|_| stack.can_be_recognised()) {
-            let words = [name.as_ptr().addr(), depth, one.0, one.1, other.0, other.1];
-            PLACE.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
-            SITE.store(self.entry.key, Relaxed);
-        }
+/// Starts counting the calls of `entry`'s place, if enough in a row have been timed there.
+#[inline(always)]
+pub(super) fn may_begin(entry: &Step, name: &'static str, marker: &Marker) {
+    if entry.endpoint != 0 || LAST[1].load(Relaxed) != TIMED {
+        return;
+    }
+    let depth = (&raw const *marker).addr();
+    let stack = Stack::above(depth);
+    if let Some([one, other]) = stack.innermost().filter(|_| stack.can_be_recognised()) {
+        let words = [name.as_ptr().addr(), depth, one.0, one.1, other.0, other.1];
+        PLACE.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
+        SITE.store(entry.key, Relaxed);
     }
 }
 

@@ -3,6 +3,8 @@
 //! A NIC of no job, as under MPI, numbers its peers as it meets them. So its trace names them by
 //! digests of their addresses, and says which digest and rank are its own.
 
+mod steps;
+
 use std::hash::BuildHasher;
 
 use ferrule_abi::message::{ANY_SOURCE, Assurance};
@@ -10,7 +12,8 @@ use ferrule_abi::{Descriptor, Flags, Opcode};
 use ferrule_trace::{Event, Kind, MAX_ACTORS};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::steps::Stepper;
+pub(crate) use self::steps::Posting;
+use self::steps::Stepper;
 use crate::Rank;
 use crate::process::launcher;
 
@@ -20,7 +23,7 @@ pub(crate) struct Tracer {
     pub(super) own: Option<u32>,
     pub(super) peers: FxHashMap<Rank, u32>,
     /// None on the model, whose ranks take turns and so have no times of their own.
-    pub(super) stepper: Option<Stepper>,
+    stepper: Option<Stepper>,
 }
 
 impl Tracer {

@@ -18,7 +18,7 @@ use zerocopy::IntoBytes;
 
 use self::protocol::{Protocol, Shared};
 use crate::Result;
-use crate::memory::{Backend, Dma};
+use crate::dma::{Backend, Dma};
 
 const ENTRY_BYTES: usize = 64;
 /// The status block comes first, on lines of its own.

@@ -3,6 +3,9 @@
 use crate::step::Numbers;
 use crate::{Act, Event};
 
+/// How a trace's file name ends.
+pub const EXTENSION: &str = "trace";
+
 /// The version of the format. Earlier ones only lack some kinds of record.
 pub const VERSION: u32 = 2;
 /// Threads of one process, or ranks of one job.

@@ -48,10 +48,11 @@ mod writer;
 
 pub use error::{Error, FileError};
 pub use event::{Event, Frame, Kind, Module, Site, Source};
-pub use format::{MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, VERSION};
+pub use format::{
+    EXTENSION, MAX_ACCESS_BYTES, MAX_ACTORS, MAX_FRAMES, MAX_SITES, MAX_TEXT_BYTES, VERSION,
+};
 pub use reader::{Ending, Reader};
-pub use recording::{DEFAULT_EVENT_LIMIT, EXTENSION};
-pub use recording::{Merged, Recording, Trace};
+pub use recording::{DEFAULT_EVENT_LIMIT, Merged, Recording, Trace};
 pub use step::{Act, Header, STRANGER, Step};
 pub use steps::Steps;
 pub use writer::Writer;

@@ -8,13 +8,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Ending, Error, Event, FileError, Kind, MAX_ACTORS};
+use crate::{EXTENSION, Ending, Error, Event, FileError, Kind, MAX_ACTORS};
 use crate::{Module, Reader, Site, Source, Step};
 
 /// After how many events a process stops recording, unless it is told otherwise.
 pub const DEFAULT_EVENT_LIMIT: u64 = 500_000_000;
-/// How a trace's file name ends.
-pub const EXTENSION: &str = "trace";
 
 /// The traces of one run.
 #[derive(Clone, Debug)]

@@ -7,9 +7,9 @@ use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Status};
 use ferrule_trace::{Act, Event, Header, STRANGER, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::process::{now_ns, with_trace};
-use super::tracer::Tracer;
-use super::{Call, calls, sites};
+use super::Tracer;
+use crate::record::process::{now_ns, with_trace};
+use crate::record::{Call, calls, sites};
 use crate::{Rank, token};
 
 pub(super) struct Stepper {

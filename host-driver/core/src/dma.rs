@@ -8,7 +8,7 @@ use ferrule_abi::HostAddress;
 use ferrule_device::barrier::heard_from_device;
 use ferrule_device::{Pages, racy};
 
-use crate::fork::is_inherited;
+use crate::process::{INHERITED, is_forked};
 use crate::{Error, Result};
 
 /// Any device.
@@ -194,4 +194,10 @@ impl Drop for Dma {
             self.backend.unmap(self.address);
         }
     }
+}
+
+/// Whether an ancestor of this process opened it. Its locks may then be held for good.
+#[inline]
+pub(crate) fn is_inherited(backend: &Backend) -> bool {
+    is_forked() && backend.fault() == Some(INHERITED)
 }
