@@ -15,7 +15,6 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::time::Duration;
 
 use ferrule_abi::{Peer, Presence};
 use ferrule_device::process::say;
@@ -25,9 +24,6 @@ use super::neighbour::{Link, Neighbour};
 use super::obstacle::Obstacle;
 use super::segment::{NAMED_TOKEN_BITS, Segment};
 use super::watch::Watch;
-
-/// How long a NIC waits for the verdict of one whose process may be stopped.
-pub const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The latest guests to go keep their berths, so that a host that asks about one learns how it went.
 const KEPT_LEAVERS: usize = 16;

@@ -15,12 +15,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::MAX_RANKS;
 use super::area::Area;
-use super::segment::Apart;
+use super::segment::{Apart, CONTEXTS};
 use super::sender::LentLane;
 use super::stores::{LONG_BYTES, Stores};
-
-/// Contexts of a software NIC.
-pub const CONTEXTS: usize = 256;
 
 pub struct Registers {
     pub doorbells: [DoorbellPage; CONTEXTS],

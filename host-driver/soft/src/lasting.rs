@@ -6,9 +6,9 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use ferrule_abi::{Descriptor, Key, Peer, Presence, Region};
+use ferrule_abi::{Descriptor, Key, Peer, Region};
 use ferrule_device::{Backend, Pages};
 use ferrule_firmware::Visitor;
 
@@ -79,8 +79,7 @@ impl LastingVisitor {
         descriptor: &Descriptor,
         bytes: &[u8],
     ) -> Option<u64> {
-        let presence = window.own.segment.header().presences.get(window.place)?;
-        if presence.load(Acquire) != Presence::Present as u8 {
+        if !window.own.segment.header().is_present(window.place) {
             return None;
         }
         let (value, _) = self.firmware.apply(descriptor, (self.domain, bytes), &window.region)?;

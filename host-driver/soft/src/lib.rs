@@ -58,11 +58,12 @@ pub use self::udp::{Dialling, Path, UdpOptions};
 pub use self::unconnected::{Address, Unconnected};
 
 use self::berths::Berths;
-use self::cpu::{CONTEXTS, Cpu, Registers};
+use self::cpu::{Cpu, Registers};
 use self::engine::Engine;
 use self::firmware::Firmware;
 use self::links::ShmLinks;
 use self::neighbour::Link;
+use self::segment::CONTEXTS;
 use self::udp::{Endpoint, Listener, Networked};
 use self::visitors::Visitors;
 use self::windows::Windows;

@@ -4,19 +4,18 @@
 //! host gets the memory back, and a ticket has those counts. So what was read is good if they are
 //! the same afterwards, and a reader that dies or is stopped holds nobody up.
 
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
-use std::{env, io};
 
 use ferrule_abi::wire::Loan;
 use ferrule_abi::{ContextId, HostAddress, Key};
 use ferrule_device::racy;
-use rustix::process::{PTracer, getppid, set_ptracer};
 
-use super::cpu::CONTEXTS;
 use super::neighbour::Neighbour;
+use super::segment::CONTEXTS;
 
 /// Longer than a poll that moves a frame.
 const POLL_TIME: Duration = Duration::from_micros(3);
@@ -26,19 +25,6 @@ const POLL_TIME: Duration = Duration::from_micros(3);
 const SLOW_SKEWS: Range<u64> = 1..32;
 const PAGE: usize = 4096;
 const DETOUR_BYTES: usize = 96 << 10;
-
-/// A launcher gives each rank one of these.
-const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "PMI_FD"];
-
-/// Lets a rank's siblings read its memory under Yama, which otherwise allows only ancestors to.
-pub fn admit_siblings() {
-    if RANK_VARIABLES.iter().any(|name| env::var_os(name).is_some())
-        && let Some(launcher) = getppid().filter(|parent| !parent.is_init())
-    {
-        // It fails where there is no Yama.
-        let _ = set_ptracer(PTracer::ProcessID(launcher));
-    }
-}
 
 impl Neighbour {
     fn ticket(&self, context: u8, slot: u16) -> u64 {

@@ -11,7 +11,7 @@ use ferrule_device::process::{Kept, above_streams};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::obstacle::Obstacle;
-use super::process::Process;
+use super::process::{Process, admit_siblings};
 use super::segment::{Rings, Segment};
 use super::sleep;
 
@@ -76,7 +76,7 @@ impl Neighbour {
     }
 
     pub fn create(rank: Peer, ranks: u32) -> io::Result<Self> {
-        super::loans::admit_siblings();
+        admit_siblings();
         let segment = Segment::create(rank, ranks, ferrule_device::random_word()?)?;
         let (reader, _writer) = above_streams(io::pipe)?;
         let (process, inode) = (Process::own(), rustix::fs::fstat(&reader)?.st_ino);

@@ -2,6 +2,7 @@
 
 mod once;
 
+use std::time::Duration;
 use std::{error, fmt, io};
 
 use ferrule_device::process::say;
@@ -9,7 +10,9 @@ use rustix::io::Errno;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::MAX_RANKS;
-use super::berths::PATIENCE;
+
+/// How long a NIC waits for the verdict of one whose process may be stopped.
+pub const PATIENCE: Duration = Duration::from_secs(2);
 
 /// An error number in a byte, so that the other NIC can be told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]

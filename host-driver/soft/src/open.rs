@@ -14,13 +14,13 @@ use ferrule_abi::datagram::Contact;
 use ferrule_device::process::{cores, launcher};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::berths::{Berths, PATIENCE, Ticket};
+use super::berths::{Berths, Ticket};
 use super::engine::Engine;
 use super::firmware::Firmware;
 use super::neighbour::{Link, Neighbour};
-use super::obstacle::Obstacle;
+use super::obstacle::{Obstacle, PATIENCE};
 use super::segment::Segment;
-use super::udp::{Endpoint, Listener, Offer, Path, UdpOptions};
+use super::udp::{Endpoint, Listener, LostPeer, Offer, Path, UdpOptions};
 use super::watch::Watch;
 use super::windows::Windows;
 use super::{Host, MAX_JOB_RANKS, MAX_RANKS, Progress, SoftNic};
@@ -234,6 +234,12 @@ impl OpenNic {
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);
         }
+    }
+
+    /// Why `peer` is gone, if it is, and was on the network.
+    pub fn loss(&self, peer: Peer) -> Option<LostPeer> {
+        let Firmware::Networked(nic) = &mut *self.nic.engine.nic.lock() else { return None };
+        nic.loss(peer)
     }
 }
 

@@ -3,16 +3,16 @@
 //! A process number alone proves nothing: it may have been reused, and `/proc` may number another
 //! PID namespace. So a descriptor is opened only once its link has shown it to be the wanted one.
 
-use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{env, fs};
 
 use ferrule_device::process::Kept;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
+use rustix::process::{PTracer, Pid, PidfdFlags, getpid, getppid, pidfd_open, set_ptracer};
 
 use super::obstacle::Obstacle;
 
@@ -112,4 +112,17 @@ pub fn open_descriptor(folder: &str, fd: i32, link: &str) -> Result<Kept, Errno>
     // The link may change after it is read. This holds the file without opening it.
     let held = open(format!("/proc/{folder}/fd/{fd}"), OFlags::PATH)?;
     open(format!("/proc/{OWN_FOLDER}/fd/{}", held.as_raw_fd()), OFlags::RDWR | OFlags::NONBLOCK)
+}
+
+/// A launcher gives each rank one of these.
+const RANK_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "PMI_FD"];
+
+/// Lets a rank's siblings read its memory under Yama, which otherwise allows only ancestors to.
+pub fn admit_siblings() {
+    if RANK_VARIABLES.iter().any(|name| env::var_os(name).is_some())
+        && let Some(launcher) = getppid().filter(|parent| !parent.is_init())
+    {
+        // It fails where there is no Yama.
+        let _ = set_ptracer(PTracer::ProcessID(launcher));
+    }
 }

@@ -12,16 +12,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 use ferrule_abi::wire::{self, LANES, Lane};
-use ferrule_abi::{Counters, MAX_REGIONS, Peer};
+use ferrule_abi::{Counters, MAX_REGIONS, Peer, Presence};
 use ferrule_device::process::Kept;
 use ferrule_device::{Pages, racy};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode};
 use rustix::process::{Resource, getrlimit};
 
 use super::MAX_RANKS;
-use super::cpu::CONTEXTS;
 use super::obstacle::Obstacle;
 use super::ring::{self, Words};
+
+/// Contexts of a software NIC.
+pub const CONTEXTS: usize = 256;
 
 /// How the link to a segment's descriptor starts.
 pub const LINK_PREFIX: &str = "/memfd:ferrule-nic-";
@@ -79,6 +81,13 @@ pub struct Header {
 
 impl Header {
     pub const RING_WORDS: usize = MAX_RANKS as usize * LANES / 64;
+
+    /// Whether the neighbour at `place` has neither left nor crashed.
+    #[inline(always)]
+    pub fn is_present(&self, place: usize) -> bool {
+        let is_present = |it: &AtomicU8| it.load(Ordering::Acquire) == Presence::Present as u8;
+        self.presences.get(place).is_some_and(is_present)
+    }
 }
 
 /// A slot of the region table. A shared window's fields hold while `key` does.

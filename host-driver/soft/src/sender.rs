@@ -3,20 +3,19 @@
 mod lent;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::wire::{LANES, Lane, Loan, MAX_PAYLOAD};
-use ferrule_abi::{ContextId, HostAddress, Key, Peer, Presence, Region};
+use ferrule_abi::{ContextId, HostAddress, Key, Peer, Region};
 use ferrule_device::process::cores;
 use ferrule_device::racy;
 use ferrule_firmware::platform::{Outbound, Span};
 
 pub use self::lent::LentLane;
 use super::busy;
-use super::cpu::CONTEXTS;
 use super::neighbour::{Link, Neighbour};
 use super::ring::Producer;
-use super::segment::RingMemory;
+use super::segment::{CONTEXTS, RingMemory};
 use super::stores::LONG_BYTES;
 use super::visits::Visits;
 
@@ -120,8 +119,7 @@ impl Sender {
 
     #[cold]
     fn room_if_gone(&mut self, index: usize, bytes: usize) -> Option<&mut [u8]> {
-        let presence = self.own.segment.header().presences[index / LANES].load(Acquire);
-        (presence != Presence::Present as u8).then(|| {
+        (!self.own.segment.header().is_present(index / LANES)).then(|| {
             self.discarded.resize(bytes, 0);
             &mut self.discarded[..]
         })

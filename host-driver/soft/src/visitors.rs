@@ -5,11 +5,11 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, OnceLock, PoisonError};
 
-use ferrule_abi::{Descriptor, HostAddress, Key, Peer, Presence};
+use ferrule_abi::{Descriptor, HostAddress, Key, Peer};
 use ferrule_device::process::with_patience;
 use ferrule_firmware::Visitor;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -67,7 +67,7 @@ impl SoftNic {
         *epoch += 2;
         enter(own.visitor(number), *epoch - 1, pass.owner_fences);
         let is_open = pass.owner.segment.listing(key.slot()).key.load(SeqCst) == key.0
-            && own.header().presences[pass.place].load(Acquire) == Presence::Present as u8
+            && own.header().is_present(pass.place)
             && !self.visitors.is_closed.load(Relaxed);
         let value = if is_open { firmware.apply(descriptor, local, &pass.region) } else { None };
         // Release: pairs with `unlist`, whose host then sees all that this visit did.

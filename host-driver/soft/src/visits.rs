@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 use std::time::{Duration, Instant};
 
-use ferrule_abi::{Access, HostAddress, Key, Peer, Presence, Region};
+use ferrule_abi::{Access, HostAddress, Key, Peer, Region};
 use ferrule_device::Pages;
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -146,11 +146,10 @@ impl Visits {
             let visits = (0..self.owners.len()).flat_map(of).filter(|(.., word)| word % 2 == 1);
             self.revocation = Some((Instant::now(), visits.collect()));
         }
-        let presences = &self.own.segment.header().presences;
+        let header = self.own.segment.header();
         let ended = self.revocation.take_if(|(since, visitors)| {
             visitors.retain(|&(peer, which, word)| {
-                visiting(peer).nth(which) == Some(word)
-                    && presences[peer].load(Acquire) == Presence::Present as u8
+                visiting(peer).nth(which) == Some(word) && header.is_present(peer)
             });
             visitors.is_empty() || since.elapsed() > PATIENCE
         });

@@ -2,14 +2,14 @@
 //! to different peers at the same time. The NIC takes it back when it has something to send itself.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ferrule_abi::wire::{Lane, MAX_PAYLOAD};
-use ferrule_abi::{Descriptor, Peer, Presence};
+use ferrule_abi::{Descriptor, Peer};
 use ferrule_device::process::with_patience;
 use ferrule_firmware::platform::Outbound;
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::{Sender, Sending, UNUSED, ring_index};
 use crate::neighbour::Neighbour;
@@ -32,14 +32,17 @@ pub struct LentLane {
 impl LentLane {
     /// Waits for a send that is under way. No other begins once the NIC lends no more.
     pub fn close(&self) {
-        self.is_open.store(false, Relaxed);
-        with_patience(|| self.ring.try_lock());
+        self.lock_closed();
     }
 
     /// Closes it, and lets go of its receiver's memory and descriptors.
     pub(super) fn empty(&self) {
+        self.lock_closed().and_then(|mut ring| ring.take());
+    }
+
+    fn lock_closed(&self) -> Option<SpinMutexGuard<'_, Option<Sending>>> {
         self.is_open.store(false, Relaxed);
-        with_patience(|| self.ring.try_lock()).and_then(|mut ring| ring.take());
+        with_patience(|| self.ring.try_lock())
     }
 
     /// Returns how many it has sent so far.
@@ -116,8 +119,8 @@ impl SoftNic {
     pub(crate) fn send_on_lent_lane(&self, descriptor: &Descriptor, bytes: &[u8]) -> Option<()> {
         ferrule_firmware::can_go_beside(descriptor, bytes, MAX_PAYLOAD).then_some(())?;
         let place = self.neighbour_ranks.binary_search(&descriptor.peer).ok()?;
-        let presence = self.engine.own.segment.header().presences[place].load(Acquire);
-        if presence != Presence::Present as u8 || self.engine.origin.is_inherited() {
+        if !self.engine.own.segment.header().is_present(place) || self.engine.origin.is_inherited()
+        {
             return None;
         }
         let lane = self.registers.lanes[place].get_or_init(Arc::default);

@@ -351,7 +351,7 @@ impl Networked {
     /// Keeps the flows alive without running the rest of the firmware. Returns whether that has
     /// work now.
     pub fn exchange(&mut self) -> bool {
-        let arrived = self.receive() | self.tend(self.now());
+        let arrived = self.receive() | self.settle_streams();
         self.nic.links().transport().hurry();
         self.send(self.now()) | arrived
     }
@@ -359,7 +359,7 @@ impl Networked {
     /// Sends all that waits for company, and says how long the NIC may sleep.
     pub fn prepare_sleep(&mut self) -> Option<Duration> {
         self.nic.links().transport().hurry();
-        if self.tend(self.now()) | self.send(self.now()) || (self.is_lonely() && self.receive()) {
+        if self.settle_streams() | self.send(self.now()) || (self.is_lonely() && self.receive()) {
             return Some(Duration::ZERO);
         }
         let (now, (transport, streams)) = (self.now(), self.nic.links().far());

@@ -192,6 +192,14 @@ impl Streams {
         self.epoll.as_fd().try_clone_to_owned()
     }
 
+    /// Whether it has no connection, and knows of no wish for one.
+    pub fn is_unused(&self) -> bool {
+        self.outgoing.is_empty()
+            && self.incoming.is_empty()
+            && self.callers.is_empty()
+            && !self.has_callers
+    }
+
     /// Whether a payload of this size is worth a stream.
     #[inline(always)]
     pub fn suit(&self, bytes: u64) -> bool {

@@ -11,8 +11,6 @@ use ferrule_device::process::say;
 use ferrule_firmware::transport::{Loss, Nanoseconds, Transport};
 
 use super::Networked;
-use crate::OpenNic;
-use crate::firmware::Firmware;
 use crate::udp::socket::Socket;
 use crate::udp::{Endpoint, UdpOptions};
 
@@ -60,11 +58,10 @@ impl fmt::Display for LostPeer {
     }
 }
 
-impl OpenNic {
-    /// Why `peer` is gone, if it is, and was on the network.
-    pub fn loss(&self, peer: Peer) -> Option<LostPeer> {
-        let Firmware::Networked(nic) = &mut *self.nic.engine.nic.lock() else { return None };
-        let Networked { nic, socket, reports, .. } = &mut **nic;
+impl Networked {
+    /// Why `peer` is gone, if it is.
+    pub fn loss(&mut self, peer: Peer) -> Option<LostPeer> {
+        let Self { nic, socket, reports, .. } = self;
         let standing =
             (peer < socket.peers()).then(|| nic.links().transport().standing(0, peer))?;
         let (address, was_heard) = (socket.address(peer), standing.was_heard);

@@ -47,9 +47,15 @@ impl Networked {
             | ((now >= self.tended_at + TENDING || !streams.broken.is_empty()) && self.tend(now))
     }
 
+    /// The same before a wait. With no stream, only a first caller can be missed, and not for long.
+    pub(super) fn settle_streams(&mut self) -> bool {
+        let now = self.now();
+        if self.nic.links().far().1.is_unused() { self.follow_streams(now) } else { self.tend(now) }
+    }
+
     /// The same, with a look at every stream.
     #[inline(never)]
-    pub(super) fn tend(&mut self, now: Nanoseconds) -> bool {
+    fn tend(&mut self, now: Nanoseconds) -> bool {
         let (transport, streams) = self.nic.links().far();
         let has_broken = !streams.broken.is_empty();
         for (peer, lane) in streams.broken.drain(..) {
