@@ -1,5 +1,7 @@
 //! The admin queue, and the numbers that its commands hand out.
 
+mod orphans;
+
 use std::time::Duration;
 
 use ferrule_abi::message::{PORTS, PortLayout};
@@ -9,8 +11,8 @@ use ferrule_abi::{
 use slab::Slab;
 use zerocopy::{Immutable, IntoBytes, transmute};
 
+use self::orphans::Orphans;
 use crate::dma::{Backend, Dma};
-use crate::orphans::Orphans;
 use crate::rings::Rings;
 use crate::wait::Wait;
 use crate::{Error, Result};

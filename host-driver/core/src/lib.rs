@@ -14,7 +14,6 @@ mod exit;
 pub mod gather;
 pub mod limits;
 mod memory;
-mod orphans;
 pub mod record;
 mod rings;
 mod stats;

@@ -24,7 +24,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::offer::Offer;
 pub use self::options::UdpOptions;
-pub use self::pump::{Networked, Path};
+pub use self::pump::{LostPeer, Networked, Path};
 use self::routes::{Routes, source_towards};
 use self::socket::Socket;
 pub use self::streams::Dialling;

@@ -18,6 +18,7 @@ use ferrule_firmware::{Capacities, Direct, Nic, Platform};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub use self::paths::Path;
+pub use self::reports::LostPeer;
 use self::reports::Reports;
 use super::links::MixedLinks;
 use super::socket::Socket;

@@ -7,7 +7,7 @@ use ferrule_abi::{CommandCode, ContextId, Status};
 use ferrule_device::process::say;
 use zerocopy::transmute;
 
-use crate::admin::Admin;
+use super::Admin;
 use crate::dma::Dma;
 use crate::wait::Wait;
 use crate::{Error, Result};
