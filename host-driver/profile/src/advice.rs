@@ -1,4 +1,4 @@
-//! From counts to cures. The weights are rough, and serve only to put the cures in order.
+//! From counts to cures.
 
 mod threads;
 
@@ -9,61 +9,13 @@ use ferrule_trace::Source;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use crate::output::{bytes, count, percent};
-use crate::{Analysis, Faults, Metrics, Object, Place, Region, Settings};
+use crate::cures::saving;
+use crate::units::{bytes, count, percent};
+use crate::{Analysis, Cure, Metrics, Object, Party, Place, Region, Settings};
 
-/// What a thread pays, in accesses that hit its cache.
-const BOUNCE: f64 = 20.0;
-const MISS: f64 = 8.0;
-/// The bytes that take a NIC as long as one more operation.
-const OPERATION_BYTES: f64 = 1024.0;
 /// A cure must save this part of the run's cost, and this much.
 const LEAST_BENEFIT: f64 = 0.03;
 const LEAST_OPERATIONS: f64 = 16.0;
-
-/// A kind of change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
-#[non_exhaustive]
-pub enum Cure {
-    /// Work on blocks that fit the cache.
-    Tile,
-    /// Swap two loops, so that the inner one walks along memory.
-    Interchange,
-    /// Give the threads locks of their own, or hold one for less.
-    SplitLock,
-    /// Give each thread's data lines of its own.
-    Pad,
-    /// Give each thread a copy, and combine them at the end.
-    Reduce,
-    /// Run these threads or ranks close together.
-    Place,
-    /// Spread the work or the data more evenly.
-    Rebalance,
-    /// Use a notified put in place of a flag.
-    Notify,
-    /// Let the NIC cache the window.
-    Cache,
-    /// Make one call of many small ones.
-    Combine,
-}
-
-impl From<Cure> for &str {
-    fn from(cure: Cure) -> Self {
-        match cure {
-            Cure::Tile => "tile",
-            Cure::Interchange => "interchange",
-            Cure::SplitLock => "split-lock",
-            Cure::Pad => "pad",
-            Cure::Reduce => "reduce",
-            Cure::Place => "place",
-            Cure::Rebalance => "rebalance",
-            Cure::Notify => "notify",
-            Cure::Cache => "cache",
-            Cure::Combine => "combine",
-        }
-    }
-}
 
 /// What to change, where, and why.
 #[derive(Clone, Debug, Serialize)]
@@ -77,7 +29,7 @@ pub struct Suggestion {
     /// The name of its region.
     pub region: String,
     /// What was recorded.
-    #[serde(serialize_with = "crate::report::source_name")]
+    #[serde(serialize_with = "crate::figures::source_name")]
     pub source: Source,
     /// The part of that source's estimated cost that the change could save, from 0 to 1.
     pub benefit: f64,
@@ -89,53 +41,6 @@ pub struct Suggestion {
     pub object: Option<Object>,
     /// The two accesses that fight for it most, if any do.
     pub parties: Vec<Party>,
-}
-
-/// One side of a fight for a line.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Party {
-    /// Who.
-    pub thread: u32,
-    /// Whether it writes.
-    pub writes: bool,
-    /// Its object, which may be a neighbour of the other side's.
-    pub object: Option<Object>,
-    /// Its first byte in that object, or in the line if the object is unknown.
-    pub offset: u64,
-    /// How many bytes.
-    pub bytes: u64,
-    /// Where in the program.
-    #[serde(flatten)]
-    pub place: Place,
-}
-
-/// The estimated cost of a region or run, in accesses or operations.
-pub(crate) fn cost(source: Source, events: u64, bytes: f64, faults: &Faults) -> f64 {
-    let extra = if source == Source::Threads {
-        let cures = [Cure::Tile, Cure::Pad, Cure::Reduce, Cure::SplitLock, Cure::Rebalance];
-        MISS * faults.transfers as f64
-            + cures.map(|cure| saving(source, cure, faults)).iter().sum::<f64>()
-    } else {
-        bytes / OPERATION_BYTES + faults.flag_writes as f64
-    };
-    events as f64 + extra
-}
-
-fn saving(source: Source, cure: Cure, faults: &Faults) -> f64 {
-    let (far, streamed) = (faults.far_uses as f64, faults.streamed_uses as f64);
-    match cure {
-        Cure::Tile if source != Source::Threads => far / 2.0,
-        Cure::Tile | Cure::Interchange => MISS * (far - streamed) + streamed,
-        Cure::SplitLock => BOUNCE * faults.lock_contention as f64 + faults.serial_accesses as f64,
-        Cure::Pad => BOUNCE * faults.false_sharing as f64,
-        Cure::Reduce => BOUNCE * faults.contention as f64,
-        Cure::Place => MISS * faults.transfers as f64,
-        Cure::Rebalance => faults.idle_accesses as f64,
-        Cure::Notify => 2.0 * faults.flag_writes as f64,
-        Cure::Cache => 0.75 * faults.cacheable_atomics as f64,
-        Cure::Combine => 0.0,
-    }
 }
 
 pub(crate) fn suggest(analysis: &Analysis, settings: Settings) -> Vec<Suggestion> {

@@ -9,8 +9,7 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::Place;
-use crate::places::readable;
+use crate::place::{Place, readable};
 
 /// A variable, or all the memory that one place allocates.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

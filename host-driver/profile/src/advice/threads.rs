@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use ferrule_trace::Source;
 
-use super::{Cure, Finding, LEAST_BENEFIT, Party, Suggestion, partners, saving};
+use super::{Finding, LEAST_BENEFIT, Suggestion, partners};
 use crate::analysis::{Clash, Fault, Line};
-use crate::output::{bytes, count};
-use crate::{Analysis, Faults, Object, Settings};
+use crate::cures::saving;
+use crate::units::{bytes, count};
+use crate::{Analysis, Cure, Faults, Object, Party, Settings};
 
 /// A cure must save this many accesses.
 const LEAST_SAVING: f64 = 1000.0;

@@ -5,12 +5,32 @@ mod tally;
 mod threads;
 
 use ferrule_trace::{Event, FileError, Recording, Source, Trace};
+use serde::Serialize;
 
 use self::nic::Nics;
 use self::tally::Tallies;
 use self::threads::Threads;
 pub(crate) use self::threads::{Clash, Fault, Findings, Line};
-use crate::Settings;
+use crate::{Metrics, Region, Settings};
+
+/// The figures from one source.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Analysis {
+    /// What was recorded.
+    #[serde(serialize_with = "crate::figures::source_name")]
+    pub source: Source,
+    /// How many threads or ranks there were.
+    pub actors: u32,
+    /// The run's estimated cost, in accesses or operations.
+    pub cost: f64,
+    /// The whole run.
+    pub total: Metrics,
+    /// Its regions, the most costly first.
+    pub regions: Vec<Region>,
+    #[serde(skip)]
+    pub(crate) findings: Findings,
+}
 
 /// Progress is reported after this many bytes.
 const STRIDE: u64 = 1 << 20;

@@ -6,10 +6,8 @@ use ferrule_trace::{Module, Site, Source};
 use rustc_hash::FxHashMap;
 
 use super::threads::Evidence;
-use crate::places::Spots;
-use crate::{
-    Analysis, Conflict, Faults, Histogram, Metrics, Pair, Place, Region, Settings, advice,
-};
+use crate::spots::Spots;
+use crate::{Analysis, Conflict, Faults, Histogram, Metrics, Pair, Place, Region, Settings, cures};
 
 #[derive(Default)]
 pub(crate) struct Tallies {
@@ -53,7 +51,7 @@ impl Tally {
 
     fn cost(&self, source: Source) -> f64 {
         let bytes = self.pairs.values().flatten().map(|&bytes| bytes as f64).sum();
-        advice::cost(source, self.events, bytes, &self.faults)
+        cures::cost(source, self.events, bytes, &self.faults)
     }
 
     fn metrics(&self, actors: u32, settings: Settings) -> Metrics {

@@ -3,7 +3,7 @@
 use ferrule_trace::Source;
 
 use super::{Call, Calls, Kind, time};
-use crate::output::{bytes, count};
+use crate::units::{bytes, count};
 use crate::{Cure, Suggestion};
 
 const LEAST_BENEFIT: f64 = 0.03;

@@ -4,7 +4,6 @@ mod advice;
 mod kinds;
 mod spans;
 mod waits;
-mod wrappers;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,9 +13,8 @@ use serde::Serialize;
 
 pub use self::kinds::{Kind, is_poll};
 pub use self::spans::{Span, spans};
-pub(crate) use self::wrappers::is_wrapper;
 use crate::Place;
-use crate::output::{bytes, count, percent};
+use crate::units::{bytes, count, percent};
 
 /// A run's calls, apart from those that start and end its library.
 #[derive(Clone, Debug, Serialize)]

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::kinds::{Kind, unit_bytes};
 use super::waits::Waits;
 use crate::Place;
-use crate::places::Spots;
+use crate::spots::Spots;
 
 /// Calls are worth combining up to this size, and with at most this much computing between them.
 const SMALL_BYTES: u64 = 1024;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferrule_trace::Source;
 
-use super::{bytes, count, decimal, nouns};
+use super::{decimal, nouns};
+use crate::units::{bytes, count};
 use crate::{Analysis, Growth, Histogram, Metrics, Settings};
 
 /// A larger matrix is drawn in blocks of actors.

@@ -5,8 +5,9 @@ use super::{
     CALL_CHANGE_COLUMNS, CHANGE_COLUMNS, Columns, call_change_row, change_row, source, verdict,
 };
 use super::{GROWTH_COLUMNS, NOTHING_TO_SUGGEST, REGION_COLUMNS};
-use super::{bytes, charts, growth_row, headline, left_out, percent, printable, region_row};
+use super::{charts, growth_row, headline, left_out, printable, region_row};
 use crate::calls::{CALL_COLUMNS, Call};
+use crate::units::{bytes, percent};
 use crate::{Analysis, Metrics, Region, Report, Suggestion};
 
 const ROWS: usize = 16;

@@ -10,26 +10,8 @@ use ferrule_trace::Source;
 
 pub use self::timeline::write_timeline;
 use crate::calls::{CALL_COLUMNS, time};
+use crate::units::{bytes, count, percent};
 use crate::{Analysis, CallChange, Change, Comparison, Growth, Metrics, Region};
-
-pub(crate) fn count(number: u64) -> String {
-    scaled(number, 1000.0, &["", " k", " M", " G", " T"])
-}
-
-pub(crate) fn bytes(number: u64) -> String {
-    scaled(number, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
-}
-
-fn scaled(number: u64, step: f64, units: &[&str]) -> String {
-    let power =
-        (1..units.len()).take_while(|&power| number as f64 >= step.powi(power as i32)).count();
-    let digits = format!("{:.1}", number as f64 / step.powi(power as i32));
-    format!("{}{}", digits.trim_end_matches(".0"), units[power])
-}
-
-pub(crate) fn percent(part: f64) -> String {
-    format!("{:.0}%", 100.0 * part)
-}
 
 fn or_dash(text: Option<String>) -> String {
     text.unwrap_or_else(|| "-".into())

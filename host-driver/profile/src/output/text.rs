@@ -4,9 +4,10 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use super::{CALL_CHANGE_COLUMNS, CHANGE_COLUMNS, Columns, call_change_row, change_row, verdict};
 use super::{GROWTH_COLUMNS, NOTHING_TO_SUGGEST, REGION_COLUMNS};
-use super::{growth_row, headline, left_out, percent, printable, region_row};
+use super::{growth_row, headline, left_out, printable, region_row};
 use crate::Report;
 use crate::calls::{CALL_COLUMNS, Call};
+use crate::units::percent;
 
 const ROWS: usize = 10;
 const SUGGESTIONS: usize = 5;

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use crate::calls::spans;
-use crate::places::{Spot, Spots};
+use crate::spots::{Spot, Spots};
 
 const MOST_SLICES: usize = 1_000_000;
 /// Threads' events are drawn in about this many steps, each of at least that many events.

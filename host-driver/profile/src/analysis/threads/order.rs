@@ -19,7 +19,7 @@ pub(super) struct Known {
 }
 
 /// By thread.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Clock(SmallVec<[Known; 4]>);
 
 impl Clock {
@@ -34,6 +34,13 @@ impl Clock {
             has_learnt |= std::mem::replace(own, joined) != joined;
         }
         has_learnt
+    }
+
+    /// Takes no new memory, unless it has never been as long.
+    #[inline]
+    fn copy(&mut self, other: &Self) {
+        self.0.clear();
+        self.0.extend_from_slice(&other.0);
     }
 
     #[inline]
@@ -72,7 +79,9 @@ struct Thread {
     clock: Clock,
     /// The clock without the open reads, while there are any.
     settled: Clock,
-    open_reads: Vec<(u64, Means, Clock)>,
+    /// The first `open` of these are open, and the rest are kept for their memory.
+    reads: Vec<(u64, Means, Clock)>,
+    open: usize,
     /// What its atomic updates have seen. The last to reach a barrier shows itself by a store.
     pending: Clock,
 }
@@ -81,7 +90,7 @@ impl Thread {
     #[inline]
     fn learn(&mut self, clock: &Clock, is_firm: bool) {
         self.era = self.era.wrapping_add(self.clock.join(clock, is_firm).into());
-        if !self.open_reads.is_empty() {
+        if self.open != 0 {
             self.settled.join(clock, is_firm);
         }
     }
@@ -100,12 +109,17 @@ impl Thread {
     /// Takes back the open reads of `address`, and says whether there were any.
     #[inline]
     fn take_back(&mut self, address: u64) -> bool {
-        let count = self.open_reads.len();
-        self.open_reads.retain(|read| read.0 != address);
-        let had_any = self.open_reads.len() != count;
+        let count = std::mem::take(&mut self.open);
+        for index in 0..count {
+            if self.reads[index].0 != address {
+                self.reads.swap(self.open, index);
+                self.open += 1;
+            }
+        }
+        let had_any = self.open != count;
         if had_any {
-            self.clock.clone_from(&self.settled);
-            for (_, means, clock) in &self.open_reads {
+            self.clock.copy(&self.settled);
+            for (_, means, clock) in &self.reads[..self.open] {
                 self.clock.join(clock, *means == Means::Atomic);
             }
         }
@@ -150,7 +164,7 @@ impl Order {
     /// The thread's reads so far were no halves of updates.
     #[inline]
     pub fn settle(&mut self, thread: u32) {
-        self.threads[thread as usize].open_reads.clear();
+        self.threads[thread as usize].open = 0;
     }
 
     pub fn release(&mut self, number: u32, address: u64, ends: bool) {
@@ -161,6 +175,7 @@ impl Order {
         thread.era = thread.era.wrapping_add(1);
         if ends {
             [thread.clock, thread.settled, thread.pending] = Default::default();
+            thread.reads = Vec::new();
         }
     }
 
@@ -182,15 +197,18 @@ impl Order {
         if means == Means::Monitor {
             return thread.learn(left, true);
         }
-        if thread.open_reads.len() == OPEN_READS {
-            thread.open_reads.clear();
-        }
-        if thread.open_reads.is_empty() {
-            thread.settled.clone_from(&thread.clock);
+        thread.open %= OPEN_READS;
+        if thread.open == 0 {
+            thread.settled.copy(&thread.clock);
         }
         let has_learnt = thread.clock.join(left, means == Means::Atomic);
         thread.era = thread.era.wrapping_add(has_learnt.into());
-        thread.open_reads.push((address, means, left.clone()));
+        if thread.open == thread.reads.len() {
+            thread.reads.push((address, means, Clock::default()));
+        }
+        let read = &mut thread.reads[thread.open];
+        (read.0, read.1, thread.open) = (address, means, thread.open + 1);
+        read.2.copy(left);
     }
 
     /// What the thread learns by a write, before that is paired. Says whether it is an update.

@@ -17,7 +17,7 @@ pub struct Growth {
     /// The region's name.
     pub region: String,
     /// What was recorded.
-    #[serde(serialize_with = "crate::report::source_name")]
+    #[serde(serialize_with = "crate::figures::source_name")]
     pub source: Source,
     /// Its figures, at each size where it ran.
     pub points: Vec<Point>,

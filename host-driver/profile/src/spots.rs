@@ -1,17 +1,16 @@
 //! From call stacks to the program's own source lines.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::path::Path;
 
 use addr2line::Loader;
 use addr2line::gimli::Reader;
 use ferrule_trace::{Frame, Module, Site};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
-use crate::calls::is_wrapper;
+use crate::place::{Place, readable};
 use crate::variables::Variables;
+use crate::wrappers::is_wrapper;
 
 /// Parts of the paths of sources that are not the program's own.
 const LIBRARY_SOURCES: [&str; 11] = [
@@ -32,28 +31,6 @@ const LIBRARY_FUNCTIONS: [&str; 5] = ["ferrule::", "ferrule_core::", "core::", "
 /// How the file names of MPI's libraries start, wherever they are installed.
 const LIBRARY_MODULES: [&str; 6] =
     ["libferrule", "libfabric", "libmpi", "libopen-", "liboshmem", "mca_"];
-
-/// A place in the source, as far as debug information gives it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[non_exhaustive]
-pub struct Place {
-    /// The source file.
-    pub file: Option<String>,
-    /// The line in it.
-    pub line: Option<u32>,
-    /// The function, or failing that the module and address.
-    pub function: Option<String>,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let function = self.function.as_deref().unwrap_or("an unknown function");
-        match (self.file.as_deref().and_then(|file| file.rsplit('/').next()), self.line) {
-            (Some(file), Some(line)) => write!(formatter, "{file}:{line} in {function}"),
-            _ => formatter.write_str(function),
-        }
-    }
-}
 
 /// What an analysis counts by: a place, and the named region that it ran in, if any.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -201,20 +178,5 @@ fn by_address(module: &Module, address: u64) -> Place {
     Place {
         function: Some(format!("{}+{address:#x}", file_name(&module.path))),
         ..Place::default()
-    }
-}
-
-pub(crate) fn readable(symbol: &str) -> String {
-    // The body of an OpenMP construct is part of the function that it was written in.
-    let written = ["._omp_fn", ".omp_outlined", ".omp_task_entry"]
-        .iter()
-        .fold(symbol, |name, body| name.split(body).next().unwrap_or(name));
-    match written {
-        "" => "an OpenMP construct".into(),
-        // Other names would be read as types: `f` as `float`.
-        _ if written.starts_with("_Z") || written.starts_with("_R") => {
-            addr2line::demangle_auto(written.into(), None).into_owned()
-        }
-        _ => written.into(),
     }
 }
