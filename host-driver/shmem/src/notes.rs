@@ -65,14 +65,13 @@ fn note_at(sender: Pe, count: u64) -> usize {
 /// Another PE's lines.
 struct Lines<'a> {
     segment: &'a Segment,
-    start: usize,
     pe: Pe,
 }
 
 impl Lines<'_> {
     #[inline(always)]
     fn visit(&self, offset: usize, shape: Descriptor, bytes: &[u8]) -> Option<u64> {
-        let Descriptor { peer, key, offset, .. } = self.segment.aim(self.pe, self.start + offset);
+        let Descriptor { peer, key, offset, .. } = self.segment.aim(self.pe, offset);
         let descriptor = Descriptor { peer, key, offset, ..shape };
         // SAFETY: it names no local memory.
         unsafe { visits::visit(self.segment.window(self.pe)?, &descriptor, bytes) }
@@ -114,7 +113,7 @@ impl Notes {
         taken_at(pes)
     }
 
-    /// `address` starts a line, has those bytes, and every PE has mapped every other's.
+    /// `address` starts the library's own segment, has those bytes, and every PE has mapped every other's.
     pub fn new(address: usize, pes: u32) -> Self {
         let peers = vec![Counts::default(); pes as usize].into();
         Self { address, books: Books { peers, early: Vec::new() }.into() }
@@ -129,8 +128,7 @@ impl Notes {
     }
 
     pub fn send(&self, (world, call): (&World, Call), pe: Pe, note: &Note) {
-        let (segment, start) = world.segments.find(self.address, LINE).expect("it is symmetric");
-        let lines = Lines { segment, start, pe };
+        let lines = Lines { segment: world.own_segment(), pe };
         let add = || {
             let added = lines.add(world.me, &mut self.books().peers[pe as usize], note);
             added.unwrap_or_else(|| lose(call, pe))

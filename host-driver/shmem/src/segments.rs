@@ -87,6 +87,12 @@ impl Segments {
         Ok(segment)
     }
 
+    /// The one that was added after `index` others.
+    #[inline(always)]
+    pub fn at(&self, index: usize) -> &Segment {
+        self.all[index].get().expect("it has been added")
+    }
+
     /// The segment that has all `length` bytes at `address`, and their offset in it.
     #[inline(always)]
     pub fn find(&self, address: usize, length: usize) -> Option<(&Segment, usize)> {

@@ -19,7 +19,8 @@ pub fn while_counted<R>(sleep: impl FnOnce() -> R) -> R {
 
 /// For a caller that has just visited `pe`.
 pub fn wake(world: &World, call: Call, pe: Pe) {
-    let (segment, offset) = world.segments.find(world.sleepers, 8).expect("it is symmetric");
+    let segment = world.own_segment();
+    let offset = world.sleepers - segment.range.start;
     let Some(window) = segment.window(pe) else { return };
     let (opcode, flags, target) = (Opcode::Get as u8, Flags::INLINE, segment.aim(pe, offset));
     // Pairs with a sleeper's fence: either it sees the visit, or this sees it.

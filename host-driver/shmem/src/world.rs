@@ -11,7 +11,7 @@ use crate::channels::Channels;
 use crate::context::Context;
 use crate::heap::Heap;
 use crate::notes::Notes;
-use crate::segments::Segments;
+use crate::segments::{Segment, Segments};
 use crate::teams::{Members, Team};
 use crate::{Call, Pe, die, environment, globals, watcher};
 
@@ -20,6 +20,8 @@ pub struct World {
     pub pes: u32,
     pub device: Device,
     pub segments: Segments,
+    /// Which of them has the library's own words. The notes are at its start.
+    own_segment: usize,
     /// If every PE can visit every other.
     pub notes: Option<Notes>,
     pub channels: Channels,
@@ -76,6 +78,7 @@ impl World {
         let window = channels.first().host(None, notes_bytes + 2 * size_of::<u64>())?;
         let (start, notice) = (window.address(), window.address() + notes_bytes);
         let sleepers = notice + size_of::<u64>();
+        let own_segment = segments.count();
         let own = segments.add(start..sleepers + size_of::<u64>(), 0, window, &mut meet)?;
         let near: Arc<[Pe]> = (0..pes).filter(|&pe| pe == me || own.view(pe).is_some()).collect();
         let visits_all = near.len() == pes as usize && channels.visiting_domain().is_some();
@@ -97,11 +100,17 @@ impl World {
             pes,
             device,
             segments,
+            own_segment,
             notes: has_notes.then(|| Notes::new(start, pes)),
             channels,
             notice,
             sleepers,
         })
+    }
+
+    #[inline(always)]
+    pub fn own_segment(&self) -> &Segment {
+        self.segments.at(self.own_segment)
     }
 
     pub fn heap(&self) -> MutexGuard<'_, Heap> {

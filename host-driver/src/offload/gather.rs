@@ -2,8 +2,9 @@
 //!
 //! That would stop at its first bad element, so only words that are known to be good are gathered.
 
-use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode, Status};
+use ferrule_abi::{AtomicOp, Datatype, Descriptor, Opcode, Status};
 use ferrule_core::entry_bytes;
+use ferrule_core::gather::indexed;
 
 use super::{BLANK, Hub, Line, Record, Reply, Worker};
 use crate::{Buffer, Completion, memory::Holder, queue::Local};
@@ -37,9 +38,9 @@ impl Worker {
 
     /// Its buffer has the entries, and ends with their records' keys.
     fn enqueue_run(&mut self, hub: &Hub, run: &[Descriptor]) -> Option<()> {
-        let (mut whole, opcode) = (run[0], Opcode::decode(run[0].opcode)?);
+        let (leader, opcode) = (run[0], Opcode::decode(run[0].opcode)?);
         let is_atomic = opcode == Opcode::FetchAtomic;
-        let op = if is_atomic { AtomicOp::decode(whole.atomic_op)? } else { AtomicOp::Write };
+        let op = if is_atomic { AtomicOp::decode(leader.atomic_op)? } else { AtomicOp::Write };
         let stride = entry_bytes(opcode, op, WORD) / WORD;
         let mut buffer = self.queue.core.staging.buffer(4 * WORD * run.len()).ok()?;
         let words = buffer.as_chunks_mut::<WORD>().0;
@@ -51,9 +52,9 @@ impl Worker {
                 .copy_from_slice(&[offset, operand, compare].map(u64::to_le_bytes));
             words[words.len() - 1 - index] = id.to_le_bytes();
         }
-        (whole.flags, whole.offset, whole.local) = (Flags::INDEXED, 0, buffer.local());
-        whole.datatype = if is_atomic { whole.datatype } else { Datatype::U64 as u8 };
-        whole.length = (WORD * run.len()) as u64;
+        let datatype = if is_atomic { leader.datatype } else { Datatype::U64 as u8 };
+        let leader = Descriptor { datatype, length: WORD as u64, ..leader };
+        let whole = indexed(&leader, run.len(), buffer.local());
         let (id, line) = (run.len() as u64, Line::of(&whole));
         let key = self.records.insert(Record { id, line, reply: Reply::Gathered, ..BLANK });
         self.unfinished += 1;
