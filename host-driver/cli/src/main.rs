@@ -12,6 +12,7 @@ mod log;
 mod mpirun;
 mod oshcc;
 mod profile;
+mod progress;
 mod replay;
 mod stats;
 mod study;
@@ -42,7 +43,7 @@ enum Command {
     /// Show the counters of running or finished NICs.
     Stats(stats::Options),
     /// Measure a device, and verify what it did.
-    Bench(bench::Options),
+    Bench(bench::Command),
     /// Bind a card to vfio-pci, and let a user open it. Needs root.
     Bind(card::BindOptions),
     /// Let several of your processes share a card.
@@ -82,7 +83,7 @@ fn main() -> ExitCode {
         Command::Oshcxx(options) => oshcc::run(&options, "oshc++"),
         Command::Check(options) => check::run(&options),
         Command::Stats(options) => stats::run(&options),
-        Command::Bench(options) => bench::run(options),
+        Command::Bench(command) => bench::run(command),
         Command::Bind(options) => card::bind(&options),
         Command::Broker(options) => card::broker(&options),
         Command::Flash(options) => card::flash(&options),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrule::{Device, Job, Queue, Rank, RemoteWindow, Work};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::progress;
 
 /// The rank that the point-to-point benchmarks aim at.
 pub const TARGET: Rank = 0;
@@ -128,7 +129,7 @@ pub fn measure_batches(
         }
         true => u64::MAX,
     };
-    let progress = progress_bar(job.rank() == initiators.start, "measuring", STEPS as u64);
+    let progress = progress::bar_if(job.rank() == initiators.start, "measuring", STEPS as u64);
     let windows = if most == 0 { &[][..] } else { &[window] };
     measure(job, queue, windows, |queue| {
         let (start, mut posted) = (device.now(), 0);
@@ -146,13 +147,4 @@ pub fn measure_batches(
         }
         Ok(posted)
     })
-}
-
-/// A bar that vanishes when it is dropped. One rank should show it for all.
-pub fn progress_bar(is_shown: bool, phase: &'static str, steps: u64) -> ProgressBar {
-    let bar = if is_shown { ProgressBar::new(steps) } else { ProgressBar::hidden() };
-    let style = ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}% {eta:>4} left");
-    bar.with_style(style.expect("the template is valid"))
-        .with_message(phase)
-        .with_finish(ProgressFinish::AndClear)
 }

@@ -3,6 +3,7 @@
 //! right.
 
 mod atomics;
+mod command;
 mod eager;
 mod gups;
 mod latency;
@@ -29,15 +30,17 @@ use ferrule::model::{Config, Fabric};
 use ferrule::variables::DEVICE;
 
 use crate::launch;
+use command::Benchmark;
+pub use command::Command;
 pub use gups::Stream as RandomAccessStream;
-pub use options::Options;
-use options::{Benchmark, Device};
+use options::{Device, Options};
 use report::Report;
 
 const DEFAULT_RANKS: usize = 2;
 
-pub fn run(options: Options) -> Result<ExitCode> {
-    let options = &options.with_device()?;
+pub fn run(command: Command) -> Result<ExitCode> {
+    let command = &command.with_device()?;
+    let options = &command.options;
     let is_rank = ["PMI_FD", "PMIX_RANK"].iter().any(|name| env::var_os(name).is_some());
     let ranks = options.ranks.unwrap_or(DEFAULT_RANKS);
     ensure!(
@@ -46,32 +49,32 @@ pub fn run(options: Options) -> Result<ExitCode> {
     );
     let report = match options.device {
         Device::Soft | Device::Vfio(_) if !is_rank => {
-            check(options, ranks)?;
+            check(command, ranks)?;
             return start_ranks(options, ranks);
         }
         Device::Soft | Device::Vfio(_) => {
             // SAFETY: this process has one thread so far.
             unsafe { env::set_var(DEVICE.name(), options.device.name()) };
-            as_rank(options)?
+            as_rank(command)?
         }
         Device::Model => {
             ensure!(!is_rank, "the model holds all its ranks; start it with no launcher");
-            check(options, ranks)?;
+            check(command, ranks)?;
             let config = options.config.as_deref().map(crate::configs::load).transpose()?;
-            on_model(&config.unwrap_or_default(), options, ranks)?
+            on_model(&config.unwrap_or_default(), command, ranks)?
         }
     };
     report.map_or(Ok(ExitCode::SUCCESS), |report| crate::print(&report.render(options)))
 }
 
 /// Refuses what cannot work, before any memory is taken.
-fn check(options: &Options, ranks: usize) -> Result<()> {
+fn check(Command { benchmark, options }: &Command, ranks: usize) -> Result<()> {
     let only_words = || {
         let is_word = options.size.is_none_or(|size| size == 8);
         ensure!(is_word, "this benchmark works on 8-byte words; leave out --size");
         Ok(())
     };
-    match options.benchmark {
+    match *benchmark {
         Benchmark::Gups { table_log2 } => only_words().and(gups::check(options, table_log2, ranks)),
         Benchmark::AtomicRate(_) | Benchmark::AtomicLatency(_) => only_words(),
         Benchmark::PutRate(_) => puts::check_rate(options, ranks),
@@ -88,8 +91,8 @@ fn check(options: &Options, ranks: usize) -> Result<()> {
 }
 
 /// One rank's part. Rank 0 has the report.
-fn take_part(job: &mut Job, options: &Options) -> Result<Option<Report>> {
-    match options.benchmark {
+fn take_part(job: &mut Job, Command { benchmark, options }: &Command) -> Result<Option<Report>> {
+    match *benchmark {
         Benchmark::Gups { table_log2 } => gups::run(job, options, table_log2),
         Benchmark::AtomicRate(timed) => atomics::rate(job, options, timed.seconds),
         Benchmark::AtomicLatency(timed) => atomics::latency(job, options, timed.seconds),
@@ -118,33 +121,33 @@ fn start_ranks(options: &Options, ranks: usize) -> Result<ExitCode> {
     })
 }
 
-fn as_rank(options: &Options) -> Result<Option<Report>> {
+fn as_rank(command: &Command) -> Result<Option<Report>> {
     let mut job = Job::join()?;
     let (rank, ranks) = (job.rank(), job.ranks() as usize);
     ensure!(
-        options.ranks.is_none_or(|asked| asked == ranks),
+        command.options.ranks.is_none_or(|asked| asked == ranks),
         "the launcher started {ranks} ranks; leave out --ranks"
     );
-    check(options, ranks)?;
+    check(command, ranks)?;
     // Nobody takes memory while another rank is still checking how much is free.
     job.barrier()?;
-    take_part(&mut job, options).with_context(|| format!("rank {rank}"))
+    take_part(&mut job, command).with_context(|| format!("rank {rank}"))
 }
 
 /// The figure that `ferrule bench ARGUMENTS` gives on this model.
 pub fn modelled(config: &Config, arguments: &str) -> Result<f64> {
     let line = format!("bench {arguments} --device model --link shm");
-    let command = Options::augment_args(clap::Command::new("bench"));
-    let options =
-        Options::from_arg_matches(&command.try_get_matches_from(line.split_whitespace())?)?
+    let parser = Command::augment_args(clap::Command::new("bench"));
+    let command =
+        Command::from_arg_matches(&parser.try_get_matches_from(line.split_whitespace())?)?
             .with_device()?;
-    let report = on_model(config, &options, options.ranks.unwrap_or(DEFAULT_RANKS))?;
+    let report = on_model(config, &command, command.options.ranks.unwrap_or(DEFAULT_RANKS))?;
     Ok(report.context("rank 0 has no figure")?.value)
 }
 
-fn on_model(config: &Config, options: &Options, ranks: usize) -> Result<Option<Report>> {
+fn on_model(config: &Config, command: &Command, ranks: usize) -> Result<Option<Report>> {
     let fabric = Fabric::new(config, ranks as u32)?;
-    let mut outcomes = fabric.run(|mut job| take_part(&mut job, options))?;
+    let mut outcomes = fabric.run(|mut job| take_part(&mut job, command))?;
     // One rank's failure makes the others lose it, so look past those for the cause.
     outcomes.sort_by_key(|outcome| match outcome.as_ref().map_err(|error| error.downcast_ref()) {
         Err(Some(ferrule::Error::RankLost { .. })) => 1,

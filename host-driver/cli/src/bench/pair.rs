@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use ferrule::{Device, Job, Rank};
 use indicatif::ProgressBar;
 
-use super::measure::{Measurement, Pace, STEPS, TARGET, progress_bar};
+use super::measure::{Measurement, Pace, STEPS, TARGET};
+use crate::progress;
 
 pub const LEADER: Rank = 1;
 
@@ -54,7 +55,7 @@ impl Countdown {
     pub fn start(device: &Device, pace: &Pace) -> Self {
         let most = if device.info().modelled { pace.modelled_operations } else { u64::MAX };
         Self {
-            progress: progress_bar(device.rank() == LEADER, "measuring", STEPS as u64),
+            progress: progress::bar_if(device.rank() == LEADER, "measuring", STEPS as u64),
             device: device.clone(),
             start: device.now(),
             time: pace.time,

@@ -8,7 +8,7 @@ use ferrule_core::{Device, Dma, Endpoint, Port, Record, Region, Shape, entry_byt
 use rustc_hash::FxHashMap;
 
 use super::script::{Action, Goal, Post, Script, Ticket};
-use super::stage::{Picoseconds, Shared};
+use super::shared::{Picoseconds, Shared};
 use super::survey::{EndpointId, Job};
 
 const DEPTH: usize = 256;

@@ -5,7 +5,7 @@
 //! | `survey`, `windows`, `notes` | a first pass: is the recording whole, what memory does it need, and how did its races end |
 //! | `script` | one rank's steps, as what it does next |
 //! | `host` | that rank's driver, and where its time goes |
-//! | `stage` | the fabric, and the loop over its ranks |
+//! | `stage`, `shared` | the fabric, the loop over its ranks, and what they all see |
 //! | `report`, `plot` | the results |
 //!
 //! A rank waits where it took a completion or a notification, saw a counter reach a value, found a
@@ -19,6 +19,7 @@ mod notes;
 mod plot;
 mod report;
 mod script;
+mod shared;
 mod stage;
 mod survey;
 mod windows;
@@ -29,11 +30,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use ferrule::model::Config;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::report::{Report, Run};
 use self::survey::Job;
-use crate::configs;
+use crate::{configs, progress};
 
 const MAX_RUNS: usize = 64;
 
@@ -99,7 +99,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         .with_context(|| format!("cannot replay {}", options.trace.display()))?;
     let mut runs = Vec::new();
     let played = designs.iter().try_for_each(|design| {
-        let outcome = stage::play(&job, &design.config, &progress(design.label(), job.steps));
+        let outcome = stage::play(&job, &design.config, &progress::bar(design.label(), job.steps));
         outcome.map(|it| runs.push(Run::new(design, it))).with_context(|| design.label())
     });
     // Those before a failure are still shown.
@@ -114,12 +114,4 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     played.map(|()| code)
-}
-
-fn progress(label: String, length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {eta:>4} left");
-    ProgressBar::new(length)
-        .with_style(style.expect("the template is valid"))
-        .with_message(label)
-        .with_finish(ProgressFinish::AndClear)
 }

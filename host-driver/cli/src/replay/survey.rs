@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::notes::{Notes, UNMATCHED};
 use super::windows::{Access, Window};
+use crate::progress;
 
 const RECORD_AGAIN: &str = "record the job again with `ferrule profile --keep DIR`";
 /// The ranks that a message names.
@@ -103,7 +104,7 @@ impl Job {
             races,
         };
         let (mut findings, progress) =
-            (Findings::default(), super::progress("reading".into(), recording.bytes()));
+            (Findings::default(), progress::bar("reading", recording.bytes()));
         for (index, mut trace) in traces.into_iter().enumerate() {
             let before = progress.position();
             job.read(index, &mut trace, &mut findings, |offset| {
@@ -118,6 +119,7 @@ impl Job {
                 None,
             ))?;
         }
+        job.notes.flush()?;
         Ok(job)
     }
 
@@ -332,7 +334,7 @@ impl Job {
     /// Notes for each wait for a value how many writes its word had had by then.
     fn count_writes(&mut self, mut steps: Steps) -> Result<()> {
         let (mut writes, mut access) = (FxHashMap::<_, u32>::default(), Access::default());
-        let progress = super::progress("ordering".into(), self.steps);
+        let progress = progress::bar("ordering", self.steps);
         for count in 0_u64.. {
             let Some((index, step)) = steps.next_step()? else { break };
             if count.is_multiple_of(1 << 14) {

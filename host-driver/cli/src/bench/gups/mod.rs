@@ -11,9 +11,10 @@ use anyhow::{Result, ensure};
 use ferrule::{AtomicOp, Buffer, Job, Queue, QueueOptions, RemoteWindow, Work, entry};
 use indicatif::{HumanBytes, ProgressBar};
 
-use super::measure::{measure, progress_bar};
+use super::measure::measure;
 use super::options::Device;
 use super::{Options, Report, memory};
+use crate::progress;
 use layout::Layout;
 pub use layout::MAX_TABLE_LOG2;
 pub use stream::Stream;
@@ -43,7 +44,7 @@ pub fn check(options: &Options, asked: Option<u32>, ranks: usize) -> Result<()> 
 pub fn run(job: &mut Job, options: &Options, asked: Option<u32>) -> Result<Option<Report>> {
     let (table_log2, rank) = (table_log2(options, asked), job.rank() as usize);
     let layout = Layout::new(table_log2, job.ranks() as usize);
-    let bar = |phase| progress_bar(rank == 0, phase, 0);
+    let bar = |phase| progress::bar_if(rank == 0, phase, 0);
     let mut queue = job.domain().queue_with(QueueOptions::new().depth(LOOK_AHEAD as usize))?;
     let block = Block::new(job.domain(), layout.block(rank), options.window(), &bar("filling"))?;
     let windows = job.exchange(&block.window)?;
