@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::calls::{Jobs, MPIRUN};
-use super::{Installed, KERNELS, browser, threads};
+use super::{Installed, KERNELS, browser, names_the_fault, threads};
 use crate::tools;
 
 const HOSTILE: &str =
@@ -40,27 +40,6 @@ fn region(report: &Value, is_wanted: impl Fn(&Value) -> bool) -> Result<&Value> 
     items(regions)
         .find(|region| is_wanted(region))
         .with_context(|| format!("a region is missing from {regions}"))
-}
-
-pub(super) fn names_the_fault(
-    installed: &Installed,
-    report: &Value,
-    cure: &str,
-    file: &str,
-) -> Result<()> {
-    let (best, line) = (&report["suggestions"][0], installed.line_of(file, "The fault.")?);
-    let is_in_file = best["file"].as_str().is_some_and(|path| path.ends_with(file));
-    ensure!(
-        best["cure"] == cure
-            && is_in_file
-            && best["line"] == line
-            && report["warnings"] == json!([]),
-        "expected {cure} at {file}:{line}, not {:#} with warnings {}",
-        report["suggestions"],
-        report["warnings"]
-    );
-    eprintln!("{file}:{line}: {cure}: {}", best["evidence"].as_str().unwrap_or_default());
-    Ok(())
 }
 
 /// The best suggestion names each fault, with any number of threads, and none is left once cured.

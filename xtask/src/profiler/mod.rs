@@ -3,6 +3,7 @@
 mod browser;
 mod calls;
 mod checks;
+mod ratio;
 mod replays;
 mod speed;
 mod threads;
@@ -11,8 +12,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::checks::check;
@@ -91,4 +92,20 @@ impl Installed {
             fs::read_to_string(self.path(file))?.lines().position(|line| line.contains(mark));
         Ok(index.with_context(|| format!("{file} has no `{mark}`"))? + 1)
     }
+}
+
+fn names_the_fault(installed: &Installed, report: &Value, cure: &str, file: &str) -> Result<()> {
+    let (best, line) = (&report["suggestions"][0], installed.line_of(file, "The fault.")?);
+    let is_in_file = best["file"].as_str().is_some_and(|path| path.ends_with(file));
+    ensure!(
+        best["cure"] == cure
+            && is_in_file
+            && best["line"] == line
+            && report["warnings"] == json!([]),
+        "expected {cure} at {file}:{line}, not {:#} with warnings {}",
+        report["suggestions"],
+        report["warnings"]
+    );
+    eprintln!("{file}:{line}: {cure}: {}", best["evidence"].as_str().unwrap_or_default());
+    Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Installed;
 use super::calls::{Jobs, MPIRUN};
-use super::speed::{Row, ratio};
+use super::ratio::{Row, ratio};
 use crate::mpi::{Installation, STENCIL};
 use crate::{figures, tools};
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ferrule_trace::{Event, Kind, Site, Source, Writer};
 
+use super::ratio::{Row, ratio};
 use super::{Installed, KERNELS};
 use crate::{figures, tools};
 
@@ -34,9 +35,6 @@ enum Figure {
     /// What a replay predicts over what UDP takes, its speed, and what recording costs LAMMPS.
     Replay,
 }
-
-/// What, the figure, its target, and whether that is met.
-pub type Row = (String, String, &'static str, bool);
 
 pub fn measure(options: &Options) -> Result<()> {
     let installed = Installed::new(if options.dev { "dev" } else { "release" })?;
@@ -121,17 +119,6 @@ fn analysis(installed: &Installed) -> Result<Vec<Row>> {
         ));
     }
     Ok(rows)
-}
-
-/// The median of the pairs' ratios, and that in words with its range.
-pub fn ratio(rounds: u64, mut pair: impl FnMut() -> Result<[f64; 2]>) -> Result<(f64, String)> {
-    let mut pairs = (0..rounds).map(|_| pair()).collect::<Result<Vec<_>>>()?;
-    let of = |[over, under]: [f64; 2]| over / under;
-    pairs.sort_by(|&one, &other| of(one).total_cmp(&of(other)));
-    let (least, middle, most) = (of(pairs[0]), pairs[pairs.len() / 2], of(pairs[pairs.len() - 1]));
-    let words =
-        format!("{:.2} ({least:.2}–{most:.2}): {:.3} over {:.3}", of(middle), middle[0], middle[1]);
-    Ok((of(middle), words))
 }
 
 fn recording(installed: &Installed, rounds: u64) -> Result<Vec<Row>> {

@@ -3,8 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::Installed;
-use super::checks::names_the_fault;
+use super::{Installed, names_the_fault};
 use crate::tools;
 
 const POSIX: &str = "join condition polled semaphore flag fence countdown barrier broadcast";
