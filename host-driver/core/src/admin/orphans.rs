@@ -66,7 +66,7 @@ impl Admin {
         let memory =
             activity.filter(|it| it.sends != 0).map(|Activity { sends, send_bytes, .. }| {
                 let bytes = (send_bytes as usize).saturating_add((sends as usize + 1) * WORD);
-                crate::memory::check_size(bytes)?;
+                crate::dma::check_size(bytes)?;
                 Dma::zeroed(self.rings.backend(), bytes)
             });
         let mut orphanage = Orphanage { context, ..Orphanage::default() };
