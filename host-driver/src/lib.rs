@@ -73,6 +73,7 @@ mod queue;
 #[doc(hidden)]
 pub mod raw;
 pub mod soft;
+mod soft_devices;
 
 pub use device::{Device, DeviceInfo};
 pub use domain::Domain;

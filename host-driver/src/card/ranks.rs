@@ -9,7 +9,8 @@ use ferrule_core::random_word;
 use ferrule_device::Backend;
 use ferrule_soft::Address;
 
-use crate::soft::{self, Progress, UdpOptions};
+use crate::soft::{Progress, UdpOptions};
+use crate::soft_devices;
 use crate::{Device, Error, Rank, Result};
 
 /// Where a rank's NIC is.
@@ -35,15 +36,15 @@ pub trait Foreign: std::fmt::Debug {
 }
 
 /// The connected devices of a job with a rank in each of `homes`, all in this process. Cards take
-/// only the time-out and the MTU from `options`. [`soft::run_on`] runs a program on them.
+/// only the time-out and the MTU from `options`. [`soft::run_on`](crate::soft::run_on) runs a program on them.
 pub fn devices(homes: &[Home<'_>], options: &UdpOptions) -> Result<Vec<Device>> {
     let ranks = homes.len() as u32;
     let open = |(rank, home): (Rank, &Home<'_>)| match home {
         Home::Card(card) => Unconnected::on_card(card, rank, ranks, options),
         Home::Foreign(nic) => Ok(Unconnected::Foreign(Arc::clone(nic))),
         Home::Soft => {
-            let mut nic = soft::create(rank, ranks)?;
-            soft::listen(&mut nic, options, true).map(|()| Unconnected::Soft(nic))
+            let mut nic = soft_devices::create(rank, ranks)?;
+            soft_devices::listen(&mut nic, options, true).map(|()| Unconnected::Soft(nic))
         }
     };
     let nics = (0..).zip(homes).map(open).collect::<Result<Vec<_>>>()?;
@@ -104,7 +105,9 @@ impl Unconnected {
         progress: Progress,
     ) -> Result<Device> {
         let client = match self {
-            Self::Soft(nic) => return soft::connect(nic, addresses, is_neighbour, progress),
+            Self::Soft(nic) => {
+                return soft_devices::connect(nic, addresses, is_neighbour, progress);
+            }
             Self::Foreign(nic) => {
                 let failed = |cause| Error::system("connect a NIC", cause, "see its output");
                 return Device::open(nic.connect(addresses).map_err(failed)?);

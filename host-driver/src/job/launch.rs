@@ -10,7 +10,8 @@ use super::neighbours::{self, Failures};
 use super::settings::Settings;
 use super::{Job, clashes};
 use crate::card::{self, Home, Unconnected};
-use crate::soft::{self, Progress};
+use crate::soft::Progress;
+use crate::soft_devices;
 use crate::variables::Link;
 use crate::{Error, Rank, RemoteWindow, Result};
 
@@ -36,7 +37,7 @@ pub(super) fn join(progress: Progress) -> Result<Job> {
         None => {
             let devices = match settings.open_card()? {
                 Some(card) => card::devices(&[Home::Card(&card)], &settings.udp)?,
-                None => soft::devices(1, progress)?,
+                None => soft_devices::devices(1, progress)?,
             };
             Ok(Job::of_devices(devices)?.remove(0))
         }
@@ -54,7 +55,11 @@ pub(super) fn meet(mut launcher: Launcher, settings: &Settings, progress: Progre
         None => {
             let host = Host::current()
                 .map_err(|cause| Error::system("identify this host", cause, "mount /proc"))?;
-            (Unconnected::Soft(soft::create(rank, ranks)?), host, settings.link == Some(Link::Udp))
+            (
+                Unconnected::Soft(soft_devices::create(rank, ranks)?),
+                host,
+                settings.link == Some(Link::Udp),
+            )
         }
     };
     let island = if is_apart { u64::from(rank) + 1 } else { 0 };
@@ -64,10 +69,10 @@ pub(super) fn meet(mut launcher: Launcher, settings: &Settings, progress: Progre
     if let Some(rank) = places.iter().position(|place| place.signature != SIGNATURE) {
         return Err(other_version(rank as Rank));
     }
-    soft::check_neighbours(places.iter().filter(|&&place| place == own).count())?;
+    soft_devices::check_neighbours(places.iter().filter(|&&place| place == own).count())?;
     let loopback = places.iter().all(|place| place.host.shares_loopback(&host));
     let listen = |nic: &mut Unconnected| match nic {
-        Unconnected::Soft(nic) => soft::listen(nic, &settings.udp, loopback),
+        Unconnected::Soft(nic) => soft_devices::listen(nic, &settings.udp, loopback),
         _ => Ok(()),
     };
     let stranger = places.iter().position(|&place| place != own);

@@ -85,7 +85,7 @@ fn open_soft(settings: &Settings, far_peers: usize) -> Result<OpenNic> {
     let open = OpenNic::new(settings.link != Some(Link::Udp), udp, far_peers as u32);
     let mut open = open.map_err(|cause| {
         let cure = "check FERRULE_INTERFACE, FERRULE_PORTS, FERRULE_MTU and FERRULE_TIMEOUT";
-        crate::soft::failure("create a software NIC", cause, cure)
+        crate::soft_devices::failure("create a software NIC", cause, cure)
     })?;
     open.name.rank = peers::short_rank().unwrap_or(open.name.rank);
     Ok(open)
