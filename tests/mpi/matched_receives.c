@@ -1,4 +1,6 @@
 /* A matched receive does all that a plain one does: for every datatype, length and send mode. */
+#include <malloc.h>
+
 #include "check.h"
 
 enum { UNTOUCHED = -1 };
@@ -141,6 +143,22 @@ static void a_message_outlives_its_communicator(void) {
     CHECK(in == previous);
 }
 
+/* Open MPI by itself loses over 100 bytes with each. */
+static void received_messages_take_no_memory(void) {
+    enum { WARMING = 200, MESSAGES = 2000 };
+    size_t before = 0;
+    for (int out = -WARMING, in; out < MESSAGES; out++) {
+        if (out == 0) before = mallinfo2().uordblks;
+        MPI_Request send;
+        MPI_Isend(&out, 1, MPI_INT, rank, 9, WORLD, &send);
+        MPI_Message message = probe(out & 1, rank, 9, WORLD);
+        MPI_Mrecv(&in, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+        CHECK(in == out);
+    }
+    CHECK(mallinfo2().uordblks < before + 50 * MESSAGES);
+}
+
 void check_matched_receives(void) {
     static const int SHAPES[][2] = {{2, 2}, {0, 4}, {3, 5}, {3000, 3000}, {50000, 50001}};
     for (int waits = 0; waits < 2; waits++) {
@@ -151,6 +169,7 @@ void check_matched_receives(void) {
     }
     each_handle_has_its_own_message();
     a_message_outlives_its_communicator();
+    received_messages_take_no_memory();
 }
 
 /* More are unanswered than the NIC's queue holds. */

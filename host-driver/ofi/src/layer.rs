@@ -20,7 +20,7 @@ const ATTACH: &CStr = c"ferrule_layer_attach_v2";
 thread_local! {
     /// The context of the last peek that was to claim.
     static CLAIM: Cell<usize> = const { Cell::new(0) };
-    /// The context of the claim whose message `fi_trecv` takes, if any.
+    /// The context of the claim whose message `fi_trecv` takes, or that a plain peek makes, if any.
     static HANDED_OVER: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -34,6 +34,11 @@ pub fn note_claim(context: usize) {
 #[inline(always)]
 pub fn handed_over() -> Option<usize> {
     WAS_ANY_HANDED_OVER.load(Ordering::Relaxed).then(|| HANDED_OVER.get()).filter(|&it| it != 0)
+}
+
+/// The claim that a plain peek is to make. Calls that follow while the MPI waits for it are its own.
+pub fn take_handed_over() -> Option<usize> {
+    handed_over().inspect(|_| CLAIM.set(HANDED_OVER.take()))
 }
 
 /// The layer has the same definition.

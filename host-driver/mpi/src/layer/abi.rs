@@ -145,6 +145,7 @@ pub mod open_mpi {
         DATATYPE_NULL = c"ompi_mpi_datatype_null";
         COMM_SELF = c"ompi_mpi_comm_self";
         INFO_NULL = c"ompi_mpi_info_null";
+        MESSAGE_NULL = c"ompi_message_null";
         SUM = c"ompi_mpi_op_sum";
         REPLACE = c"ompi_mpi_op_replace";
         NO_OP = c"ompi_mpi_op_no_op";

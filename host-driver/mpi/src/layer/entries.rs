@@ -155,13 +155,9 @@ macro_rules! entries {
 
 entries! {
     Mprobe(source: c_int, tag: c_int, comm: Handle, message: *mut Handle, status: *mut Status)
-        if Abi::is_open_mpi => matched_receives::probe(comm, message, status, |status| {
-            pmpi::Mprobe(source, tag, comm, message, status).map(|()| true)
-        });
+        if Abi::is_open_mpi => matched_receives::probe((source, tag, comm), None, message, status);
     Improbe(source: c_int, tag: c_int, comm: Handle, found: *mut c_int, message: *mut Handle, status: *mut Status)
-        if Abi::is_open_mpi => matched_receives::probe(comm, message, status, |status| {
-            pmpi::Improbe(source, tag, comm, found, message, status).map(|()| *found != 0)
-        });
+        if Abi::is_open_mpi => matched_receives::probe((source, tag, comm), Some(found), message, status);
     Mrecv(into: Buffer, count: c_int, datatype: Handle, message: *mut Handle, status: *mut Status)
         if Abi::is_open_mpi => matched_receives::receive(into, count, datatype, message, status);
     Imrecv(into: Buffer, count: c_int, datatype: Handle, message: *mut Handle, request: *mut Handle)

@@ -28,7 +28,7 @@ use std::sync::OnceLock;
 struct Provider {
     /// Takes the claim that was last tried.
     take_claim: extern "C" fn() -> usize,
-    /// Has a plain tagged receive take this claim's message, and leave the claim an empty one.
+    /// Has a plain tagged receive take this claim's message, or the next plain peek make this claim.
     hand_over: extern "C" fn(usize),
     /// Has every poll of the MPI that finds nothing call this.
     when_idle: extern "C" fn(extern "C" fn()),

@@ -109,7 +109,8 @@ functions! {
     Type_get_true_extent(datatype: Handle, start: &mut isize, extent: &mut isize);
     Type_size_x(datatype: Handle, size: &mut i64);
 
-    Iprobe(source: c_int, tag: c_int, comm: Handle, found: &mut c_int, status: &mut [u64; 8]);
+    Iprobe(source: c_int, tag: c_int, comm: Handle, found: &mut c_int, status: *mut [u64; 8]);
+    Probe(source: c_int, tag: c_int, comm: Handle, status: *mut Status);
     Irecv(into: Buffer, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     Recv_init(into: Buffer, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     Send_init(from: Buffer, count: c_int, datatype: Handle, target: c_int, tag: c_int, comm: Handle, request: *mut Handle);

@@ -235,14 +235,14 @@ impl Endpoint {
             }
             // The program must hear that its memory is free, whatever it has asked for.
             Some(Rest::Many { .. }) => entry.fields.flags |= FI_MULTI_RECV | FI_COMPLETION,
-            Some(Rest::Peek(action)) => {
+            Some(Rest::Peek { action, claim }) => {
                 match action {
                     _ if entry.error != 0 => {}
                     _ if value == 0 => {
                         entry.error = FI_ENOMSG;
                         self.keep_vigil(resources);
                     }
-                    FI_CLAIM => drop(self.claims.insert(entry.fields.op_context, value)),
+                    FI_CLAIM => drop(self.claims.insert(claim, value)),
                     FI_DISCARD => self.discard(value),
                     _ => {}
                 }

@@ -45,7 +45,7 @@ impl Endpoint {
         if pending.flags & FI_RECV == 0 || !names_leaver {
             return Some(completion);
         }
-        if matches!(pending.rest.as_deref(), Some(Rest::Peek(_))) {
+        if matches!(pending.rest.as_deref(), Some(Rest::Peek { .. })) {
             (completion.seal.status, completion.length) = (Status::Success as u8, 0);
             return Some(completion);
         }

@@ -7,7 +7,6 @@ use ferrule_ofi_abi::*;
 use super::leavers::UNMET;
 use super::posting::{Draft, Pending, Rest, UNHEARD};
 use super::{Call, Endpoint};
-use crate::completions::Entry;
 use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::pieces::Pieces;
@@ -17,9 +16,6 @@ use crate::synchronous::{TICKET_BITS, answer_tag};
 pub const HAS_DATA: u64 = 1 << 32;
 /// The bits above that are a ticket.
 const TICKET_SHIFT: u32 = 64 - TICKET_BITS;
-
-/// In place of the record of a claim whose message another receive has taken. No record is zero.
-const EMPTIED: u64 = 0;
 
 /// Of a completed receive: the ticket that its sender wants answered, or zero.
 #[inline(always)]
@@ -108,9 +104,11 @@ impl Endpoint {
         if draft.flags & FI_PEEK != 0 {
             require(action != FI_CLAIM | FI_DISCARD, FI_EBADFLAGS)?;
             require(action != FI_CLAIM || draft.context != 0, FI_EINVAL)?;
+            let handed_over = (action == 0).then(crate::layer::take_handed_over).flatten();
+            let (action, claim) = handed_over.map_or((action, draft.context), |it| (FI_CLAIM, it));
             draft.descriptor.opcode = if action == 0 { Opcode::Peek } else { Opcode::Claim } as u8;
             draft.entry_flags |= FI_COMPLETION;
-            draft.rest = Some(Box::new(Rest::Peek(action)));
+            draft.rest = Some(Box::new(Rest::Peek { action, claim }));
         } else if action != 0 {
             require(action & FI_CLAIM != 0, FI_EBADFLAGS)?;
             if action & FI_DISCARD != 0 {
@@ -120,10 +118,6 @@ impl Endpoint {
             }
             draft.descriptor.opcode = Opcode::ReceiveClaimed as u8;
             let record = self.claims.remove(&draft.context).ok_or(Errno(FI_EINVAL))?;
-            if record == EMPTIED {
-                self.report(resources, Entry::new(draft.context, draft.entry_flags));
-                return Ok(());
-            }
             draft.descriptor.key = Key(record);
         } else if draft.flags & FI_MULTI_RECV == 0 {
             self.write_to(&mut draft, into)?;
@@ -138,7 +132,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Receives the message that was claimed with another context, and leaves that an empty one.
+    /// Receives the message that was claimed with another context.
     pub fn receive_handed_over(
         &mut self,
         resources: &mut Resources,
@@ -151,7 +145,7 @@ impl Endpoint {
         let call = call.with_flags(FI_CLAIM | FI_COMPLETION, 0);
         let posted = self.receive(resources, call, into, Some((0, 0)));
         self.claims.remove(&call.context);
-        posted.map(|()| _ = self.claims.insert(claim, EMPTIED))
+        posted.map(|()| _ = self.claims.remove(&claim))
     }
 
     /// Withdraws one receive that was posted with `context`, if it has no message yet.

@@ -79,8 +79,8 @@ pub enum Rest {
     Unpack(Pieces),
     /// A multi-receive's memory starts here.
     Many { start: usize },
-    /// Act on a peek's `FI_CLAIM` or `FI_DISCARD`.
-    Peek(u64),
+    /// Act on a peek's `FI_CLAIM` or `FI_DISCARD`. A claim is kept under that context.
+    Peek { action: u64, claim: usize },
     /// Take the truncation of a discarded message for success.
     Discard,
     /// Nothing, not even for a failure: it is a fence's flush.
