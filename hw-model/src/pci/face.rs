@@ -1,28 +1,12 @@
 //! A program that runs QEMU with a modelled card: `PROGRAM QEMU ARGUMENT...`.
 
-use std::io;
-use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::Arc;
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use super::Annexer;
 use super::proxy::serve_qemu;
-use super::{Host, ModelCard};
-
-/// A test's own device, which shares the card's BAR, its vectors and its way to memory.
-pub trait Annex {
-    /// The guest has written a word of the BAR, and waits. A reset of the function is a write too.
-    fn written(&mut self, card: &ModelCard, offset: u32, value: u32);
-    /// A descriptor that is readable while `run` has something to do.
-    fn news(&self) -> BorrowedFd<'_>;
-    /// Does that.
-    fn run(&mut self);
-}
-
-/// Makes an [`Annex`] on the guest.
-pub type Annexer = fn(Arc<dyn Host>) -> io::Result<Box<dyn Annex>>;
 
 /// The `main` of such a program. QEMU must be a q35 machine with one CPU, an Intel IOMMU in legacy
 /// mode, and its RAM in a shared memory back end.

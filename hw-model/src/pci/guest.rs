@@ -11,7 +11,9 @@ use ferrule_abi::ContextId;
 use ferrule_device::{Pages, racy};
 
 use super::bus::{Host, PAGE};
-use super::proxy::QEMU_SLOT;
+
+/// The card's slot on the guest's bus 0.
+pub const QEMU_SLOT: u8 = 4;
 
 /// Bus 0, our slot, function 0.
 const REQUESTER: u64 = (QEMU_SLOT as u64) << 3;

@@ -4,6 +4,7 @@
 //! configuration space, MSI-X and DMA through the guest's IOMMU. Its clock is the wall's, and its
 //! speed says nothing about a real card's.
 
+mod annex;
 mod board;
 mod bus;
 mod card;
@@ -14,8 +15,9 @@ mod log;
 mod msix;
 mod proxy;
 
+pub use self::annex::{Annex, Annexer};
 pub use self::bus::Host;
 pub use self::card::ModelCard;
-pub use self::face::{Annex, Annexer, run_face};
+pub use self::face::run_face;
+pub use self::guest::QEMU_SLOT;
 pub use self::log::LOG_PATTERNS;
-pub use self::proxy::QEMU_SLOT;

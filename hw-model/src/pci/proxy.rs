@@ -17,12 +17,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::config::Config;
-use super::guest::Guest;
+use super::guest::{Guest, QEMU_SLOT};
 use super::msix::Msix;
 use super::{Annex, Annexer, ModelCard};
-
-/// The card's slot on the guest's bus 0.
-pub const QEMU_SLOT: u8 = 4;
 
 const MEMORY_MAP: u32 = 0;
 const RETURN: u64 = 1;

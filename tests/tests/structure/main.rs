@@ -79,8 +79,6 @@ const HUBS: &[&str] = &[
     // The agenda holds every part's events, and a node is its station's platform.
     "hw-model/src/model/agenda",
     "hw-model/src/model/node",
-    // The proxy serves the guest's memory and a test's annex, and says which slot they are in.
-    "hw-model/src/pci/proxy",
     // A board keeps a profile of its own efforts.
     "hw-model/bench/src/profile",
     // The archive has the libraries, which are built with its packages.
