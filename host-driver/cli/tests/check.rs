@@ -12,7 +12,7 @@ const FERRULE: &str = env!("CARGO_BIN_EXE_ferrule");
 /// Under `ferrule run`, where each rank's shell runs `setup` first.
 fn check_after(setup: &str, ranks: u32) -> Command {
     let mut command = ferrule(&format!("run -n {ranks} -- bash -c"));
-    command.arg(format!("{setup}; exec {FERRULE} check --json --timeout 30"));
+    command.arg(format!("{setup}; exec \"$0\" check --json --timeout 30")).arg(FERRULE);
     command
 }
 
@@ -38,7 +38,7 @@ fn alone_it_measures_this_host_on_either_link() {
 
 #[test]
 fn low_limits_get_their_cures_and_further_ranks_only_wait() {
-    let report = json(&mut check_after("ulimit -n 200 -f 100000", 5));
+    let report = json(&mut check_after("ulimit -n 200 -f 5000", 5));
     let host = &report["hosts"][0];
     assert!(host["ranks"] == 5 && host["limits"]["descriptors"] == 200, "{report}");
     assert!(has_cure(&report, "ulimit -n") && has_cure(&report, "ulimit -f"), "{report}");

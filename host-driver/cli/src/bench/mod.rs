@@ -27,7 +27,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, FromArgMatches};
 use ferrule::Job;
 use ferrule::model::{Config, Fabric};
-use ferrule::variables::DEVICE;
+use ferrule::variables::{DEVICE, LINK};
 
 use crate::launch;
 use command::Benchmark;
@@ -54,7 +54,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
         }
         Device::Soft | Device::Vfio(_) => {
             // SAFETY: this process has one thread so far.
-            unsafe { env::set_var(DEVICE.name(), options.device.name()) };
+            unsafe {
+                env::set_var(DEVICE.name(), options.device.name());
+                options.link.inspect(|link| env::set_var(LINK.name(), link.name()));
+            }
             as_rank(command)?
         }
         Device::Model => {

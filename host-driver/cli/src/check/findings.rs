@@ -95,8 +95,10 @@ fn judge_host(Host { facts, ranks, failure }: &Host, uses_udp: bool, note: Note)
     limit(descriptors, (4 * ranks + 128).max(1024), 'n', 1, few);
     let small = "ranks have too little address space to map each other";
     limit(address_space_bytes, (2 << 30) + ranks * (4 << 20), 'v', 1024, small);
-    let short = "the limit on files is too low for shared memory and shared windows";
-    limit(file_bytes, 1 << 30, 'f', 1024, short);
+    let short = "the limit on files is too low for all ranks to share memory";
+    if below(file_bytes, (3 << 20) + ranks * (640 << 10)).is_some() {
+        note(Warning, short, "set `ulimit -f unlimited` where the ranks start");
+    }
     if let Some(bytes) = locked_bytes.filter(|_| facts.cards != 0) {
         let problem = format!(
             "ranks may lock only {}, and a card locks all that it reaches",

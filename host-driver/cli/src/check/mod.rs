@@ -30,6 +30,8 @@ use crate::launch;
 
 /// Each host is timed with at most this many others, so the time does not grow with the hosts.
 const ROUNDS: usize = 7;
+/// The first rank holds a path for each pair of them.
+const MOST_HOSTS: usize = 2048;
 /// What one step may take beside its time-outs.
 const STEP_TIME: Duration = Duration::from_secs(120);
 
@@ -128,6 +130,7 @@ fn survey(mut meeting: Meeting, timeout: Duration) -> Result<Option<Report>> {
         hosts.resize(hosts.len().max(number + 1), Vec::new());
         hosts[number].push(rank);
     }
+    ensure!(hosts.len() <= MOST_HOSTS, "there are over {MOST_HOSTS} hosts; check a part at a time");
     let own = numbers[&place.loopback()];
     let (seat, count) = (hosts[own].partition_point(|&other| other < rank), hosts.len());
 

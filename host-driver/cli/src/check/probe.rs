@@ -32,9 +32,6 @@ const SPIN: Duration = Duration::from_millis(10);
 /// The immediate data of the last message of a size.
 const LAST: u64 = 1;
 
-/// The longest wait for searches of a path's size, and for TCP to connect.
-const SETTLING: Duration = Duration::from_secs(2);
-
 /// What another rank needs to read this one's window.
 #[derive(Deserialize, Serialize)]
 pub struct Contact {
@@ -65,8 +62,8 @@ pub struct Probe {
     queue: Queue,
     window: Window,
     nic: OpenNic,
-    /// Longer than the NIC takes to give a peer up.
-    patience: Duration,
+    /// After this the NIC gives up a silent peer, and after twice this a stream.
+    timeout: Duration,
     /// The id of the last operation.
     serial: u64,
     /// By host.
@@ -91,8 +88,7 @@ impl Probe {
         let queue = domain.queue_with(QueueOptions::new().depth(depth).port(0).spin(SPIN))?;
         let window = domain.window_with(FULL_BYTES, WindowOptions::new().heap(true))?;
         window.write(0, &content(window.remote().key(), FULL_BYTES))?;
-        let patience = 2 * timeout + SETTLING;
-        Ok(Self { queue, window, nic, patience, serial: 0, peers: BTreeMap::new() })
+        Ok(Self { queue, window, nic, timeout, serial: 0, peers: BTreeMap::new() })
     }
 
     pub fn contact(&self) -> Contact {
@@ -140,7 +136,7 @@ impl Probe {
                     Err(failure) => self.fail(host, failure),
                 }
             }
-            let patience = if waiting.is_empty() { self.patience } else { CROWD_TIME };
+            let patience = if waiting.is_empty() { 3 * self.timeout } else { CROWD_TIME };
             while !pending.is_empty()
                 && let Ok(completion) = self.queue.wait_timeout(patience)
             {
@@ -207,7 +203,7 @@ impl Probe {
     fn finish<const N: usize>(&mut self, ids: [u64; N]) -> Result<[Completion; N], Failure> {
         let mut found = [const { None }; N];
         while found.iter().any(Option::is_none) {
-            let completion = self.queue.wait_timeout(self.patience).or(Err(Failure::Stalled))?;
+            let completion = self.queue.wait_timeout(3 * self.timeout).or(Err(Failure::Stalled))?;
             if let Some(at) = ids.iter().position(|&id| id == completion.id()) {
                 completion.result().or(Err(Failure::Stalled))?;
                 found[at] = Some(completion);
@@ -262,7 +258,7 @@ impl Probe {
             path.is_some_and(|it| it.is_on_trial || it.stream == Some(Dialling::Unanswered))
         };
         let start = Instant::now();
-        while start.elapsed() < SETTLING && sound.clone().any(is_unsettled) {
+        while start.elapsed() < self.timeout && sound.clone().any(is_unsettled) {
             thread::sleep(Duration::from_millis(10));
         }
         (0..hosts).map(|host| self.peers.get(&host).map(|it| (self.way(it), it.speed))).collect()
@@ -274,7 +270,7 @@ impl Probe {
             Some(path) => Link::Udp {
                 offer: peer.contact.addresses().iter().position(|&it| it == path.address),
                 packet_bytes: path.packet_bytes,
-                narrow: path.is_narrow,
+                narrow: path.is_narrow && !path.is_on_trial,
                 tcp: path.stream.map(|it| it == Dialling::Open),
             },
         });

@@ -24,6 +24,11 @@ pub fn of(report: &Report) -> String {
         text += &format!("{label}: {problem}\n  where: {places}\n  cure:  {}\n\n", finding.cure);
     }
     text += &rest(findings.len());
+    let sound = || report.paths.iter().filter(|path| path.works);
+    let (timed, all) = (sound().filter(|path| path.latency_us.is_some()).count(), sound().count());
+    if timed < all {
+        text += &format!("Times, long messages and TCP were tried on {timed} of {all} paths.\n");
+    }
     if hosts.iter().any(|host| host.ranks == 1) {
         text += "Shared memory is checked only on hosts with two ranks.\n";
     }
@@ -200,6 +205,7 @@ mod tests {
             "no answer comes over UDP\n  where: n7 (with most hosts)\n",
             "slower than most\n  where: n3 -> n4\n",
             "where: n9 (with most hosts)\n  cure:  set FERRULE_INTERFACE=ib0",
+            "tried on 594 of 89102 paths",
             "1 failure(s), 2 warning(s)",
         ] {
             assert!(text.contains(words) && text.lines().count() < 25, "{words} in\n{text}");

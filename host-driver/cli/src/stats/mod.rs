@@ -98,7 +98,8 @@ fn read_folder(folder: &Path) -> Result<Vec<Nic>> {
         // A process that was killed as it opened its NIC leaves an empty one.
         let has_text = || path.metadata().is_ok_and(|it| it.is_file() && it.len() != 0);
         if name.starts_with("rank-") && name.ends_with(".json") && has_text() {
-            let nic = read_report(&path);
+            // A running rank may be rewriting it.
+            let nic = read_report(&path).or_else(|_| read_report(&path));
             nics.push(nic.with_context(|| format!("cannot read the report {}", path.display()))?);
         }
     }

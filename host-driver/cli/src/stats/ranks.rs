@@ -10,8 +10,8 @@ use super::{Counts, Nic};
 /// With more ranks than this, the table has their least and most in place of a column for each.
 const MOST_COLUMNS: usize = 8;
 
-/// How the MPI layer's counts of what no NIC did start.
-const BYPASSED: &str = "mpi_";
+/// How the names end of the MPI layer's counts of what no NIC did.
+const BYPASSED: &str = "_passed";
 
 /// All NICs of one rank of one job.
 #[derive(Default, Serialize)]
@@ -34,9 +34,11 @@ fn add(sum: &mut Counts, counters: &Counts) {
 
 pub fn of(nics: &[Nic]) -> Vec<Rank> {
     let mut ranks = BTreeMap::new();
-    for nic @ &Nic { rank, process, .. } in nics {
+    for (at, nic @ &Nic { rank, process, .. }) in nics.iter().enumerate() {
         let new = || Rank { rank, process, host: nic.host.clone(), ..Rank::default() };
-        let rank = ranks.entry((rank, &nic.host, process)).or_insert_with(new);
+        // A card does not know which of its clients are one process.
+        let client = (process == 0).then_some(at);
+        let rank = ranks.entry((rank, &nic.host, process, client)).or_insert_with(new);
         rank.ranks = rank.ranks.max(nic.ranks);
         rank.modelled |= nic.modelled;
         rank.unfinished |= nic.unfinished == Some(true);
@@ -89,7 +91,7 @@ pub fn as_text(ranks: &[Rank], is_of_folder: bool) -> String {
     };
     let totals = totals(ranks);
     let (bypassed, served): (Vec<_>, Vec<_>) =
-        totals.iter().filter(|it| *it.1 != 0).partition(|it| it.0.starts_with(BYPASSED));
+        totals.iter().filter(|it| *it.1 != 0).partition(|it| it.0.ends_with(BYPASSED));
     let says_nothing = is_of_folder && bypassed.is_empty();
     for (title, counters) in [("Through the NIC", served), ("Bypassed the NIC", bypassed)] {
         if !counters.is_empty() {

@@ -85,9 +85,8 @@ fn stats() {
 #[test]
 fn check() {
     // A low limit makes sure of a finding.
-    let line =
-        format!("ulimit -n 200; exec {} check --json --timeout 30", env!("CARGO_BIN_EXE_ferrule"));
-    let report = json(ferrule("run -n 2 -- sh -c").arg(line));
+    let line = r#"ulimit -n 200; exec "$0" check --json --timeout 30"#;
+    let report = json(ferrule("run -n 2 -- sh -c").args([line, env!("CARGO_BIN_EXE_ferrule")]));
     // Which are null, and the interfaces, depend on the host.
     let keys = keys_of_version_1(&report).into_iter().filter(|key| !key.contains("interfaces"));
     assert_pinned("check", &keys.map(|key| key.split(' ').next().unwrap().into()).collect());

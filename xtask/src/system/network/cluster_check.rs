@@ -10,8 +10,10 @@ use crate::system::hosts::{BRIDGE, Hosts, Launcher, address};
 
 /// The report, if the exit status agrees with it and with `passes`.
 fn report(mut job: Command, built: &Path, passes: bool) -> Result<Value> {
+    // Only a fault makes it wait.
+    let timeout = if passes { "30" } else { "5" };
     let output =
-        job.arg(built.join("ferrule")).args(["check", "--json", "--timeout", "3"]).output()?;
+        job.arg(built.join("ferrule")).args(["check", "--json", "--timeout", timeout]).output()?;
     let mut values = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     let report = values.next().and_then(Result::ok).with_context(|| format!("{output:?}"))?;
     ensure!(output.status.success() == passes && report["passed"] == passes, "{report:#}");
