@@ -141,7 +141,7 @@ impl<B: Board> Tenancy<B> {
         let mut place: Table<B, Option<Client<B>>> = sram.table(1);
         let memory = Cached::new(board.dma(share, boot.health), sram, memory);
         let mut links = Transport::with_residents(sram, settings, residents);
-        if settings.is_known_to_peers && residents == peers {
+        if settings.is_known_to_peers {
             links.make_rounds();
         }
         let nic = Nic::with_residents(memory, links, sram, capacities, boot, residents);

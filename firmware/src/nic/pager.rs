@@ -136,6 +136,10 @@ where
                 (alarm.time, has_news) = (NEVER, true);
             }
         }
+        if let Some(round) = nic.links.take_round() {
+            round.for_each(|peer| _ = wanted.insert(peer));
+            has_news = true;
+        }
         if nic.links.is_closing() && !self.is_closing {
             wanted.fill(count);
             (self.is_closing, has_news) = (true, true);

@@ -97,10 +97,12 @@ pub struct Transport<S: Sram> {
     watched: PeerSet<S>,
     /// No timer is due before this.
     next_timer: Nanoseconds,
-    /// When to check on peers that nothing else watches, and the first of those.
+    /// When to check on peers that nothing else watches, and the last that was checked.
     next_round: (Nanoseconds, Peer),
     /// Whether the first frame is to start those rounds.
     awaits_rounds: bool,
+    /// Whether a pager has yet to hear of the latest.
+    is_round_new: bool,
     /// How this NIC goes, once it is closing.
     closing: Option<Presence>,
 }
@@ -131,6 +133,7 @@ impl<S: Sram> Transport<S> {
             next_timer: NEVER,
             next_round: (NEVER, settings.rank),
             awaits_rounds: false,
+            is_round_new: false,
             closing: None,
         }
     }

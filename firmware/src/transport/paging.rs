@@ -61,6 +61,7 @@ impl<S: Sram> Transport<S> {
             self.senders.insert(peer);
         }
         self.sender.due.insert(peer);
+        self.resume_round(now, peer);
         self.part(now, peer);
     }
 }

@@ -92,23 +92,48 @@ impl<S: Sram> Transport<S> {
         self.sender.settings.check_interval()
     }
 
-    /// Also checks the life of peers that no frame has passed to or from, a few at a time. Each must
-    /// be resident. This starts after the first frame, by when all of a job's NICs are running.
+    /// Also checks the life of peers that no frame has passed to or from, a few at a time. This
+    /// starts after the first frame, by when all of a job's NICs are running.
     pub fn make_rounds(&mut self) {
         self.awaits_rounds = true;
     }
 
     fn make_round(&mut self, now: Nanoseconds) {
-        let (peers, mut peer) = (self.sender.paths.len() as Peer, self.next_round.1);
-        for _ in 0..peers.min(ROUND_PEERS) {
-            peer = (peer + 1) % peers;
-            let path = &mut self.sender.paths[ByPeer(peer)];
-            if !path.is_acquainted && path.is_idle() {
-                (path.answered_at, path.probe_at, path.unanswered) = (now, now, 1);
-                self.watched.insert(peer);
-            }
+        let peers = self.sender.settings.peers;
+        self.next_round = (now + self.check_interval(), (self.next_round.1 + ROUND_PEERS) % peers);
+        self.round().for_each(|peer| self.check_stranger(now, peer));
+        self.is_round_new = true;
+    }
+
+    /// The peers of the latest round.
+    fn round(&self) -> impl Iterator<Item = Peer> + use<S> {
+        let (peers, last) = (self.sender.settings.peers, self.next_round.1);
+        (0..peers.min(ROUND_PEERS)).map(move |back| (last + peers - back) % peers)
+    }
+
+    /// The same, once for each round. Those that are not resident must be brought in.
+    pub(crate) fn take_round(&mut self) -> Option<impl Iterator<Item = Peer> + use<S>> {
+        core::mem::take(&mut self.is_round_new).then(|| self.round())
+    }
+
+    /// Checks a peer that has just become resident, if the latest round has missed it.
+    pub(super) fn resume_round(&mut self, now: Nanoseconds, peer: Peer) {
+        let ((next, last), peers) = (self.next_round, self.sender.settings.peers);
+        if next != NEVER
+            && (last + peers - peer) % peers < ROUND_PEERS
+            && self.sender.paths[ByPeer(peer)].answered_at + self.check_interval() < next
+        {
+            self.check_stranger(now, peer);
+            self.next_timer = self.next_timer.min(now);
         }
-        self.next_round = (now + self.check_interval(), peer);
+    }
+
+    fn check_stranger(&mut self, now: Nanoseconds, peer: Peer) {
+        let path = &mut self.sender.paths[ByPeer(peer)];
+        if path.peer == peer && !path.is_acquainted && path.is_idle() {
+            (path.answered_at, path.probe_at, path.unanswered) = (now, now, 1);
+            self.watched.insert(peer);
+        }
     }
 
     /// Ends the flows with a peer that has just been heard again, if a frame has long failed to

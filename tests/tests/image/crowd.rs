@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use ferrule::card::{self, Foreign, Home};
 use ferrule::soft::UdpOptions;
-use ferrule::{AtomicOp, Device, Result};
+use ferrule::{AtomicOp, Device, Error, Match, QueueOptions, Result};
 use ferrule_abi::datagram::Contact;
 use ferrule_abi::mailbox::{Introduction, Opening, Socket};
 use ferrule_abi::wire::{Lane, Request, Response, ResponseKind};
@@ -62,6 +62,20 @@ impl Foreign for Introduced {
 fn start(client: Client) -> Result<Device> {
     let nic: Arc<dyn Foreign> = Arc::new(Introduced(Some(client).into()));
     Ok(card::devices(&[Home::Foreign(&nic)], &UdpOptions::new())?.remove(0))
+}
+
+fn open(machine: &Arc<Machine>) -> Result<Card> {
+    let card = Card::open(machine.clone(), 1)?;
+    card.set_network(Network { ip: CARD.1, mac: CARD.0, port: PORT, prefix: 8, gateway: [0; 4] })?;
+    Ok(card)
+}
+
+/// Starts the card's rank, and returns its contact too.
+fn join(card: &Card, opening: Opening) -> Result<(Device, Contact)> {
+    let client = Client::open(card, opening)?;
+    let own = client.introduction();
+    let peers = [own].into_iter().chain((1..opening.peers).map(introduction));
+    Ok((start(client.with_peers(peers.collect()))?, own.contact))
 }
 
 /// One rank's way to the card.
@@ -121,6 +135,28 @@ fn take_ticket(transport: &mut Transport<Heap>) -> Option<u64> {
     ticket
 }
 
+/// Waits a moment for a frame of the card's. Returns the time, and the rank that got a datagram.
+fn hear(
+    (machine, frames): (&Machine, &mpsc::Receiver<Vec<u8>>),
+    start: Instant,
+    transports: &mut [Transport<Heap>],
+    counters: &mut Counters,
+) -> (u64, Option<Peer>) {
+    let frame = frames.recv_timeout(Duration::from_millis(5)).unwrap_or_default();
+    let now = start.elapsed().as_nanos() as u64;
+    match SlicedPacket::from_ethernet(&frame).map(|it| (it.net, it.transport)) {
+        Ok((Some(NetSlice::Arp(arp)), _)) => machine.deliver(&arp_answer(&arp)),
+        Ok((Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Udp(udp)))) => {
+            let rank = u32::from_be_bytes(ip.header().destination()) & 0xffff;
+            transports[rank as usize].accept(now, udp.payload(), counters);
+            transports[rank as usize].hurry();
+            return (now, Some(rank));
+        }
+        _ => assert!(frame.is_empty(), "the card sent {frame:02x?}"),
+    }
+    (now, None)
+}
+
 /// Has each rank draw its tickets, passes those on, and stays until all have heard the card leave.
 fn play_ranks(
     (machine, frames): (&Machine, mpsc::Receiver<Vec<u8>>),
@@ -137,25 +173,17 @@ fn play_ranks(
             ask_for_ticket(&mut transports[rank as usize], key);
             waiting.push(rank);
         }
-        let frame = frames.recv_timeout(Duration::from_millis(5)).unwrap_or_default();
-        let (now, mut heard) = (start.elapsed().as_nanos() as u64, None);
-        match SlicedPacket::from_ethernet(&frame).map(|it| (it.net, it.transport)) {
-            Ok((Some(NetSlice::Arp(arp)), _)) => machine.deliver(&arp_answer(&arp)),
-            Ok((Some(NetSlice::Ipv4(ip)), Some(TransportSlice::Udp(udp)))) => {
-                let rank = *heard.insert(u32::from_be_bytes(ip.header().destination()) & 0xffff);
-                let transport = &mut transports[rank as usize];
-                transport.accept(now, udp.payload(), counters);
-                transport.hurry();
-                if let Some(ticket) = take_ticket(transport) {
-                    tickets.send(ticket).unwrap();
-                    waiting.retain(|&other| other != rank);
-                }
-                if let Some(departure) = transport.departure() {
-                    assert_eq!(departure, (0, Presence::Left));
-                    present -= 1;
-                }
+        let (now, heard) = hear((machine, &frames), start, &mut transports, counters);
+        if let Some(rank) = heard {
+            let transport = &mut transports[rank as usize];
+            if let Some(ticket) = take_ticket(transport) {
+                tickets.send(ticket).unwrap();
+                waiting.retain(|&other| other != rank);
             }
-            _ => assert!(frame.is_empty(), "the card sent {frame:02x?}"),
+            if let Some(departure) = transport.departure() {
+                assert_eq!(departure, (0, Presence::Left));
+                present -= 1;
+            }
         }
         for &rank in waiting.iter().chain(&heard) {
             transports[rank as usize].emit(now, &mut Cable(machine, rank, [0; _]), counters);
@@ -169,19 +197,15 @@ fn play_ranks(
 fn a_card_serves_1024_ranks_but_no_more() -> Result<()> {
     let (_guard, (sent, frames)) = (Guard::start(), mpsc::channel());
     let machine = Machine::new(Setup::built(), move |frame| _ = sent.send(frame.to_vec()));
-    let card = Card::open(machine.clone(), 1)?;
-    card.set_network(Network { ip: CARD.1, mac: CARD.0, port: PORT, prefix: 8, gateway: [0; 4] })?;
+    let card = open(&machine)?;
     let error = Client::open(&card, opening(RANKS + 1)).err().expect("it is refused");
     assert!(error.to_string().contains("that many peers"), "{error}");
 
-    let client = Client::open(&card, opening(RANKS))?;
-    let own = client.introduction();
-    let client = client.with_peers([own].into_iter().chain((1..RANKS).map(introduction)).collect());
-    let device = start(client)?;
+    let (device, own) = join(&card, opening(RANKS))?;
     let window = device.domain().window(8)?;
 
     let (key, (drawn, tickets)) = (Key(window.remote().key()), mpsc::channel());
-    let ranks = thread::spawn(move || play_ranks((&machine, frames), (own.contact, key), drawn));
+    let ranks = thread::spawn(move || play_ranks((&machine, frames), (own, key), drawn));
     let count = ROUNDS * (RANKS - 1);
     let mut tickets: Vec<_> = tickets.iter().take(count as usize).collect();
     tickets.sort_unstable();
@@ -189,6 +213,36 @@ fn a_card_serves_1024_ranks_but_no_more() -> Result<()> {
     assert_eq!(window.acquire()?.load::<u64>(0)?, u64::from(count));
     assert!(device.counters()?.peers_paged_in > RANKS.into());
     drop((window, device));
+    ranks.join().unwrap();
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_card_that_pages_notices_a_rank_that_dies_before_its_first_frame() -> Result<()> {
+    const PEERS: u32 = 40;
+    const DEAD: Peer = 37;
+    let (_guard, (sent, frames)) = (Guard::start(), mpsc::channel());
+    let machine = Machine::new(Setup::built(), move |frame| _ = sent.send(frame.to_vec()));
+    let (device, own) = join(&open(&machine)?, Opening { timeout_ms: 2000, ..opening(PEERS) })?;
+    let (window, (stop, stopped)) = (device.domain().window(8)?, mpsc::channel::<()>());
+    let key = Key(window.remote().key());
+    let ranks = thread::spawn(move || {
+        let mut transports: Vec<_> = (0..PEERS).map(|rank| transport(rank, own)).collect();
+        let (start, counters) = (Instant::now(), &mut Counters::default());
+        ask_for_ticket(&mut transports[1], key);
+        while stopped.try_recv() == Err(mpsc::TryRecvError::Empty) {
+            let (now, heard) = hear((&machine, &frames), start, &mut transports, counters);
+            for rank in heard.into_iter().chain([1]).filter(|&rank| rank != DEAD) {
+                transports[rank as usize].emit(now, &mut Cable(&machine, rank, [0; _]), counters);
+            }
+        }
+    });
+    let mut queue = device.domain().queue_with(QueueOptions::new().port(0))?;
+    let outcome = queue.receive(Match::any_rank(), &mut [0]);
+    assert!(matches!(outcome, Err(Error::RankLost { rank: DEAD, .. })), "{outcome:?}");
+    assert!((1..PEERS).all(|rank| device.is_reachable(rank) == (rank != DEAD)));
+    drop((queue, window, device, stop));
     ranks.join().unwrap();
     Ok(())
 }
