@@ -116,10 +116,10 @@ pub mod map {
     /// Code, data and stack.
     pub const SRAM: u32 = 0x2000_0000;
     /// Its size.
-    pub const SRAM_BYTES: u32 = 0x8_0000;
+    pub const SRAM_BYTES: u32 = 0xc_0000;
     /// A buffer for each of the [`TICKETS`](super::dma::TICKETS). Read-only.
     pub const READ_BUFFERS: u32 = 0x8000_0000;
-    /// A buffer for each of the [`FRAMES`](super::ethernet::FRAMES). Read-only.
+    /// The [`FRAMES`](super::ethernet::FRAMES) that have been received. Read-only.
     pub const FRAME_BUFFERS: u32 = 0x9000_0000;
     /// The [buffers](super::ethernet::SEND_BUFFERS) that frames are built in.
     pub const SEND_BUFFERS: u32 = 0xb000_0000;
@@ -219,9 +219,13 @@ pub mod dma {
 /// The Ethernet port's limits.
 pub mod ethernet {
     /// Received frames that can wait.
-    pub const FRAMES: u32 = 32;
+    pub const FRAMES: u32 = 64;
+    /// The memory that they share. A frame is dropped unless it finds room for the longest.
+    pub const RING_BYTES: u32 = 0x2_0000;
+    /// Each takes a multiple of this.
+    pub const RING_GRAIN: u32 = 512;
     /// Frames that can wait to be sent.
-    pub const SEND_BUFFERS: u32 = 4;
+    pub const SEND_BUFFERS: u32 = 8;
     /// Where a frame starts in its buffer. That aligns a UDP payload to 8 bytes.
     pub const FRAME_OFFSET: u32 = 6;
     /// The longest frame, without the frame check sequence.

@@ -8,8 +8,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::checksum;
 
-/// The longest program: the core's memory, but for the boot ROM's stack.
-pub const MAX_PROGRAM_BYTES: usize = ferrule_abi::card::map::SRAM_BYTES as usize - 4096;
+/// The longest program: the core's memory below the boot ROM's stack.
+pub const MAX_PROGRAM_BYTES: usize = 0x8_0000 - 4096;
 
 const MAGIC: [u8; 4] = *b"FRIM";
 const FORMAT: u16 = 1;

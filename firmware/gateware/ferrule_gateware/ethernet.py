@@ -5,7 +5,7 @@ from litex.soc.interconnect import stream
 from migen import FSM, C, Cat, If, Mux, NextState, NextValue, ResetInserter, Signal, log2_int
 
 from .abi import ETHERNET, MAP
-from .block import Block, pick
+from .block import Block, Value, pick
 from .crc import Crc
 from .dma.fetcher import Fetcher
 from .memory import Ram, Table
@@ -15,6 +15,8 @@ MIN_FRAME = 60
 SEND_QUEUE_WORDS = 1024
 SLOT_BITS = log2_int(ETHERNET.FRAMES)
 OFFSET_BITS = log2_int(MAP.BUFFER_BYTES)
+GRAIN_BITS = log2_int(ETHERNET.RING_GRAIN)
+PLACE_BITS = log2_int(ETHERNET.RING_BYTES) - GRAIN_BITS
 # Where in its buffer the checked part of a datagram starts. Its CRC is in the word before.
 CHECKED_WORD, _rest = divmod(ETHERNET.FRAME_OFFSET + ETHERNET.CHECKED_FROM, 4)
 assert _rest == 0
@@ -106,16 +108,22 @@ class Sender(Block):
 
 
 class ReceiveRing(Block):
+    """Frames lie one after another. The core sees the memory twice, so that none wraps for it."""
+
     def __init__(self, hold: Signal, largest_ram: int) -> None:
         self.sink = sink = stream.Endpoint(eth_phy_description(32))
-        self.ram = Ram("frame_buffers", min(ETHERNET.FRAMES * MAP.BUFFER_BYTES, largest_ram))
+        self.ram = Ram("frame_buffers", min(ETHERNET.RING_BYTES, largest_ram))
         self.buffers = self.ram.port(writable=False)
         self.free, self.dropped = Signal(), Signal(32)
 
         head, tail = Signal(SLOT_BITS + 1), Signal(SLOT_BITS + 1)
         is_empty = self.wire(1, head == tail)
-        is_full = self.wire(1, (head ^ tail) == ETHERNET.FRAMES)
-        start = Cat(C(ETHERNET.FRAME_OFFSET, OFFSET_BITS), head[:SLOT_BITS]) | MAP.FRAME_BUFFERS
+        # Where the oldest frame and the next one start, in grains.
+        front, back = Signal(PLACE_BITS + 1), Signal(PLACE_BITS + 1)
+        most = (ETHERNET.RING_BYTES - MAP.BUFFER_BYTES) // ETHERNET.RING_GRAIN
+        is_crowded = self.wire(PLACE_BITS + 1, back - front) > most
+        is_full = self.delayed(1, ((head ^ tail) == ETHERNET.FRAMES) | is_crowded)
+        start = Cat(C(ETHERNET.FRAME_OFFSET, GRAIN_BITS), front[:PLACE_BITS]) | MAP.FRAME_BUFFERS
         self.lengths, self.checks = Table(OFFSET_BITS, ETHERNET.FRAMES), Table(32, ETHERNET.FRAMES)
         self.oldest = self.wire(32, Mux(is_empty, 0, start))
         self.oldest_length = self.lengths.read(head[:SLOT_BITS])
@@ -130,9 +138,8 @@ class ReceiveRing(Block):
         ends = sink.last_be
         last_bytes = Mux(ends[0], 1, Mux(ends[1], 2, Mux(ends[2], 3, 4)))
         self.comb += [
-            port.address.eq(Cat(position, tail[:SLOT_BITS])),
+            port.address.eq(Cat(C(0, GRAIN_BITS - 2), back) + position),
             port.written.eq(Cat(carried, sink.data[:16])),
-            port.byte_enables.eq(Mux(is_full, 0, 0xF)),
         ]
         self.crc = Crc(port.written)
         self.comb += self.crc.restart.eq(position < CHECKED_WORD)
@@ -159,12 +166,23 @@ class ReceiveRing(Block):
             keeps.eq(~drops),
             NextValue(words, 0),
             NextValue(spoilt, 0),
-            NextState("RECEIVE"),
+            NextState("COUNT"),
         )
+        # `is_full` follows a cycle late.
+        fsm.act("COUNT", NextState("RECEIVE"))
+        self.comb += port.byte_enables.eq(Mux(is_full | fsm.ongoing("COUNT"), 0, 0xF))
         self.lengths.write(tail[:SLOT_BITS], length, keeps)
         self.checks.write(tail[:SLOT_BITS], self.crc.value, keeps)
         self.sync += [
-            If(keeps & ~hold, tail.eq(tail + 1)),
-            If(hold, head.eq(tail)).Elif(self.free & ~is_empty, head.eq(head + 1)),
+            If(keeps & ~hold, tail.eq(tail + 1), back.eq(back + self._grains(length))),
+            If(hold, head.eq(tail), front.eq(back)).Elif(
+                self.free & ~is_empty,
+                head.eq(head + 1),
+                front.eq(front + self._grains(self.oldest_length)),
+            ),
             If(hold, self.dropped.eq(0)).Elif(drops, self.dropped.eq(self.dropped + 1)),
         ]
+
+    def _grains(self, length: Signal) -> Value:
+        reach = length + (ETHERNET.FRAME_OFFSET + ETHERNET.RING_GRAIN - 1)
+        return self.wire(OFFSET_BITS + 1, reach)[GRAIN_BITS:]

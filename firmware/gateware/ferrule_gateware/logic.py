@@ -107,7 +107,7 @@ class Logic(Block):
             Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
             Window(MAP.SRAM, MAP.SRAM_BYTES, self.sram.port()),
             Window(MAP.READ_BUFFERS, DMA.TICKETS * MAP.BUFFER_BYTES, self.reads.buffers),
-            Window(MAP.FRAME_BUFFERS, ETHERNET.FRAMES * MAP.BUFFER_BYTES, self.ring.buffers),
+            Window(MAP.FRAME_BUFFERS, 2 * ETHERNET.RING_BYTES, self.ring.buffers),
             Window(MAP.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port()),
             Window(MAP.SEND_BUFFERS, send_bytes, built),
             Window(MAP.REGISTERS, Registers.BYTES, self.core_registers.port),

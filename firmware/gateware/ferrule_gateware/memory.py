@@ -79,7 +79,7 @@ class Registers(Block):
 
 
 class Window(NamedTuple):
-    """Where a port is. Its size is a power of two that divides its base."""
+    """Where a port is. Its size, rounded up to a power of two, divides its base."""
 
     base: int
     size: int
@@ -94,9 +94,12 @@ class Decoder(Block):
         writing = self.wire(1, port.byte_enables != 0)
         answers, takers = [], []
         for base, size, inner in windows:
-            assert base % size == 0
-            bits = log2_int(size // 4)
-            chosen = self.wire(1, port.address[bits:] == base // size)
+            bits, grain = log2_int(size // 4, need_pow2=False), size & -size
+            assert base % (4 << bits) == 0
+            part = port.address[log2_int(grain // 4) :]
+            chosen = self.wire(
+                1, reduce(or_, (part == at // grain for at in range(base, base + size, grain)))
+            )
             self.comb += [
                 inner.address.eq(port.address[:bits]),
                 inner.reading.eq(chosen & port.reading),

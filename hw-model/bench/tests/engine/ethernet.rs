@@ -1,6 +1,8 @@
 //! Frames in both directions, through LiteEth's MAC.
 
-use ferrule_abi::card::ethernet::{CHECKED_FROM, FRAME_OFFSET, FRAMES, MAX_FRAME};
+use ferrule_abi::card::ethernet::{
+    CHECKED_FROM, FRAME_OFFSET, FRAMES, MAX_FRAME, RING_BYTES, RING_GRAIN, SEND_BUFFERS,
+};
 use ferrule_abi::card::{map, register};
 use ferrule_rtl::wire::MIN_FRAME;
 
@@ -10,12 +12,14 @@ cases! {
     frames_leave_whole_and_in_order: 3,
     only_sound_frames_arrive: 3,
     a_full_ring_drops_new_frames: 1,
+    long_frames_fill_the_ring_sooner_and_may_wrap: 1,
 }
 
 fn frames_leave_whole_and_in_order(rig: &mut Rig) {
     let (mut expected, mut was_full) = (Vec::new(), false);
     for round in 0..30 {
-        let length = if round < 6 { MAX_FRAME } else { rig.length(MAX_FRAME).max(1) };
+        let length =
+            if round < 2 * SEND_BUFFERS { MAX_FRAME } else { rig.length(MAX_FRAME).max(1) };
         let (source, mut bytes) = rig.source(length);
         was_full |= rig.get(register::SEND) == 0;
         rig.run_until(|board| board.load(map::REGISTERS + register::SEND) != 0);
@@ -44,7 +48,7 @@ fn drain(rig: &mut Rig) -> Vec<Vec<u8>> {
     rig.run(50);
     let mut frames = Vec::new();
     while let at @ 1.. = rig.get(register::FRAME) {
-        assert_eq!(at % map::BUFFER_BYTES, FRAME_OFFSET);
+        assert_eq!(at % RING_GRAIN, FRAME_OFFSET);
         let length = rig.get(register::FRAME_LENGTH);
         let frame = rig.local_bytes(at, length);
         if length % 4 == CHECKED_FROM % 4 {
@@ -87,4 +91,14 @@ fn a_full_ring_drops_new_frames(rig: &mut Rig) {
     rig.set(register::FRAME, 0);
     rig.wire.deliver(&frames[7]);
     assert_eq!(drain(rig), frames[7..8]);
+}
+
+fn long_frames_fill_the_ring_sooner_and_may_wrap(rig: &mut Rig) {
+    rig.wire.deliver(&[7; 1000]);
+    assert_eq!(drain(rig).len(), 1);
+    let room = (RING_BYTES / map::BUFFER_BYTES) as usize;
+    let frames: Vec<_> = (0..room + 2).map(|_| random(&mut rig.rng, MAX_FRAME as usize)).collect();
+    frames.iter().for_each(|frame| rig.wire.deliver(frame));
+    assert!(drain(rig) == frames[..room]);
+    assert_eq!(rig.get(register::FRAMES_DROPPED), 2);
 }

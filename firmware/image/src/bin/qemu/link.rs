@@ -21,7 +21,7 @@ pub mod ram {
     /// The frame buffers, which the host fills in turn.
     pub const FRAME_BUFFERS: u32 = 0x44_0000;
     /// A ring of [`SLOTS`](super::slot::SLOTS) commands for the host.
-    pub const COMMANDS: u32 = 0x48_0000;
+    pub const COMMANDS: u32 = 0x4c_0000;
 }
 
 /// Shared words, as offsets in RAM. Counts wrap.
