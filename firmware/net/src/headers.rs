@@ -48,6 +48,12 @@ header! {
         pub length: U16,
         pub checksum: U16,
     }
+
+    pub struct Headers {
+        pub ethernet: Ethernet,
+        pub ip: Ipv4,
+        pub udp: Udp,
+    }
 }
 
 impl Ethernet {

@@ -13,8 +13,8 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use self::headers::{Arp, Ethernet, Ipv4, Udp, checksum};
-use self::neighbours::Neighbours;
+use self::headers::{Arp, Ethernet, Headers, Ipv4, Udp, checksum};
+use self::neighbours::{Neighbours, tick};
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -83,22 +83,32 @@ pub struct Datagram<'a> {
 pub struct Stack {
     config: Config,
     neighbours: Neighbours,
+    latest: Option<Flow>,
+}
+
+/// The headers of the latest datagram. The next to the same socket needs other lengths at most.
+struct Flow {
+    /// Its port, its target, and the tick in which its neighbour was looked up.
+    name: (u16, SocketAddrV4, u32),
+    headers: Headers,
+    bytes: usize,
 }
 
 impl Stack {
     /// A stack that knows no neighbour yet.
     pub const fn new(config: Config) -> Self {
-        Self { config, neighbours: Neighbours::new() }
+        Self { config, neighbours: Neighbours::new(), latest: None }
     }
 
     /// Takes another address, and forgets its neighbours.
     pub fn configure(&mut self, config: Config) {
-        self.config = config;
+        (self.config, self.latest) = (config, None);
         self.neighbours.clear();
     }
 
     /// Takes a frame. Answers it if it is an ARP or echo request, and returns it if it is a datagram
     /// for this address. An answer takes the wire's room.
+    #[inline(never)]
     pub fn receive<'a>(
         &mut self,
         now_ns: u64,
@@ -136,7 +146,23 @@ impl Stack {
 
     /// Sends the `bytes` from [`PAYLOAD`] on in the wire's room, from `port`. The datagram is dropped
     /// if it has no route, or while ARP has not found its next hop.
+    #[inline(never)]
     pub fn send(
+        &mut self,
+        now_ns: u64,
+        port: u16,
+        to: SocketAddrV4,
+        bytes: usize,
+        wire: &mut impl Wire,
+    ) {
+        match &mut self.latest {
+            Some(flow) if flow.name == (port, to, tick(now_ns)) => flow.send(bytes, wire),
+            _ => self.send_first(now_ns, port, to, bytes, wire),
+        }
+    }
+
+    #[inline(never)]
+    fn send_first(
         &mut self,
         now_ns: u64,
         port: u16,
@@ -149,32 +175,29 @@ impl Stack {
             return;
         }
         let (mac, ask) = self.neighbours.look_up(now_ns, hop);
-        if let Some(mac) = mac
-            && let Some(frame) = wire.room().get_mut(..PAYLOAD + bytes)
-        {
+        if let Some(mac) = mac {
+            let (ethernet, ip) = self.address(mac, to.ip().octets(), Ipv4::UDP, size_of::<Udp>());
+            let (source, target) = (port.into(), to.port().into());
             let udp = Udp {
-                source: port.into(),
-                target: to.port().into(),
-                length: ((size_of::<Udp>() + bytes) as u16).into(),
+                source,
+                target,
+                length: (size_of::<Udp>() as u16).into(),
                 checksum: 0.into(),
             };
-            frame[SEGMENT..PAYLOAD].copy_from_slice(udp.as_bytes());
-            self.address(frame, mac, to.ip().octets(), Ipv4::UDP);
-            wire.send_datagram(PAYLOAD + bytes);
+            let (name, headers) = ((port, to, tick(now_ns)), Headers { ethernet, ip, udp });
+            self.latest.insert(Flow { name, headers, bytes: 0 }).send(bytes, wire);
         }
         if ask {
             self.send_arp(Arp::REQUEST, None, hop.octets(), wire);
         }
     }
 
-    /// Gives a whole frame its Ethernet and IP headers.
+    /// The headers of a packet with `bytes` of payload.
     #[inline]
-    fn address(&self, frame: &mut [u8], mac: Mac, to: [u8; 4], protocol: u8) {
+    fn address(&self, mac: Mac, to: [u8; 4], protocol: u8, bytes: usize) -> (Ethernet, Ipv4) {
         let ethernet =
             Ethernet { target: mac, source: self.config.mac, kind: Ethernet::IPV4.into() };
-        let ip = Ipv4::new(self.config.address.octets(), to, protocol, frame.len() - SEGMENT);
-        frame[..PACKET].copy_from_slice(ethernet.as_bytes());
-        frame[PACKET..SEGMENT].copy_from_slice(ip.as_bytes());
+        (ethernet, Ipv4::new(self.config.address.octets(), to, protocol, bytes))
     }
 
     #[cold]
@@ -185,6 +208,7 @@ impl Stack {
         let (sender, is_for_us) = (arp.sender.into(), arp.target == self.config.address.octets());
         if self.config.is_on_link(sender) || sender == self.config.gateway {
             self.neighbours.learn(now_ns, sender, arp.sender_mac, is_for_us);
+            self.latest = None;
         }
         if is_for_us && arp.operation == Arp::REQUEST {
             self.send_arp(Arp::REPLY, Some(arp.sender_mac), arp.sender, wire);
@@ -227,12 +251,29 @@ impl Stack {
             reply[..4].fill(0);
             let sum = checksum(reply);
             reply[2..4].copy_from_slice(&sum.to_be_bytes());
-            self.address(frame, mac, to, Ipv4::ICMP);
+            let (ethernet, ip) = self.address(mac, to, Ipv4::ICMP, request.len());
+            frame[..PACKET].copy_from_slice(ethernet.as_bytes());
+            frame[PACKET..SEGMENT].copy_from_slice(ip.as_bytes());
             wire.send(SEGMENT + request.len());
         }
     }
 }
 
+impl Flow {
+    #[inline(always)]
+    fn send(&mut self, bytes: usize, wire: &mut impl Wire) {
+        let Some(frame) = wire.room().get_mut(..PAYLOAD + bytes) else { return };
+        if core::mem::replace(&mut self.bytes, bytes) != bytes {
+            let (Headers { ip, udp, .. }, length) = (&mut self.headers, size_of::<Udp>() + bytes);
+            *ip = Ipv4::new(ip.source, ip.target, Ipv4::UDP, length);
+            udp.length.set(length as u16);
+        }
+        frame[..PAYLOAD].copy_from_slice(self.headers.as_bytes());
+        wire.send_datagram(PAYLOAD + bytes);
+    }
+}
+
+#[inline]
 fn is_group(mac: Mac) -> bool {
     mac[0] & 1 != 0
 }

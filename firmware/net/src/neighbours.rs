@@ -16,6 +16,11 @@ const TICK_LOG2: u32 = 20;
 const FRESH_TICKS: u32 = 30_000;
 const RETRY_TICKS: u32 = 100;
 
+#[inline]
+pub fn tick(now_ns: u64) -> u32 {
+    (now_ns >> TICK_LOG2) as u32
+}
+
 #[derive(Clone, Copy)]
 struct Neighbour {
     /// Zero in an entry that is free.
@@ -56,7 +61,7 @@ impl Neighbours {
 
     /// What is known of `address`, and whether to ask for it now.
     pub fn look_up(&mut self, now_ns: u64, address: Ipv4Addr) -> (Option<Mac>, bool) {
-        let now = (now_ns >> TICK_LOG2) as u32;
+        let now = tick(now_ns);
         let Some(entry) = self.entry(now, address, true) else { return (None, false) };
         let quiet = if entry.is_fresh { FRESH_TICKS } else { RETRY_TICKS };
         let ask = now.wrapping_sub(entry.since) >= quiet;
@@ -68,7 +73,7 @@ impl Neighbours {
 
     /// Records an answer. A stranger gets an entry only if it is `wanted`.
     pub fn learn(&mut self, now_ns: u64, address: Ipv4Addr, mac: Mac, wanted: bool) {
-        let now = (now_ns >> TICK_LOG2) as u32;
+        let now = tick(now_ns);
         if let Some(entry) = self.entry(now, address, wanted) {
             (entry.mac, entry.since, entry.is_fresh) = (Some(mac), now, true);
         }
