@@ -8,7 +8,9 @@ use core::ops::Range;
 use ferrule_abi::HostAddress;
 use zerocopy::IntoBytes;
 
+use super::bitset::BitSet;
 use super::directory::Directory;
+use super::{Entries, Reach};
 use crate::dma::Span;
 use crate::platform::Sram;
 
@@ -17,7 +19,11 @@ pub const MAX_LINE_BYTES: usize = 64;
 
 /// The most ways that are searched one by one. Wider sets get a [`Directory`].
 const SEARCHED_WAYS: usize = 16;
-const USUAL_WAYS: usize = 4;
+pub const USUAL_WAYS: usize = 4;
+const HINTS: usize = 128;
+/// The bits of an address that choose a word of its line, and its low half.
+const WORDS: u32 = MAX_LINE_BYTES as u32 - 8;
+const LOW: u64 = u32::MAX as u64;
 
 /// Which line of a full set is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +50,13 @@ pub struct CacheShape {
     pub replacement: Replacement,
 }
 
+impl CacheShape {
+    fn is_usual(self) -> bool {
+        (self.ways, self.line_bytes, self.replacement)
+            == (USUAL_WAYS, MAX_LINE_BYTES, Replacement::LeastRecentlyUsed)
+    }
+}
+
 /// Its share of the NIC's counters.
 #[derive(Default)]
 pub struct Tallies {
@@ -67,6 +80,9 @@ pub struct Line {
     pub waiters: u32,
     age: u64,
     pub words: [u64; MAX_LINE_BYTES / 8],
+    /// With 128 bytes, a card finds a line by one shift.
+    #[cfg(target_os = "none")]
+    _padding: [u64; 2],
 }
 
 impl Line {
@@ -79,6 +95,24 @@ impl Line {
             self.waiters -= 1;
             counters.cache_merges += 1;
         }
+    }
+
+    /// Replaces a valid word, and returns whether it is now another.
+    #[inline(always)]
+    pub fn change(&mut self, word: usize, change: impl Fn(u64) -> u64) -> bool {
+        let old = self.words[word];
+        self.words[word] = change(old);
+        if self.words[word] != old {
+            self.dirty.as_mut_bytes()[word] = u8::MAX;
+        }
+        self.words[word] != old
+    }
+
+    /// Marks a word that is read alone.
+    #[inline(always)]
+    pub fn hold_transient(&mut self, word: usize) {
+        self.valid.as_mut_bytes()[word] = u8::MAX;
+        self.transient.as_mut_bytes()[word] = u8::MAX;
     }
 
     fn discard(&mut self, bytes: u64) {
@@ -115,8 +149,87 @@ pub fn runs(mut bytes: u64) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+#[inline(always)]
+pub fn line_of(at: HostAddress) -> HostAddress {
+    HostAddress(at.0 & !(MAX_LINE_BYTES as u64 - 1))
+}
+
+#[inline(always)]
+fn is_free(line: &Line) -> bool {
+    core::hint::cold_path();
+    line.valid == 0
+}
+
+#[inline(always)]
+fn enclose([lowest, highest]: &mut [HostAddress; 2], is_first: bool, line: HostAddress) {
+    if is_first || line < *lowest {
+        *lowest = line;
+    }
+    if is_first || line > *highest {
+        *highest = line;
+    }
+}
+
+#[inline(always)]
+fn find_way(lines: &[Line], line: HostAddress) -> Option<usize> {
+    let (sets, _) = lines.as_chunks::<USUAL_WAYS>();
+    let number = (line.0 as usize / MAX_LINE_BYTES) & (sets.len() - 1);
+    let way = sets[number].iter().position(|it| it.address == line && it.valid != 0)?;
+    Some(number * USUAL_WAYS + way)
+}
+
+/// As [`Cache::update_held`], for words that are dirty already and whose lines have hints.
+///
+/// This loop is most of what an atomic costs a card, so it has only what fits in registers: the low
+/// halves of addresses and of the clock.
+#[inline(never)]
+fn update_hinted(
+    (hints, lines, mut clock): (&[Hint; HINTS], &mut [Line], u32),
+    (start, last): (u32, u32),
+    (entries, mut next): (impl Entries, usize),
+    change: impl Fn(u64, u64) -> u64,
+) -> usize {
+    while let Some([offset, operand]) = entries(next)
+        && let at = start.wrapping_add(offset as u32)
+        && let (hint, word) = (hints[Hint::place(at)], (at & WORDS) as usize / 8)
+        && (at & !WORDS ^ hint.low) | (offset >> 32) as u32 == 0
+        && offset as u32 <= last
+        && let Some(line) = lines.get_mut(hint.line as usize)
+        && line.dirty.as_bytes()[word] == u8::MAX
+    {
+        (clock, next) = (clock + 1, next + 1);
+        line.words[word] = change(line.words[word], operand);
+        line.age.as_mut_bytes()[..4].copy_from_slice(&clock.to_le_bytes());
+    }
+    next
+}
+
+/// The line that has an address, and has no waiters. It may have lost its bytes since.
+#[derive(Clone, Copy)]
+struct Hint {
+    /// The low half of that address.
+    low: u32,
+    line: u32,
+}
+
+impl Hint {
+    #[inline(always)]
+    fn place(low: u32) -> usize {
+        low as usize / MAX_LINE_BYTES % HINTS
+    }
+}
+
+impl Default for Hint {
+    fn default() -> Self {
+        Self { low: WORDS, line: 0 }
+    }
+}
+
 pub struct Cache<S: Sram> {
     pub lines: S::Table<Line>,
+    /// Only a usual cache has any. Their lines' addresses and ages have the `hinted` high halves.
+    hints: S::Table<Hint>,
+    hinted: [u64; 2],
     directory: Option<Directory<S>>,
     shape: CacheShape,
     line_log2: u32,
@@ -133,29 +246,71 @@ impl<S: Sram> Cache<S> {
         let directory =
             (shape.ways > SEARCHED_WAYS).then(|| Directory::new(sram, shape.sets, shape.ways));
         let (lines, hull) = (sram.table(shape.sets * shape.ways), [HostAddress(0); 2]);
-        Self { lines, directory, shape, line_log2, clock: 0, used: 0, hull }
+        let hints = sram.table(if shape.is_usual() { HINTS } else { 0 });
+        Self { lines, hints, hinted: [0; 2], directory, shape, line_log2, clock: 0, used: 0, hull }
     }
 
     /// Whether it has the shape of the image's, for which runs of words have loops of their own.
     #[inline(always)]
     pub fn is_usual(&self) -> bool {
-        let CacheShape { ways, line_bytes, replacement, .. } = self.shape;
-        (ways, line_bytes, replacement)
-            == (USUAL_WAYS, MAX_LINE_BYTES, Replacement::LeastRecentlyUsed)
+        !self.hints.is_empty()
     }
 
-    /// As `find` in a usual cache, or else as `victim`.
+    /// As `find` in a usual cache.
     #[inline(always)]
-    pub fn find_usual(&self, line: HostAddress) -> Result<usize, usize> {
-        let (sets, _) = self.lines.as_chunks::<USUAL_WAYS>();
-        let number = (line.0 as usize / MAX_LINE_BYTES) & (sets.len() - 1);
-        let (set, first) = (&sets[number], number * USUAL_WAYS);
-        if let Some(way) = set.iter().position(|it| it.address == line && it.valid != 0) {
-            return Ok(first + way);
+    pub fn find_usual(&self, line: HostAddress) -> Option<usize> {
+        find_way(&self.lines, line)
+    }
+
+    /// Gives a usual cache's victims to up to [`USUAL_WAYS`] words of `window`, until it may hold
+    /// the line of the `next`. `begin` gets each with its number and bytes, and leaves it clean with
+    /// some that are valid, or refuses. Returns how many of those were in use.
+    #[inline(always)]
+    pub fn claim_usual(
+        &mut self,
+        window: Span,
+        mut next: impl FnMut(usize) -> Option<HostAddress>,
+        mut begin: impl FnMut(usize, HostAddress, usize, &mut Line) -> bool,
+    ) -> usize {
+        let is_full = self.used == self.lines.len();
+        let (sets, _) = self.lines.as_chunks_mut::<USUAL_WAYS>();
+        let Some(hints) = self.hints.first_chunk_mut::<HINTS>().filter(|_| !sets.is_empty()) else {
+            return 0;
+        };
+        // One that is full and still misses soon holds lines from all over the window.
+        if is_full {
+            enclose(&mut self.hull, false, line_of(window.start));
+            enclose(&mut self.hull, false, window.end());
         }
-        let age = |way: usize| if set[way].valid == 0 { 0 } else { set[way].age };
-        let older = |a: usize, b: usize| if age(b) < age(a) { b } else { a };
-        Err(first + older(older(0, 1), older(2, 3)))
+        let (era, mut clock, mut claimed) = (self.clock & !LOW, self.clock as u32, 0);
+        let used = self.used;
+        while claimed < USUAL_WAYS
+            && let Some(at) = next(claimed)
+            && let (address, number) =
+                (line_of(at), (at.0 as usize / MAX_LINE_BYTES) & (sets.len() - 1))
+            && let set = &mut sets[number]
+            && set.iter().all(|it| it.address.0 as u32 != address.0 as u32 || is_free(it))
+        {
+            let vacancy = if is_full { None } else { set.iter().position(is_free) };
+            // The way rides in the low bits. A line that has rested for 2^30 ticks may look young.
+            let rest = |way: usize| clock.wrapping_sub(set[way].age as u32) << 2 | way as u32;
+            let way =
+                vacancy.unwrap_or_else(|| rest(0).max(rest(1)).max(rest(2).max(rest(3))) as usize);
+            let line = &mut set[way % USUAL_WAYS];
+            if !begin(claimed, at, number * USUAL_WAYS + way % USUAL_WAYS, line) {
+                break;
+            }
+            if !is_full {
+                core::hint::cold_path();
+                enclose(&mut self.hull, self.used == 0, address);
+                self.used += usize::from(vacancy.is_some());
+            }
+            hints[Hint::place(line.address.0 as u32)].low = Hint::default().low;
+            (clock, claimed) = (clock + 1, claimed + 1);
+            (line.address, line.waiters, line.age) = (address, 0, era | u64::from(clock));
+        }
+        self.clock = era | u64::from(clock);
+        claimed - (self.used - used)
     }
 
     /// False if it has no byte of `span`, which spares puts and gets the search.
@@ -200,35 +355,57 @@ impl<S: Sram> Cache<S> {
         self.places(line).find(|&way| self.lines[way].address == line && self.lines[way].valid != 0)
     }
 
-    /// Replaces each aligned word of a usual cache with `change` of it and its operand, for as long as
-    /// they are dirty already. Returns how many it did, and the next.
-    ///
-    /// This loop is most of what an atomic costs a card, so it has only what fits in registers.
+    /// Replaces the word of each entry from `next` on with `change` of it and its operand, for as
+    /// long as a usual cache holds them and they have no waiters. Returns where it stopped.
     #[inline(never)]
-    pub fn update_dirty(
+    pub fn update_held(
         &mut self,
-        words: &mut impl Iterator<Item = (HostAddress, u64)>,
-        change: impl Fn(u64, u64) -> u64,
-    ) -> (usize, Option<(HostAddress, u64)>) {
-        let (sets, _) = self.lines.as_chunks_mut::<USUAL_WAYS>();
-        let Some(last_set) = sets.len().checked_sub(1) else { return (0, None) };
-        let mut clock = self.clock;
-        let next = words.find(|&(at, operand)| {
-            let address = HostAddress(at.0 & !(MAX_LINE_BYTES as u64 - 1));
-            let (set, word) = (at.0 as usize / MAX_LINE_BYTES, at.0 as usize % MAX_LINE_BYTES / 8);
-            let line = sets[set & last_set].iter_mut().find(|line| line.address == address);
-            let Some(line) =
-                line.filter(|it| it.dirty.as_bytes()[word] == u8::MAX && it.waiters == 0)
-            else {
-                core::hint::cold_path();
-                return true;
-            };
-            line.words[word] = change(line.words[word], operand);
-            clock += 1;
-            line.age = clock;
-            false
-        });
-        ((clock - core::mem::replace(&mut self.clock, clock)) as usize, next)
+        (reach, dirty): (Reach, &mut BitSet<S>),
+        (entries, mut next): (impl Entries, usize),
+        change: impl Fn(u64, u64) -> u64 + Copy,
+    ) -> usize {
+        // No frame has as many entries as are left of the low half.
+        if self.clock as u32 > u32::MAX << 16 {
+            self.clock = self.clock.next_multiple_of(LOW + 1);
+        }
+        let (high, start) = (reach.start.0 & !LOW, reach.start.0 as u32);
+        let Some(hints) = self.hints.first_chunk_mut::<HINTS>() else { return next };
+        let halves = [high, self.clock & !LOW];
+        if core::mem::replace(&mut self.hinted, halves) != halves {
+            hints.fill(Hint::default());
+        }
+        let last = reach.last.min(!start);
+        loop {
+            let (first, cache) = (next, (&*hints, &mut *self.lines, self.clock as u32));
+            next = update_hinted(cache, (start, last), (entries, first), change);
+            self.clock += (next - first) as u64;
+            let entry = entries(next).filter(|&[offset, _]| offset <= last.into());
+            let Some([offset, operand]) = entry else { return next };
+            let at = start + offset as u32;
+            let (low, word) = (at & !WORDS, (at & WORDS) as usize / 8);
+            let is_held = |line: &Line| line.valid.as_bytes()[word] == u8::MAX && line.waiters == 0;
+            let found = find_way(&self.lines, HostAddress(high | u64::from(low)));
+            let Some(index) = found.filter(|&it| is_held(&self.lines[it])) else { return next };
+            hints[Hint::place(at)] = Hint { low, line: index as u32 };
+            (self.clock, next) = (self.clock + 1, next + 1);
+            self.lines[index].age = self.clock;
+            if self.lines[index].change(word, |old| change(old, operand)) {
+                dirty.insert(index);
+            }
+        }
+    }
+
+    /// Counts atomics that were waiting for a line.
+    pub fn add_waiters(&mut self, index: usize, waiters: u32) {
+        self.lines[index].waiters += waiters;
+        self.drop_hint(index);
+    }
+
+    #[inline(always)]
+    fn drop_hint(&mut self, index: usize) {
+        if let Some(hint) = self.hints.get_mut(Hint::place(self.lines[index].address.0 as u32)) {
+            hint.low = Hint::default().low;
+        }
     }
 
     /// The addresses of the lines around `span`, unless it is quicker to look at every line.
@@ -277,25 +454,11 @@ impl<S: Sram> Cache<S> {
         if let Some(directory) = &mut self.directory {
             directory.occupy(index, line);
         }
-        self.rename(index, line);
-    }
-
-    /// The same where there is no directory.
-    #[inline(always)]
-    pub fn rename(&mut self, index: usize, line: HostAddress) {
-        let (renamed, [lowest, highest]) = (&mut self.lines[index], &mut self.hull);
-        if self.used == 0 || line < *lowest {
-            *lowest = line;
-        }
-        if self.used == 0 || line > *highest {
-            *highest = line;
-        }
-        if renamed.valid == 0 {
-            self.used += 1;
-        }
-        renamed.discard(u64::MAX);
-        self.clock += 1;
-        (renamed.address, renamed.waiters, renamed.age) = (line, 0, self.clock);
+        self.drop_hint(index);
+        enclose(&mut self.hull, self.used == 0, line);
+        (self.used, self.clock) = (self.used + 1, self.clock + 1);
+        let claimed = &mut self.lines[index];
+        (claimed.address, claimed.waiters, claimed.age) = (line, 0, self.clock);
     }
 
     #[inline]

@@ -7,10 +7,12 @@
 use ferrule_abi::{Atomic, Counters, HostAddress, Policy, Region};
 use zerocopy::IntoBytes;
 
-use super::Element;
 use super::alu::{self, Arguments};
 use super::bitset::BitSet;
-use super::cache::{Cache, CacheShape, Line, MAX_LINE_BYTES, Tallies, lone_word, mask, runs};
+use super::cache::{
+    Cache, CacheShape, Line, MAX_LINE_BYTES, Tallies, USUAL_WAYS, line_of, lone_word, mask, runs,
+};
+use super::{Element, Entries, Reach};
 use crate::dma::{Channel, Outlook, Reads, Span, Stream};
 use crate::halt::Halt;
 use crate::platform::{Arrival, Dma, Sram};
@@ -62,7 +64,7 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         let waiters = self.fills.take(&mut channel.dma, stream, span, fetched)?;
         self.counters.cache_misses += 1;
         if is_cacheable && let Some(index) = self.install(channel, span, fetched, element.policy) {
-            self.cache.lines[index].waiters += waiters;
+            self.cache.add_waiters(index, waiters);
             return Ok(self.update_line(channel, index, element, atomic, arguments));
         }
         let (old, changed) = update_bytes(fetched, atomic, arguments);
@@ -77,117 +79,128 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
     pub fn update_held(
         &mut self,
         channel: &mut Channel<D, S>,
-        window: &Region,
-        mut words: impl Iterator<Item = (HostAddress, u64)>,
+        (window, reach): (&Region, Reach),
+        entries: impl Entries,
+        change: impl Fn(u64, u64) -> u64 + Copy,
+    ) -> usize {
+        let mut next = 0;
+        while self.cache.is_usual() {
+            let held = self.cache.update_held((reach, &mut self.dirty), (entries, next), change);
+            self.counters.cache_hits += (held - next) as u64;
+            let Some([offset, operand]) = entries(held) else { return held };
+            let Some(at) = reach.word(offset) else { return held };
+            // Reads are under way only if the host has been slow, and one may be for this word.
+            let may_read = D::LINGERS && self.fills.is_empty();
+            next = match self.cache.find_usual(line_of(at)) {
+                Some(index) => {
+                    let may_read = may_read && window.policy == Policy::Transient as u8;
+                    let is_ready = self.ready_word(&mut channel.dma, index, at, may_read);
+                    let line = &mut self.cache.lines[index];
+                    if is_ready && line.change(word_of(at), |old| change(old, operand)) {
+                        self.dirty.insert(index);
+                    }
+                    held + usize::from(is_ready)
+                }
+                None if may_read => {
+                    self.update_missing(channel, (window, reach), (entries, held), change)
+                }
+                None => held,
+            };
+            if next == held {
+                break;
+            }
+        }
+        next
+    }
+
+    /// Counts an atomic on a word of a line, if that holds it or `may_read` it at once.
+    #[inline(never)]
+    fn ready_word(&mut self, dma: &mut D, index: usize, at: HostAddress, may_read: bool) -> bool {
+        let (line, word) = (&mut self.cache.lines[index], word_of(at));
+        let valid = line.valid.as_bytes()[word];
+        if valid == u8::MAX {
+            line.count_hit(&mut self.counters);
+        } else {
+            let ticket = (valid == 0 && may_read).then(|| dma.request(at, 8));
+            let Some(ticket) = ticket.flatten() else { return false };
+            let has_landed = land(dma, ticket, line, Some(word));
+            dma.release(ticket);
+            if !has_landed {
+                return false;
+            }
+            line.hold_transient(word);
+            self.transient.insert(index);
+            self.counters.cache_misses += 1;
+        }
+        self.cache.touch(index);
+        true
+    }
+
+    /// Goes on from entry `first` for as long as the cache lacks the words' lines, unless a read is
+    /// slow or fails. A few reads overlap. Returns where it stopped.
+    #[inline(never)]
+    fn update_missing(
+        &mut self,
+        channel: &mut Channel<D, S>,
+        (window, reach): (&Region, Reach),
+        (entries, first): (impl Entries, usize),
         change: impl Fn(u64, u64) -> u64,
     ) -> usize {
-        let mut done = 0;
-        while self.cache.is_usual() {
-            let (hits, next) = self.cache.update_dirty(&mut words, &change);
-            self.counters.cache_hits += hits as u64;
-            done += hits;
-            let Some(next) = next else { break };
-            let (others, goes_on) =
-                self.update_others(channel, window, (next, &mut words), &change);
-            done += others;
-            if !goes_on {
-                break;
-            }
-        }
-        done
-    }
-
-    /// Goes on where [`Cache::update_dirty`] has stopped. Returns how many words it did, and whether
-    /// the last was dirty already, as the next may then be too.
-    #[inline(never)]
-    fn update_others(
-        &mut self,
-        channel: &mut Channel<D, S>,
-        window: &Region,
-        (first, words): ((HostAddress, u64), &mut impl Iterator<Item = (HostAddress, u64)>),
-        change: impl Fn(u64, u64) -> u64,
-    ) -> (usize, bool) {
+        // A transient word is read alone, and any other with its line, which must be the window's.
         let is_transient = window.policy == Policy::Transient as u8;
-        let window = Span { start: window.base, length: window.length };
-        let (mut next, mut done) = (Some(first), 0);
-        while let Some((at, operand)) = next {
-            let word = at.0 as usize % MAX_LINE_BYTES / 8;
-            let whole = Span::new(HostAddress(at.0 & !(MAX_LINE_BYTES as u64 - 1)), MAX_LINE_BYTES);
-            let place = self.cache.find_usual(whole.start);
-            let (Ok(index) | Err(index)) = place;
-            let valid = place.map_or(0, |index| self.cache.lines[index].valid.as_bytes()[word]);
-            if valid == u8::MAX {
-                self.cache.lines[index].count_hit(&mut self.counters);
-                self.cache.touch(index);
-            } else if !D::LINGERS
-                // Reads are under way only if the host has been slow, and one may be for this word.
-                || !self.fills.is_empty()
-                || !match is_transient {
-                    true => valid == 0 && self.fill_at_once(channel, place, Span::new(at, 8)),
-                    false => {
-                        place.is_err()
-                            && window.covers(whole)
-                            && self.fill_at_once(channel, place, whole)
+        let offsets = reach.within(window, if is_transient { 8 } else { MAX_LINE_BYTES as u64 });
+        let (window, mut next) = (Span { start: window.base, length: window.length }, first);
+        loop {
+            let place = |number: usize| {
+                let [offset, _] = entries(next + number)?;
+                let is_sound = offset & !0xffff_fff8 == 0 && offsets.contains(&(offset as u32));
+                is_sound.then(|| reach.start + u64::from(offset as u32))
+            };
+            let (mut reads, mut count, mut write_backs) = ([None; USUAL_WAYS], 0, 0_u32);
+            let begin = |number: usize, at, index, line: &mut Line| {
+                let (from, bytes) =
+                    if is_transient { (at, 8) } else { (line_of(at), MAX_LINE_BYTES) };
+                let Some(ticket) = channel.dma.request(from, bytes) else { return false };
+                (reads[number], count) = (Some((ticket, index, word_of(at))), number + 1);
+                // A dirty line is in the set already.
+                match core::mem::take(&mut line.dirty) {
+                    0 => self.dirty.insert(index),
+                    dirty => {
+                        write_backs += 1;
+                        Self::write_line(&mut self.fills, channel, line, dirty);
                     }
                 }
-            {
-                break;
-            }
-            let line = &mut self.cache.lines[index];
-            let old = line.words[word];
-            line.words[word] = change(old, operand);
-            done += 1;
-            if line.dirty.as_bytes()[word] == u8::MAX {
-                return (done, true);
-            }
-            if line.words[word] != old {
-                line.dirty.as_mut_bytes()[word] = u8::MAX;
-                self.dirty.insert(index);
-            }
-            next = words.next();
-        }
-        (done, false)
-    }
+                (line.valid, line.transient) = (u64::MAX, 0);
+                if is_transient {
+                    line.valid = 0;
+                    line.hold_transient(word_of(at));
+                    self.transient.insert(index);
+                }
+                true
+            };
+            self.counters.cache_evictions += self.cache.claim_usual(window, place, begin) as u64;
+            self.counters.cache_write_backs += u64::from(write_backs);
 
-    /// Brings a whole line or a transient word to its `place` in a usual cache, unless the read is
-    /// slow or fails. A victim is written back while the read is on its way.
-    #[inline(always)]
-    fn fill_at_once(
-        &mut self,
-        channel: &mut Channel<D, S>,
-        place: Result<usize, usize>,
-        Span { start, length }: Span,
-    ) -> bool {
-        let Some(ticket) = channel.dma.request(start, length as usize) else { return false };
-        let (Ok(index) | Err(index), offset) = (place, start.0 as usize % MAX_LINE_BYTES);
-        if place.is_err() {
-            self.clean(channel, index, u64::MAX);
+            let (lines, mut done) = (&mut *self.cache.lines, 0);
+            while let Some(&Some((ticket, index, word))) = reads.get(done)
+                && let (Some(line), Some([_, operand])) =
+                    (lines.get_mut(index), entries(next + done))
+                && land(&mut channel.dma, ticket, line, is_transient.then_some(word % 8))
+            {
+                channel.dma.release(ticket);
+                line.change(word % 8, |old| change(old, operand));
+                done += 1;
+            }
+            next += done;
+            if done < USUAL_WAYS {
+                for &(ticket, index, _) in reads[done..count].iter().flatten() {
+                    channel.dma.release(ticket);
+                    self.cache.discard(index, u64::MAX);
+                }
+                self.counters.cache_misses += (next - first) as u64;
+                return next;
+            }
         }
-        channel.dma.linger(ticket);
-        let (line, is_word) = (&mut self.cache.lines[index], length == 8);
-        let into =
-            if is_word { line.words[offset / 8].as_mut_bytes() } else { line.words.as_mut_bytes() };
-        let arrival = channel.dma.collect(ticket, 0, into);
-        channel.dma.release(ticket);
-        if arrival != Arrival::Done {
-            return false;
-        }
-        self.counters.cache_misses += 1;
-        if place.is_ok() {
-            self.cache.touch(index);
-        } else {
-            self.counters.cache_evictions += u64::from(line.valid != 0);
-            self.cache.rename(index, HostAddress(start.0 - offset as u64));
-        }
-        let line = &mut self.cache.lines[index];
-        if is_word {
-            line.valid.as_mut_bytes()[offset / 8] = u8::MAX;
-            line.transient.as_mut_bytes()[offset / 8] = u8::MAX;
-            self.transient.insert(index);
-        } else {
-            line.valid = u64::MAX;
-        }
-        true
     }
 
     /// Starts the miss of a later `update`, if it has one and `may_read`.
@@ -273,6 +286,7 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         if fills.is_empty() && channel.transfers.is_empty() {
             return;
         }
+        core::hint::cold_path();
         fills.refresh(&mut channel.dma, span);
         // A needed transfer belongs to an operation that has begun, and may precede this write.
         channel.transfers.cancel_early(&mut channel.dma, span);
@@ -288,12 +302,17 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         }
         line.dirty &= !bytes;
         self.counters.cache_write_backs += 1;
+        Self::write_line(&mut self.fills, channel, line, dirty);
+    }
+
+    #[inline(always)]
+    fn write_line(fills: &mut Reads<D, S>, channel: &mut Channel<D, S>, line: &Line, dirty: u64) {
         match lone_word(dirty) {
             Some(word) => {
                 let (to, bytes) = (line.address + 8 * word as u64, line.words[word].as_bytes());
-                Self::write_host(&mut self.fills, channel, to, bytes);
+                Self::write_host(fills, channel, to, bytes);
             }
-            None => Self::write_runs(&mut self.fills, channel, line, dirty),
+            None => Self::write_runs(fills, channel, line, dirty),
         }
     }
 
@@ -397,6 +416,22 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         }
         old
     }
+}
+
+/// Waits a moment for the read of a whole line, or of `only` one word. Returns whether it is there.
+#[inline(always)]
+fn land<D: Dma>(dma: &mut D, ticket: D::Ticket, line: &mut Line, only: Option<usize>) -> bool {
+    dma.linger(ticket);
+    Arrival::Done
+        == match only {
+            Some(word) => dma.collect(ticket, 0, line.words[word].as_mut_bytes()),
+            None => dma.collect(ticket, 0, line.words.as_mut_bytes()),
+        }
+}
+
+#[inline(always)]
+fn word_of(at: HostAddress) -> usize {
+    at.0 as usize % MAX_LINE_BYTES / 8
 }
 
 /// Applies an atomic to one element's bytes. Returns the old value, and whether they changed.

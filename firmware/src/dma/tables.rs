@@ -12,9 +12,6 @@ use crate::platform::{Arrival, Dma, Sram};
 
 const LINE_BYTES: usize = 64;
 
-/// A line. Entries of whole words are copied as words, which a 32-bit core needs to be told.
-type Words = [u32; LINE_BYTES / 4];
-
 #[derive(Clone, Copy)]
 enum State<T> {
     Empty,
@@ -26,16 +23,16 @@ enum State<T> {
 }
 
 struct Line<T> {
-    data: Words,
-    number: u64,
+    data: [u64; LINE_BYTES / 8],
+    start: u64,
     state: State<T>,
-    /// Of the lines that were asked for meanwhile, the one that follows `number`, wrapping.
+    /// Of the lines that were asked for meanwhile, the one that follows `start`, wrapping.
     next: Option<u64>,
 }
 
 impl<T> Default for Line<T> {
     fn default() -> Self {
-        Self { number: 0, state: State::Empty, next: None, data: [0; _] }
+        Self { start: 0, state: State::Empty, next: None, data: [0; _] }
     }
 }
 
@@ -79,49 +76,39 @@ impl<D: Dma, S: Sram> Tables<D, S> {
         }
     }
 
-    /// The place of `address`: its line's number, that line's slot, and its offset in the line.
+    /// The place of `address`: its line's start, that line's slot, and its offset in the line.
     #[inline(always)]
     fn locate(&self, address: HostAddress) -> (u64, usize, usize) {
-        let number = address.0 / LINE_BYTES as u64;
+        let (start, index) =
+            (address.0 & !(LINE_BYTES as u64 - 1), address.0 as usize / LINE_BYTES);
         // Of a record's two lines, mostly the first is used. Those must not all take even slots.
-        let odd_lap = usize::from(number as usize & self.lines.len() != 0);
-        (
-            number,
-            (number as usize ^ odd_lap) & (self.lines.len() - 1),
-            address.0 as usize % LINE_BYTES,
-        )
+        let odd_lap = usize::from(index & self.lines.len() != 0);
+        (start, (index ^ odd_lap) & (self.lines.len() - 1), address.0 as usize % LINE_BYTES)
     }
 
-    /// The entry at `address`, if it is here. One of whole words is aligned to a word.
+    /// The entry at `address`, if it is here.
     #[inline(always)]
     pub fn resident<T: FromBytes>(&self, address: HostAddress) -> Option<T> {
-        let (number, slot, offset) = self.locate(address);
+        let (start, slot, offset) = self.locate(address);
         let line = &self.lines[slot];
-        if line.number != number || !matches!(line.state, State::Valid { .. }) {
+        if line.start != start || !matches!(line.state, State::Valid { .. }) {
             return None;
         }
-        let bytes = size_of::<T>();
-        if !bytes.is_multiple_of(4) {
-            return T::read_from_bytes(line.data.as_bytes()[offset..].get(..bytes)?).ok();
-        }
-        let words = &mut Words::default()[..bytes / 4];
-        words.copy_from_slice(line.data[offset / 4..].get(..bytes / 4)?);
-        T::read_from_bytes(words.as_bytes()).ok()
+        T::read_from_prefix(&line.data.as_bytes()[offset..]).ok().map(|(entry, _)| entry)
     }
 
     /// Makes the line of `address` resident.
     pub fn fill(&mut self, dma: &mut D, address: HostAddress) -> Result<(), Halt> {
-        let (number, slot, _) = self.locate(address);
+        let (start, slot, _) = self.locate(address);
         loop {
             let line = &mut self.lines[slot];
-            let distance = |other: u64| other.wrapping_sub(line.number);
-            if number != line.number
-                && line.next.is_none_or(|next| distance(number) < distance(next))
+            let distance = |other: u64| other.wrapping_sub(line.start);
+            if start != line.start && line.next.is_none_or(|next| distance(start) < distance(next))
             {
-                line.next = Some(number);
+                line.next = Some(start);
             }
             match line.state {
-                State::Valid { .. } if line.number == number => return Ok(()),
+                State::Valid { .. } if line.start == start => return Ok(()),
                 State::Valid { kept_until } if self.pass <= kept_until => {
                     self.contended = true;
                     return Err(Halt::Memory);
@@ -131,14 +118,13 @@ impl<D: Dma, S: Sram> Tables<D, S> {
                     self.land_any(dma)?;
                 }
                 State::Valid { .. } | State::Empty => {
-                    let next = line.next.unwrap_or(number);
-                    let start = HostAddress(next * LINE_BYTES as u64);
-                    let ticket = dma.request(start, LINE_BYTES);
+                    let next = line.next.unwrap_or(start);
+                    let ticket = dma.request(HostAddress(next), LINE_BYTES);
                     self.refused |= ticket.is_none();
                     let ticket = ticket.ok_or(Halt::Memory)?;
                     dma.linger(ticket);
                     line.state = State::Filling(ticket);
-                    (line.number, line.next) = (next, None);
+                    (line.start, line.next) = (next, None);
                     self.filling += 1;
                     self.had_turn = true;
                 }
@@ -147,7 +133,7 @@ impl<D: Dma, S: Sram> Tables<D, S> {
                         return Err(Halt::Memory);
                     }
                     self.filling -= 1;
-                    if line.number == number && matches!(line.state, State::Empty) {
+                    if line.start == start && matches!(line.state, State::Empty) {
                         return Err(Status::Fault.into());
                     }
                 }
@@ -175,7 +161,7 @@ impl<D: Dma, S: Sram> Tables<D, S> {
     ) {
         let bytes = entry.as_bytes();
         dma.write(address, bytes);
-        let (number, slot, offset) = self.locate(address);
+        let (start, slot, offset) = self.locate(address);
         let line = &mut self.lines[slot];
         // What is written whole is usually read soon.
         let is_spare = match line.state {
@@ -184,16 +170,10 @@ impl<D: Dma, S: Sram> Tables<D, S> {
             State::Valid { kept_until } => self.pass > kept_until,
         };
         if bytes.len() == LINE_BYTES && is_spare {
-            (line.number, line.state) = (number, State::Valid { kept_until: 0 });
+            (line.start, line.state) = (start, State::Valid { kept_until: 0 });
         }
-        if line.number == number {
-            if bytes.len().is_multiple_of(4) {
-                let words = &mut Words::default()[..bytes.len() / 4];
-                words.as_mut_bytes().copy_from_slice(bytes);
-                line.data[offset / 4..][..words.len()].copy_from_slice(words);
-            } else {
-                line.data.as_mut_bytes()[offset..][..bytes.len()].copy_from_slice(bytes);
-            }
+        if line.start == start {
+            line.data.as_mut_bytes()[offset..][..bytes.len()].copy_from_slice(bytes);
             if let State::Filling(ticket) = line.state {
                 dma.release(ticket);
                 line.state = State::Empty;

@@ -6,13 +6,15 @@ use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Region};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Memory;
-use crate::atomics::{Arguments, AtomicUnit, CacheShape, Element};
+use crate::atomics::{Arguments, AtomicUnit, CacheShape, Element, Entries, Reach};
 use crate::dma::{Channel, Outlook, Reads, Span, Stream, Tables, WriteCount};
 use crate::halt::Halt;
 use crate::platform::{Arrival, Dma, Sram};
 
 /// Pieces of a payload that are read ahead of the one being sent.
 const READ_AHEAD: u64 = 4;
+/// A prompt host needs only half as many of this length.
+const LONG_PIECE: u64 = 4096;
 
 /// The sizes of a [`Cached`] memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,11 +192,11 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     #[inline(always)]
     fn update_held(
         &mut self,
-        window: &Region,
-        words: impl Iterator<Item = (HostAddress, u64)>,
-        change: impl Fn(u64, u64) -> u64,
+        words: (&Region, Reach),
+        entries: impl Entries,
+        change: impl Fn(u64, u64) -> u64 + Copy,
     ) -> usize {
-        self.atomics.update_held(&mut self.channel, window, words, change)
+        self.atomics.update_held(&mut self.channel, words, entries, change)
     }
 
     #[inline(always)]
@@ -207,8 +209,8 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     fn expect_pieces(&mut self, stream: Stream, whole: Span, piece: u64) {
-        for skip in (1..=READ_AHEAD).map(|count| count * piece).filter(|&skip| skip < whole.length)
-        {
+        let ahead = if D::LINGERS && piece >= LONG_PIECE { READ_AHEAD / 2 } else { READ_AHEAD };
+        for skip in (1..ahead + 1).map(|count| count * piece).filter(|&skip| skip < whole.length) {
             let length = piece.min(whole.length - skip);
             self.expect_read(stream, Span { start: whole.start + skip, length });
         }

@@ -15,7 +15,7 @@ pub use regions::Regions;
 use ferrule_abi::{Atomic, Counters, Descriptor, HostAddress, Key, Region, Status};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::atomics::{Arguments, Element};
+use crate::atomics::{Arguments, Element, Entries, Reach};
 use crate::dma::{Outlook, Span, Stream, WriteCount};
 use crate::halt::Halt;
 use crate::platform::Bus;
@@ -106,13 +106,13 @@ pub trait Memory {
         arguments: Arguments,
     ) -> Result<u128, Halt>;
 
-    /// Replaces each aligned word of `window` with `change` of it and its operand, for as long as a
-    /// cache holds them or gets them at once, and returns how many. It must not be written through.
+    /// Replaces the word of each entry with `change` of it and its operand, for as long as a cache
+    /// holds them or gets them at once, and returns how many. The window must not be written through.
     fn update_held(
         &mut self,
-        _window: &Region,
-        _words: impl Iterator<Item = (HostAddress, u64)>,
-        _change: impl Fn(u64, u64) -> u64,
+        _words: (&Region, Reach),
+        _entries: impl Entries,
+        _change: impl Fn(u64, u64) -> u64 + Copy,
     ) -> usize {
         0
     }

@@ -16,7 +16,7 @@ use super::indexed::Elements;
 use super::initiator::Results;
 use super::request::{HEADER, RESPONSE, request, seal};
 use super::responder::Turn;
-use crate::atomics::{Arguments, alu};
+use crate::atomics::{Arguments, Entries, Reach, alu};
 use crate::dma::{Span, Stream};
 use crate::halt::Halt;
 use crate::host::{Host, Out, Platform};
@@ -540,10 +540,11 @@ fn serve_hits(
     window: &Region,
 ) -> usize {
     let Some([options, key]) = records.first().map(|it| shape(&it.header)) else { return 0 };
-    let pairs = records.iter().map_while(move |WordRequest { header, operand }| {
+    let pairs = move |at: usize| {
+        let WordRequest { header, operand } = records.get(at)?;
         (shape(header)[0] == options && shape(header)[1] == key)
             .then_some([header.offset, *operand])
-    });
+    };
     let hits = update_held(memory, atomic, (window, 0), pairs);
     (0..hits).for_each(|_| memory.bus().spend(Effort::Request));
     hits
@@ -561,7 +562,7 @@ pub fn apply_hits(memory: &mut impl Memory, elements: &Elements<'_>, first: usiz
                 && window.policy != Policy::WriteThrough as u8
                 && Words::admit(*window, action).is_some_and(|it| it.at(base).is_some()) =>
         {
-            update_held(memory, atomic, (window, base), pairs.iter().copied())
+            update_held(memory, atomic, (window, base), move |at| pairs.get(at).copied())
         }
         _ => 0,
     }
@@ -573,19 +574,15 @@ fn update_held(
     memory: &mut impl Memory,
     atomic: Atomic,
     (window, base): (&Region, u64),
-    pairs: impl Iterator<Item = [u64; 2]>,
+    pairs: impl Entries,
 ) -> usize {
-    let (start, last) = (window.base + base, window.length - WORD - base);
-    let last = u32::try_from(last).unwrap_or(u32::MAX);
-    let words = pairs.map_while(move |[offset, operand]| {
-        let offset = u32::try_from(offset).ok().filter(|&it| it <= last && it % 8 == 0)?;
-        Some((start + offset.into(), operand))
-    });
+    let last = u32::try_from(window.length - WORD - base).unwrap_or(u32::MAX);
+    let words = (window, Reach { start: window.base + base, last });
     let any = |old, operand| alu::apply_integer(atomic, old, operand, 0);
     let hits = match atomic.op {
-        AtomicOp::Sum => memory.update_held(window, words, u64::wrapping_add),
-        AtomicOp::Xor => memory.update_held(window, words, |old, operand| old ^ operand),
-        _ => memory.update_held(window, words, any),
+        AtomicOp::Sum => memory.update_held(words, pairs, u64::wrapping_add),
+        AtomicOp::Xor => memory.update_held(words, pairs, |old, operand| old ^ operand),
+        _ => memory.update_held(words, pairs, any),
     };
     (0..hits).for_each(|_| memory.bus().spend(Effort::Element));
     hits

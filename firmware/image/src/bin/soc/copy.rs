@@ -1,4 +1,5 @@
-//! `memcpy`, which gives most copies to the DMA engine. That is how payload moves without the core.
+//! `memcpy` and `memmove`, which give most copies to the DMA engine. That is how payload moves
+//! without the core.
 
 use core::arch::naked_asm;
 
@@ -26,4 +27,21 @@ unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, length: usize) -> *mut
         target = const displacement(register::TARGET),
         copy = const displacement(register::COPY),
     )
+}
+
+/// Moves parts that do not overlap. The compiler's own would move bytes.
+///
+/// # Safety
+/// As for `memcpy`, but the ranges may overlap.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, length: usize) -> *mut u8 {
+    let (distance, mut done) = (to.addr().abs_diff(from.addr()), 0);
+    while done < length && distance != 0 {
+        let part = distance.min(length - done);
+        let at = if to.addr() < from.addr() { done } else { length - done - part };
+        // SAFETY: the part lies in both ranges, and is no longer than they are apart.
+        unsafe { to.add(at).copy_from_nonoverlapping(from.add(at), part) };
+        done += part;
+    }
+    to
 }

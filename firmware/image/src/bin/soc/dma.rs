@@ -141,6 +141,7 @@ impl Dma for Engine {
     #[inline(always)]
     fn linger(&mut self, ticket: Ticket) {
         if ticket.state() == dma::LATER {
+            core::hint::cold_path();
             store(register::LINGER, ticket.0.get());
             self.is_prompt = ticket.state() != dma::LATER;
         }
