@@ -5,22 +5,13 @@ use ferrule_abi::card::{CLOCK_HZ, CONTEXTS, bar, dma};
 
 use crate::flash::Flash;
 use crate::pcie::{Habits, Host, HostMemory, INTERRUPT_ADDRESS};
-use crate::profile::Profile;
+use crate::profile::{Effort, Profile};
 use crate::simulator::{Build, Memory, Simulator};
 use crate::wire::Wire;
 
 const WIRE_HZ: u64 = 125_000_000;
 /// No wait for the card may take longer than a few of its own time-outs.
 const PATIENCE_CYCLES: u64 = 3 * dma::TIMEOUT_CYCLES as u64;
-
-/// What the core has spent on something.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Effort {
-    /// Cycles of its clock.
-    pub cycles: u64,
-    /// Instructions that it retired.
-    pub instructions: u64,
-}
 
 /// A card with its host, wire and flash.
 pub struct Board<M> {

@@ -15,9 +15,9 @@ pub mod wire;
 
 use std::path::{Path, PathBuf};
 
-pub use board::{Board, Effort};
+pub use board::Board;
 pub use lab::{Lab, Start};
-pub use profile::Profile;
+pub use profile::{Effort, Profile};
 pub use simulator::{Build, Memory};
 
 /// Where `cargo xtask` has put something that it built.

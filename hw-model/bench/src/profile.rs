@@ -9,10 +9,17 @@ use elf::ElfBytes;
 use elf::abi::STT_FUNC;
 use elf::endian::LittleEndian;
 
-use crate::Effort;
-
 /// Functions with less than this share of the cycles are not listed.
 const LEAST_SHARE: f64 = 0.005;
+
+/// What the core has spent on something.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effort {
+    /// Cycles of its clock.
+    pub cycles: u64,
+    /// Instructions that it retired.
+    pub instructions: u64,
+}
 
 /// What each instruction has taken, by its address. A stall counts for the one that waits.
 #[derive(Default)]

@@ -20,8 +20,8 @@ use ferrule_rtl::{Effort, Lab, Start};
 use self::workloads::{Operation, Pair};
 
 const PRESET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../configs/soft-core.toml");
-/// How far the model may be from the gateware. That leaves the firmware room to change after a fit.
-const TOLERANCE: f64 = 0.3;
+/// How far the model may be from the gateware.
+const TOLERANCE: f64 = 0.2;
 /// Long enough for the last acknowledgement to be sent and taken.
 const QUIET_CYCLES: u64 = 60_000;
 
@@ -132,7 +132,7 @@ fn main() -> Result<()> {
     print(&measurements, &differences);
     ensure!(
         differences.iter().all(|difference| difference.abs() <= TOLERANCE),
-        "the model is more than 30% off; run `cargo xtask gateware --calibrate`"
+        "the model is more than 20% off; run `cargo xtask gateware --calibrate`"
     );
     Ok(())
 }

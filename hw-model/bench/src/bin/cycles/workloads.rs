@@ -61,9 +61,9 @@ impl Pair {
             serial: 0,
         };
         // This finds the neighbour, opens the transport's window and fills the caches.
-        for operation in [Operation::FetchAdd, Operation::LongPut, Operation::Message] {
-            pair.run(operation, 1)?;
-        }
+        pair.run(Operation::FetchAdd, 1)?;
+        pair.run(Operation::LongPut, 1)?;
+        pair.run(Operation::Message, 32)?;
         Ok(pair)
     }
 
