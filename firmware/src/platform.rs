@@ -23,6 +23,8 @@ pub trait Sram {
 
     /// Whether it can be large enough for [long datagrams](crate::transport::Reassembly).
     const IS_AMPLE: bool = false;
+    /// Whether it can have [buffers for trains](crate::transport::Settings::trains).
+    const HAS_TRAINS: bool = false;
 
     /// A table of `length` default entries.
     fn table<T: Default + 'static>(&mut self, length: usize) -> Self::Table<T>;
@@ -264,6 +266,17 @@ pub trait Outbound {
     /// [`MAX_PAYLOAD`](ferrule_abi::wire::MAX_PAYLOAD). A frame holds that and
     /// [`MAX_HEADER`](ferrule_abi::wire::MAX_HEADER) more.
     fn max_payload(&self, peer: Peer) -> usize;
+    /// The same on one lane, where it may be more.
+    #[inline(always)]
+    fn lane_payload(&self, peer: Peer, _lane: Lane) -> usize {
+        self.max_payload(peer)
+    }
+    /// Says whether a record as long as that is soon to follow. Returns whether a frame waits for it
+    /// then, which it does for this pass only.
+    #[inline(always)]
+    fn expect_more(&mut self, _peer: Peer, _is_coming: bool) -> bool {
+        false
+    }
     /// The most that it can have been at either end. There is room for records as long.
     #[inline(always)]
     fn payload_limit(&self, peer: Peer) -> usize {

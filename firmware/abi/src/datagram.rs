@@ -22,6 +22,14 @@ pub const LONGEST_BYTES: usize = 65_000;
 /// See [`LONGEST_BYTES`].
 pub const MOST_FRAGMENTS: usize = 64;
 
+/// The longest frame of a *train*, which crosses a path as a row of [`Piece`]s. Three of its grains
+/// fill a packet on Ethernet. No frame of the message lane is one.
+pub const TRAIN_BYTES: usize = 14_592;
+/// The longest payload of a record in a train. Two fill it.
+pub const TRAIN_PAYLOAD: usize = TRAIN_BYTES / 2 - MAX_HEADER;
+/// Set in [`Header::gaps`] by a sender that takes trains, whatever its contact says.
+pub const TAKES_TRAINS: u8 = 128;
+
 /// The lanes that a header has room for.
 pub const LANE_SLOTS: usize = 4;
 const _: () = assert!(LANES <= LANE_SLOTS);
@@ -142,13 +150,14 @@ layout! {
         pub source_incarnation: u32,
         /// The receiver's incarnation.
         pub target_incarnation: u32,
-        /// Counts the sender's datagrams to this receiver. None is sent twice.
+        /// Counts the sender's datagrams to this receiver. One that is not new brings only its frames.
         pub serial: Sequence,
         /// The latest serial that the sender has seen from the receiver.
         pub echo: Sequence,
         /// Requests and announcements.
         pub flags: DatagramFlags,
-        /// A bit for each lane on which the sender holds frames beyond a missing one.
+        /// A bit for each lane on which the sender holds frames beyond a missing one, and
+        /// [`TAKES_TRAINS`].
         pub gaps: u8,
         /// How long ago the echoed datagram arrived. The highest value means "too long to tell".
         pub echo_age_us: u16,

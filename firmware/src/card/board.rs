@@ -56,6 +56,8 @@ pub struct Sizes {
     /// As in [`Settings`](crate::transport::Settings).
     pub buffers: u16,
     /// As in [`Settings`](crate::transport::Settings).
+    pub trains: u8,
+    /// As in [`Settings`](crate::transport::Settings).
     pub window: u16,
     /// As in [`Settings`](crate::transport::Settings).
     pub ack_delay: Nanoseconds,

@@ -79,11 +79,23 @@ impl<B: Board> Client<B> {
         {
             return false;
         }
+        let source = self.source(datagram);
         let (transport, counters) = self.nic.links_and_counters();
-        let source =
-            if self.is_of_no_job { transport.sender_by_incarnation(datagram) } else { None };
         transport.accept_from(now, source, datagram, counters);
         true
+    }
+
+    /// As [`Transport::accept_lead`].
+    #[inline(never)]
+    pub fn accept_lead(&mut self, datagram: &[u8]) -> bool {
+        let source = self.source(datagram);
+        let (transport, counters) = self.nic.links_and_counters();
+        transport.accept_lead(source, datagram, counters)
+    }
+
+    #[inline(always)]
+    fn source(&mut self, datagram: &[u8]) -> Option<Peer> {
+        self.is_of_no_job.then(|| self.nic.links().sender_by_incarnation(datagram)).flatten()
     }
 
     #[inline(always)]
@@ -135,6 +147,7 @@ impl<B: Board> Tenancy<B> {
             vigil: Nanoseconds::MAX,
             is_known_to_peers: opening.rank != Opening::NO_JOB,
             reassembles: false,
+            trains: sizes.trains,
         };
         let capacities = Capacities { rank, peers, contexts: share.contexts, in_flight, burst };
         let sram = &mut board.sram(share);

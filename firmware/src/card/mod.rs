@@ -33,6 +33,9 @@ const PACKET_HEADERS: usize = 28;
 /// The longest that a card goes without a poll, which its host takes as a sign of life.
 const HEARTBEAT: Nanoseconds = 100_000_000;
 
+/// The leads of trains that a pass takes. They make no work for the rest of it.
+const MOST_LEADS: usize = 32;
+
 /// A Ferrule card.
 pub struct Card<B: Board> {
     board: B,
@@ -60,10 +63,19 @@ impl<B: Board> Card<B> {
 
         let Self { board, clients, tenancies, loopback, .. } = self;
         let (now, tenancies) = (board.now(), &mut tenancies[..usize::from(*clients)]);
-        board.receive(|client, datagram| {
-            again = true;
-            deliver(tenancies, client, now, datagram)
-        });
+        for _ in 0..MOST_LEADS {
+            let mut is_lead = false;
+            board.receive(|client, datagram| {
+                let tenancy = tenancies.get_mut(usize::from(client));
+                is_lead =
+                    tenancy.and_then(Tenancy::client).is_some_and(|it| it.accept_lead(datagram));
+                again = true;
+                is_lead || deliver(tenancies, client, now, datagram)
+            });
+            if !is_lead {
+                break;
+            }
+        }
         for number in 0..*clients {
             let Some(client) = tenancies[usize::from(number)].client() else { continue };
             client.fetch_page();

@@ -63,7 +63,7 @@ pub struct Port<'a, B> {
 }
 
 impl<B: Board> Datagrams for Port<'_, B> {
-    #[inline]
+    #[inline(always)]
     fn room(&mut self, peer: Peer, bytes: usize) -> Option<&mut [u8]> {
         match self.routes[peer as usize] {
             Route::Network(socket) => self.board.room(self.client, socket, bytes),
@@ -71,7 +71,7 @@ impl<B: Board> Datagrams for Port<'_, B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, peer: Peer, bytes: usize, _width: usize) {
         match self.routes[peer as usize] {
             Route::Network(socket) => self.board.send(self.client, socket, bytes),

@@ -150,7 +150,9 @@ impl<P: Platform> Matching<P> {
         // Running a task only to find its lane still full would read its record again and again.
         let is_full = |peer| {
             host.peers.check_present(peer).is_ok()
-                && out.room(peer, Lane::Bulk, MAX_HEADER + out.max_payload(peer)).is_none()
+                && out
+                    .room(peer, Lane::Bulk, MAX_HEADER + out.lane_payload(peer, Lane::Bulk))
+                    .is_none()
         };
         if (!port.tasks.first.is_none() || port.has_clearances::<P>())
             && (!Self::IS_JOURNALLED

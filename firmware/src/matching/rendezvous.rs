@@ -163,7 +163,8 @@ impl<P: Platform> Transaction<'_, P> {
             })?;
         } else {
             let (done, total) = (task.detail.done, task.detail.length);
-            let bytes = self.piece_bytes(peer, total - done, out)?;
+            let bytes = self.piece_bytes(lane, total - done, out)?;
+            out.expect_more(peer, done + (bytes as u64) < total);
             let queries = task.head.assurance();
             let data = Bulk { queries, ..bulk(BulkKind::Data, partner, done, bytes) };
             let (bytes, status) =

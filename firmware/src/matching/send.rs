@@ -276,7 +276,7 @@ impl<P: Platform> Transaction<'_, P> {
             // The start of a message may have to wait for memory, and so is never streamed.
             let leads_stream = Out::<P>::STREAMS && done == 0 && out.streams(peer, head.length);
             let rest = if leads_stream { RECORDED as u64 } else { head.length - done };
-            let bytes = self.piece_bytes(peer, rest, out)?;
+            let bytes = self.piece_bytes((peer, Lane::Message), rest, out)?;
             let kind = if done == 0 { MessageKind::Eager } else { MessageKind::More };
             let piece = |bytes: usize| Message {
                 queries: if done + bytes as u64 == head.length { head.assurance() } else { 0 },
@@ -348,11 +348,11 @@ impl<P: Platform> Transaction<'_, P> {
     #[inline(always)]
     pub fn piece_bytes<O: Outbound>(
         &mut self,
-        peer: Peer,
+        (peer, lane): (Peer, Lane),
         rest: u64,
         out: &O,
     ) -> Result<usize, Halt> {
-        let bytes = rest.min(out.max_payload(peer) as u64) as u32;
+        let bytes = rest.min(out.lane_payload(peer, lane) as u64) as u32;
         Ok(if O::IS_ADAPTIVE { self.once(|_| Ok(bytes))? } else { bytes } as usize)
     }
 

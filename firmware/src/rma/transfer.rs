@@ -4,6 +4,8 @@
 //! No element of an indexed operation may follow one that failed. So its pieces form a chain, which
 //! the target breaks off. A flow has one chain at a time, and other pieces wait for each answer.
 
+use core::mem::take;
+
 use ferrule_abi::wire::{Lane, RequestFlags, padded};
 use ferrule_abi::{
     ContextId, Descriptor, Flags, HostAddress, Key, MAX_SEGMENTS, Peer, Segment, Status,
@@ -104,7 +106,7 @@ impl Plan {
 }
 
 impl<P: Platform> Rma<P> {
-    /// Moves a descriptor that is not inline on by one piece.
+    /// Moves a descriptor that is not inline on by one piece, or by two that share a frame.
     #[inline(never)]
     pub(super) fn transfer(
         &mut self,
@@ -114,7 +116,14 @@ impl<P: Platform> Rma<P> {
         out: &mut Out<P>,
     ) -> Result<Step, Halt> {
         let (plan, mut transfer) = (Plan::of(descriptor)?, self.of(id).transfer);
-        let mut step = self.advance(host, id, descriptor, plan, &mut transfer, out);
+        let mut is_first = true;
+        let mut step = loop {
+            let step = self.advance(host, id, descriptor, plan, &mut transfer, out);
+            let goes_on = matches!(step, Ok(Step::Yielded) | Err(Halt::Memory));
+            if !(out.expect_more(descriptor.peer, goes_on) && step.is_ok() && take(&mut is_first)) {
+                break step;
+            }
+        };
         if let Err(Halt::Failed(status)) = step {
             transfer.fail(status, plan.element(transfer.done));
             let failure = Outcome::of(descriptor, transfer.failure);
@@ -249,7 +258,7 @@ impl<P: Platform> Rma<P> {
             if transfer.segment.length != 0 {
                 Self::resolve(host, id, transfer.segment, plan.action.returns())?;
             }
-            let length = core::mem::take(&mut transfer.segment).length;
+            let length = take(&mut transfer.segment).length;
             transfer.checked_bytes = transfer.checked_bytes.saturating_add(length);
             transfer.checked += 1;
         }
@@ -317,7 +326,7 @@ impl<P: Platform> Rma<P> {
     ) -> Result<usize, Halt> {
         self.check_entry(host, id)?;
         let (peer, done, stream) = (descriptor.peer, transfer.done, Stream::Payload(id));
-        let most = out.max_payload(peer) / plan.stride * plan.stride;
+        let most = out.lane_payload(peer, Lane::Request) / plan.stride * plan.stride;
         let long = match Out::<P>::STREAMS && plan.indexing.is_none() {
             true => Self::start_long(plan.action, peer, local, out)?,
             false => None,

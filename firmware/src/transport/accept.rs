@@ -1,6 +1,6 @@
 //! What an arriving datagram does. It is checked whole before it changes anything.
 
-use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, MAX_WINDOW};
+use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, MAX_WINDOW, TAKES_TRAINS};
 use ferrule_abi::wire::{LANES, MAX_HEADER, MAX_PAYLOAD};
 use ferrule_abi::{Counters, Peer, Presence};
 use zerocopy::FromBytes;
@@ -8,8 +8,8 @@ use zerocopy::FromBytes;
 use super::incoming::Fate;
 use super::outgoing::{Report, Settled};
 use super::parse::{self, Part, Rejection};
-use super::sender::Stage;
-use super::standing::Loss;
+use super::sender::{Loss, Stage};
+use super::trains::fits_train;
 use super::{NEVER, Nanoseconds, Transport};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
@@ -110,6 +110,7 @@ impl<S: Sram> Transport<S> {
             let lane = part.lane as usize;
             match part.kind {
                 ChunkKind::Frame if part.whole <= payload + MAX_HEADER => {}
+                ChunkKind::Frame if self.has_trains(header) && fits_train(&part) => {}
                 ChunkKind::Padding => {}
                 ChunkKind::Receipt if part.sequence == header.expected[lane] => {
                     receipts[lane] = Some(part.body);
@@ -131,9 +132,15 @@ impl<S: Sram> Transport<S> {
             && header.flags.contains(DatagramFlags::REASSEMBLES)
     }
 
+    #[inline(always)]
+    fn has_trains(&self, header: &Header) -> bool {
+        S::HAS_TRAINS && self.sender.settings.trains != 0 && header.gaps & TAKES_TRAINS != 0
+    }
+
     /// Takes what the datagram says of our own frames, unless a later one has said more.
     fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: Receipts) {
-        let are_long_possible = self.are_long_possible(header);
+        let (are_long_possible, has_trains) =
+            (self.are_long_possible(header), self.has_trains(header));
         let (peer, settings) = (header.source, &self.sender.settings);
         let path = &mut self.sender.paths[ByPeer(peer)];
         if !path.seen.precedes(header.serial) {
@@ -160,8 +167,8 @@ impl<S: Sram> Transport<S> {
             path.round_trip.measure(now.saturating_sub(sent_at + waited));
         }
         path.congestion.settle(settled.landed, settled.lost, settings.window);
-        if are_long_possible {
-            path.trust.is_possible = true;
+        if are_long_possible || has_trains {
+            (path.trust.is_possible, path.trust.has_trains) = (are_long_possible, has_trains);
             path.trust.settle(settled.landed, settled.lost);
         }
         if path.width.is_on_trial() {

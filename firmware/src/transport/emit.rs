@@ -4,6 +4,7 @@ use core::mem::take;
 
 use ferrule_abi::datagram::{
     self, Chunk, ChunkKind, DatagramFlags, Header, LONG_SIGNATURE, MIN_BYTES, SIGNATURE,
+    TAKES_TRAINS,
 };
 use ferrule_abi::wire::{LANES, Lane, Response, Sequence};
 use ferrule_abi::{Counters, Peer, Presence};
@@ -71,7 +72,7 @@ impl<S: Sram> Transport<S> {
         if self.closing.is_some() && path.stage == Stage::Open && !path.has_frames() {
             self.sender.say_goodbye(peer, Presence::Left);
         }
-        if self.holds_response(now, peer) {
+        if self.holds_response(now, peer) || (S::HAS_TRAINS && self.sender.holds_train(peer)) {
             return Turn::Held;
         }
         let path = &mut self.sender.paths[ByPeer(peer)];
@@ -83,6 +84,10 @@ impl<S: Sram> Transport<S> {
         }
         let (mut turn, is_sealed) = (Turn::Over, network.seals(peer));
         while self.has_datagram(peer) {
+            if self.sender.pool.holds_trains() && !self.send_leads(peer, network, counters) {
+                turn = Turn::NetworkBusy;
+                break;
+            }
             let path = &self.sender.paths[ByPeer(peer)];
             let is_long = S::IS_AMPLE && path.trust.holds() && !path.width.is_due();
             let width = path.width.bytes();
@@ -292,6 +297,7 @@ impl<S: Sram> Transport<S> {
             ..Header::default()
         };
         header.flags.set(DatagramFlags::REASSEMBLES, S::IS_AMPLE && settings.reassembles);
+        header.gaps = if S::HAS_TRAINS && settings.trains != 0 { TAKES_TRAINS } else { 0 };
         for (&lane, incoming) in Lane::ALL.iter().zip(&mut self.incoming[ByPeer(peer)]) {
             header.expected[lane as usize] = incoming.expected;
             header.window[lane as usize] = incoming.offer(lane, &self.arrived);

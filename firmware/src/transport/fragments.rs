@@ -23,11 +23,13 @@ pub const LONG_PAYLOAD: usize = 15 << 10;
 /// After a loss, this many packets must arrive without another before datagrams are long again.
 const PROBATION_PACKETS: u16 = 1024;
 
-/// Whether the way to one peer takes long datagrams.
+/// Whether the way to one peer takes long datagrams, or trains.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trust {
     /// Whether both ends reassemble.
     pub is_possible: bool,
+    /// Whether both take trains.
+    pub has_trains: bool,
     probation: u16,
 }
 
@@ -35,6 +37,11 @@ impl Trust {
     #[inline(always)]
     pub fn holds(self) -> bool {
         self.is_possible && self.probation == 0
+    }
+
+    #[inline(always)]
+    pub fn suits_trains(self) -> bool {
+        self.has_trains && self.probation == 0
     }
 
     pub fn settle(&mut self, landed: u16, lost: u16) {

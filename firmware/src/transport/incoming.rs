@@ -13,6 +13,8 @@ use crate::stow::stow;
 
 /// The frames that a lane may send before it has heard of a window.
 pub const FIRST_WINDOW: u16 = 16;
+/// The buffers for trains that frames beyond a gap leave to those that they wait for.
+const TRAINS_IN_ORDER: u16 = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Incoming {
@@ -81,9 +83,15 @@ impl Incoming {
                     0 => pool.grants_more(self.ready.length) != 0,
                     _ => ahead < MAX_WINDOW.into() && pool.grants_more(self.held()) != 0,
                 };
+                let is_train = pool.needs_train(whole);
+                let others = if ahead == 0 { 0 } else { TRAINS_IN_ORDER };
+                let granted = granted && (!is_train || pool.grants_train(lane, others));
                 let Some(slot) = granted.then(|| pool.take(lane, sequence, whole)).flatten() else {
                     return Fate::NoRoom;
                 };
+                if is_train {
+                    pool.lengthen(slot);
+                }
                 pool[slot].missing = u32::MAX;
                 pool.link(&mut self.early, previous, slot);
                 slot
@@ -98,6 +106,25 @@ impl Incoming {
             self.expected = self.expected.next();
         }
         if is_alone { Fate::InOrder } else { Fate::OutOfOrder }
+    }
+
+    /// As `store`, but only for a piece of the expected frame that leaves it incomplete.
+    #[inline(always)]
+    pub fn store_lead<S: Sram>(&mut self, pool: &mut Pool<S>, part: &Part) -> bool {
+        if part.sequence != self.expected || part.absent == 0 {
+            return false;
+        }
+        let Some(slot) = self.next_in_line(pool) else {
+            core::hint::cold_path();
+            return !self.has_gap() && self.store(pool, part) == Fate::InOrder;
+        };
+        let frame = &mut pool[slot];
+        let is_lead = frame.missing & part.absent != 0 && usize::from(frame.length) == part.whole;
+        if is_lead {
+            frame.missing &= part.absent;
+            copy::<S>(pool.space(Some(slot), part.offset, part.body.len()), part.body);
+        }
+        is_lead
     }
 
     /// The buffer of the frame that is expected, if it has one already.

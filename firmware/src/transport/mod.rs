@@ -20,6 +20,7 @@ mod round_trip;
 mod sender;
 mod standing;
 mod timers;
+mod trains;
 mod width;
 
 use ferrule_abi::datagram::{Contact, MAX_WINDOW};
@@ -30,9 +31,9 @@ use ferrule_abi::{Peer, Presence};
 pub use self::fragments::Reassembly;
 use self::incoming::Incoming;
 use self::pool::Pool;
-pub use self::sender::Sender;
+pub use self::sender::{Loss, Sender};
 use self::sender::{Path, Stage};
-pub use self::standing::{Loss, Standing};
+pub use self::standing::Standing;
 use crate::peers::ByPeer;
 use crate::peers::PeerSet;
 use crate::platform::{Lanes, Links, Outbound, Sram};
@@ -81,6 +82,9 @@ pub struct Settings {
     pub is_known_to_peers: bool,
     /// Whether arrivals pass a [`Reassembly`]. Every peer must then be resident.
     pub reassembles: bool,
+    /// Further buffers in each direction, for [trains](ferrule_abi::datagram::TRAIN_BYTES): none,
+    /// or from two to eight. With any, every peer must be resident, and it must not reassemble.
+    pub trains: u8,
 }
 
 /// The [`Links`] of a NIC on an unreliable network.

@@ -5,7 +5,7 @@ use ferrule_abi::wire::{Lane, Sequence};
 use zerocopy::IntoBytes;
 
 use super::incoming::FIRST_WINDOW;
-use super::pool::{List, Pool, Slot, State};
+use super::pool::{Frame, List, Pool, Slot, State};
 use super::{Nanoseconds, after, distance, scatter};
 use crate::platform::Sram;
 use crate::stow::stow;
@@ -120,8 +120,17 @@ impl Outgoing {
         frame.tries > 1
     }
 
+    /// Until the last piece of the `sendable` frame has left, that counts as lost: it cannot grow,
+    /// and stays next in line.
+    #[inline(always)]
+    pub fn freeze(&mut self, frame: &mut Frame) {
+        if frame.state == State::Unsent {
+            (self.unsent, frame.state) = (frame.next, State::Lost);
+            self.lost += 1;
+        }
+    }
+
     /// Writes the next piece of the `sendable` frame, if `room` holds any, and returns its length.
-    /// Until the last has left, the frame counts as lost: it cannot grow, and stays next in line.
     #[inline(never)]
     pub fn cut<S: Sram>(
         &mut self,
@@ -137,10 +146,7 @@ impl Outgoing {
         if fitting == 0 {
             return None;
         }
-        if frame.state == State::Unsent {
-            (self.unsent, frame.state) = (frame.next, State::Lost);
-            self.lost += 1;
-        }
+        self.freeze(frame);
         if frame.grains_left == 0 {
             // A short queue on the way drops the end of each burst, so a repeat starts elsewhere.
             let first = if frame.tries == 0 { 0 } else { scatter(serial) as usize % all };
@@ -148,7 +154,7 @@ impl Outgoing {
         }
         let first = usize::from(frame.next_grain);
         let grains = fitting.min(all - first).min(frame.grains_left.into());
-        frame.next_grain = ((first + grains) % all) as u8;
+        frame.next_grain = if first + grains == all { 0 } else { (first + grains) as u8 };
         frame.grains_left -= grains as u8;
         (frame.serial, frame.sent_at) = (serial, now);
 
@@ -170,6 +176,7 @@ impl Outgoing {
         let on_its_way = |&slot: &Slot| {
             matches!(pool[slot].state, State::Sent | State::Resent)
                 && pool[slot].packets::<S>() == 1
+                && !pool.is_train(slot)
         };
         let Some(slot) = self.frames.head.filter(on_its_way) else { return false };
         pool[slot].state = State::Lost;

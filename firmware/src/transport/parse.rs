@@ -1,12 +1,14 @@
 //! Takes a datagram apart. Any bytes are safe.
 
 use ferrule_abi::datagram::{
-    CHECKED_FROM, Chunk, ChunkKind, Header, LONG_SIGNATURE, Piece, SIGNATURE, grain,
+    CHECKED_FROM, Chunk, ChunkKind, Header, LONG_SIGNATURE, Piece, SIGNATURE, TRAIN_BYTES, grain,
 };
 use ferrule_abi::wire::{Lane, Sequence};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::platform::Sram;
+
+const TRAIN_GRAIN: usize = grain(TRAIN_BYTES);
 
 /// Why a datagram is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,25 +62,31 @@ pub fn next_part<'a>(chunks: &mut &'a [u8]) -> Option<Part<'a>> {
     let (kind, lane) = (ChunkKind::decode(kind)?, Lane::decode(lane)?);
     let mut part = Part { kind, lane, sequence, body, whole: body.len(), offset: 0, absent: 0 };
     if kind == ChunkKind::Piece {
-        part = place(part)?;
+        part = open_piece(part)?;
     }
     *chunks = rest;
     Some(part)
 }
 
-/// Reads where in its frame a piece belongs.
 #[inline(never)]
-fn place(part: Part) -> Option<Part> {
+fn open_piece(part: Part) -> Option<Part> {
     let (piece, body) = Piece::read_from_prefix(part.body).ok()?;
+    place(&piece, Part { body, ..part })
+}
+
+/// Says where in its frame the body of `part` belongs.
+#[inline(always)]
+pub fn place<'a>(piece: &Piece, part: Part<'a>) -> Option<Part<'a>> {
     let (whole, offset) = (usize::from(piece.frame_bytes), usize::from(piece.offset));
-    let (grain, end) = (grain(whole), offset + body.len());
-    let is_sound = (offset + 1..=whole).contains(&end)
-        && whole.is_multiple_of(8)
-        && offset.is_multiple_of(grain)
-        && (end == whole || end.is_multiple_of(grain));
-    is_sound.then(|| {
-        let up_to = |end: usize| u32::MAX >> (32 - end.div_ceil(grain));
-        let absent = up_to(whole) & !(up_to(end) & u32::MAX << (offset / grain));
-        Part { kind: ChunkKind::Frame, body, whole, offset, absent, ..part }
+    let (grain, end) = (grain(whole), offset + part.body.len());
+    if !(offset + 1..=whole).contains(&end) || !whole.is_multiple_of(8) {
+        return None;
+    }
+    // A soft core takes 34 cycles to divide. The last piece stands for the grains that there are not.
+    let grains = |bytes| if whole == TRAIN_BYTES { bytes / TRAIN_GRAIN } else { bytes / grain };
+    let (first, last) = (grains(offset), if end == whole { 32 } else { grains(end) });
+    (first * grain == offset && (end == whole || last * grain == end)).then(|| {
+        let absent = !(u32::MAX >> (32 - last) & u32::MAX << first);
+        Part { kind: ChunkKind::Frame, whole, offset, absent, ..part }
     })
 }

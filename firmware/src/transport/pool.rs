@@ -4,10 +4,14 @@
 //! rest a lane may hold as many as are still free. So stalled lanes cannot take everything, and the
 //! very last buffers go only to lanes that always drain. If enough lanes stall to take all the
 //! others, the platform may add more.
+//!
+//! A frame that is too long for its buffer also borrows one of the few for trains. The last of those
+//! goes only to a response.
 
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
+use ferrule_abi::datagram::TRAIN_BYTES;
 use ferrule_abi::wire::{LANES, Lane, Sequence};
 
 use super::{NEVER, Nanoseconds, Settings, may_stall};
@@ -16,6 +20,8 @@ use crate::stow::stow;
 
 /// Names a buffer. Number zero is the scratch buffer, which is never handed out.
 pub type Slot = NonZeroU16;
+
+const MOST_TRAINS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
@@ -33,6 +39,8 @@ pub struct Frame {
     pub length: u16,
     pub sequence: Sequence,
     may_stall: bool,
+    /// The buffer for a train that has its bytes, counted from one.
+    train: u8,
     /// A bit for each grain of it that has not arrived.
     pub missing: u32,
     pub state: State,
@@ -68,6 +76,11 @@ pub fn copy<S: Sram>(to: &mut [u8], from: &[u8]) {
     }
 }
 
+#[inline(always)]
+fn train_start(train: u8) -> usize {
+    usize::from(train - 1) * TRAIN_BYTES
+}
+
 /// Frames in the order of their numbers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct List {
@@ -92,6 +105,9 @@ pub struct Pool<S: Sram> {
     flowing: u16,
     relief_at: Nanoseconds,
     window: u16,
+    /// The bytes of the buffers for trains, which precede all others.
+    train_bytes: usize,
+    free_trains: heapless::Vec<u8, MOST_TRAINS>,
 }
 
 impl<S: Sram> Pool<S> {
@@ -101,9 +117,10 @@ impl<S: Sram> Pool<S> {
         let stride = frame_bytes.next_multiple_of(64);
         // Twice the lanes, since up to half of these are closed to a lane that may stall.
         let firsts = lanes.saturating_mul(2).min(u32::from(buffers / 2)) as u16;
+        let trains = if S::HAS_TRAINS { usize::from(settings.trains).min(MOST_TRAINS) } else { 0 };
         let mut pool = Self {
             frames: sram.table(usize::from(buffers) + 1),
-            bytes: sram.table((usize::from(buffers) + 1) * stride),
+            bytes: sram.table(trains * TRAIN_BYTES + (usize::from(buffers) + 1) * stride),
             stride,
             free: List::default(),
             firsts,
@@ -111,6 +128,8 @@ impl<S: Sram> Pool<S> {
             flowing: buffers,
             relief_at: NEVER,
             window: settings.window,
+            train_bytes: trains * TRAIN_BYTES,
+            free_trains: (1..=trains as u8).collect(),
         };
         (1..=buffers).rev().filter_map(Slot::new).for_each(|slot| pool.free(slot));
         pool
@@ -149,7 +168,8 @@ impl<S: Sram> Pool<S> {
         let old = self.frames.len();
         let new = (old + old / 2).min(1 << u16::BITS);
         if new != old {
-            let (mut frames, mut bytes) = (sram.table(new), sram.table(new * self.stride));
+            let length = self.bytes.len() + (new - old) * self.stride;
+            let (mut frames, mut bytes) = (sram.table(new), sram.table(length));
             frames[..old].copy_from_slice(&self.frames);
             bytes[..self.bytes.len()].copy_from_slice(&self.bytes);
             (self.frames, self.bytes) = (frames, bytes);
@@ -190,9 +210,57 @@ impl<S: Sram> Pool<S> {
     #[inline]
     pub fn free(&mut self, slot: Slot) {
         self.flowing += u16::from(self[slot].may_stall);
+        if self.is_train(slot) {
+            let train = core::mem::take(&mut self[slot].train);
+            _ = self.free_trains.push(train);
+        }
         let mut free = self.free;
         self.link(&mut free, None, slot);
         self.free = free;
+    }
+
+    /// Whether a frame of `length` fits no buffer but one for a train.
+    #[inline(always)]
+    pub fn needs_train(&self, length: usize) -> bool {
+        S::HAS_TRAINS && length > self.stride
+    }
+
+    #[inline(always)]
+    pub fn is_train(&self, slot: Slot) -> bool {
+        S::HAS_TRAINS && self[slot].train != 0
+    }
+
+    #[inline(always)]
+    pub fn holds_trains(&self) -> bool {
+        S::HAS_TRAINS && self.free_trains.len() * TRAIN_BYTES != self.train_bytes
+    }
+
+    /// Whether `lane` may take a buffer for a train, if it must leave so many `others` free.
+    #[inline(always)]
+    pub fn grants_train(&self, lane: Lane, others: u16) -> bool {
+        let kept = others.max((lane != Lane::Response).into());
+        !may_stall(lane) && self.free_trains.len() > kept.into()
+    }
+
+    /// The start of the buffer that `lengthen` would give.
+    pub fn vacant_train(&mut self, bytes: usize) -> Option<&mut [u8]> {
+        let start = train_start(*self.free_trains.last()?);
+        self.bytes[start..][..TRAIN_BYTES].get_mut(..bytes)
+    }
+
+    /// Makes a train of a frame that has just been taken.
+    #[inline(always)]
+    pub fn lengthen(&mut self, slot: Slot) {
+        self[slot].train = self.free_trains.pop().unwrap_or(0);
+    }
+
+    #[inline(always)]
+    fn start(&self, slot: Option<Slot>) -> usize {
+        let first = if S::HAS_TRAINS { self.train_bytes } else { 0 };
+        match slot {
+            Some(slot) if self.is_train(slot) => train_start(self[slot].train),
+            _ => first + usize::from(slot.map_or(0, Slot::get)) * self.stride,
+        }
     }
 
     pub fn free_all(&mut self, list: &mut List) {
@@ -243,13 +311,13 @@ impl<S: Sram> Pool<S> {
 
     #[inline]
     pub fn frame(&self, slot: Slot) -> &[u8] {
-        &self.bytes[usize::from(slot.get()) * self.stride..][..self[slot].length.into()]
+        &self.bytes[self.start(Some(slot))..][..self[slot].length.into()]
     }
 
     /// Part of a buffer, or of the scratch buffer.
     #[inline(always)]
     pub fn space(&mut self, slot: Option<Slot>, offset: usize, bytes: usize) -> &mut [u8] {
-        let start = usize::from(slot.map_or(0, Slot::get)) * self.stride + offset;
+        let start = self.start(slot) + offset;
         &mut self.bytes[start..start + bytes]
     }
 }

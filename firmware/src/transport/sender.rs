@@ -1,6 +1,6 @@
 //! What is kept about each peer, and the half of the transport that takes records.
 
-use ferrule_abi::datagram::{self, Contact};
+use ferrule_abi::datagram::{self, Contact, TRAIN_BYTES, TRAIN_PAYLOAD};
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
@@ -10,7 +10,6 @@ use super::incoming::FIRST_WINDOW;
 use super::outgoing::Outgoing;
 use super::pool::{Pool, Slot};
 use super::round_trip::RoundTrip;
-use super::standing::Loss;
 use super::width::Width;
 use super::{NEVER, Nanoseconds, Settings, before, distance, usable_payload};
 use crate::peers::ByPeer;
@@ -47,6 +46,32 @@ stow_as!(
         _ => Self::Gone(presence),
     }
 );
+
+/// Why a peer is gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Loss {
+    /// It said that it had crashed, or that it had given this NIC up.
+    #[default]
+    Crashed,
+    /// It said goodbye.
+    Left,
+    /// Its host said that nothing listens at its port.
+    Closed,
+    /// It did not answer for the time-out.
+    Silent,
+    /// It answered, but a frame never reached it.
+    Blocked,
+    /// Payload that it had put on a stream never came.
+    Cut,
+}
+
+stow_as!(Loss, |loss| loss as u8, |code| match code {
+    1 => Self::Left,
+    2 => Self::Closed,
+    3 => Self::Silent,
+    4 => Self::Blocked,
+    _ => Self::Crashed,
+});
 
 /// The way to one peer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -133,6 +158,13 @@ impl Path {
         least.max(self.contact.payload as usize)
     }
 
+    /// Whether the lane's long records are to go in trains. Those to a silent peer may have all of
+    /// their buffers.
+    #[inline(always)]
+    fn has_train_room<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
+        S::HAS_TRAINS && self.trust.suits_trains() && pool.grants_train(lane, 0)
+    }
+
     pub fn has_frames(&self) -> bool {
         self.lanes.iter().any(|lane| lane.frames.head.is_some())
     }
@@ -145,6 +177,8 @@ enum Room {
     Within(Slot),
     /// In the vacant buffer.
     Fresh,
+    /// In the vacant one for a train.
+    Train,
     Nowhere,
 }
 
@@ -159,6 +193,8 @@ pub struct Sender<S: Sram> {
     /// Counts the calls of `emit`.
     pub(super) round: u32,
     pub(super) gathered_bytes: usize,
+    /// The peer for which a long record is soon to follow.
+    pub(super) awaited: Option<Peer>,
     room: Room,
 }
 
@@ -179,6 +215,7 @@ impl<S: Sram> Sender<S> {
             first_due: 0,
             round: 0,
             gathered_bytes: 0,
+            awaited: None,
             room: Room::Nowhere,
         }
     }
@@ -232,14 +269,27 @@ impl<S: Sram> Sender<S> {
         let path = &mut self.paths[ByPeer(peer)];
         if path.stage != Stage::Open {
             self.room = Room::Nowhere;
-            return Some(self.pool.space(None, 0, bytes));
+            return match self.pool.needs_train(bytes) {
+                true => self.pool.vacant_train(bytes),
+                false => Some(self.pool.space(None, 0, bytes)),
+            };
         }
-        let granted = path.may_grow(lane, &self.pool);
+        let is_train = S::HAS_TRAINS
+            && path.trust.has_trains
+            && (bytes > path.contact.payload as usize + MAX_HEADER
+                || (bytes > TRAIN_PAYLOAD && path.has_train_room(lane, &self.pool)));
+        let held = path.lanes[lane as usize].frames.length;
+        let granted =
+            path.may_grow(lane, &self.pool) && (!is_train || self.pool.grants_train(lane, held));
         // With nothing to acknowledge, two ends that lack buffers would prompt each other for ever.
         path.ask |= !granted
             && (path.congestion.in_flight != 0
                 || path.lanes.iter().any(|lane| lane.sendable(&self.pool).is_some()));
         let slot = self.pool.vacant().filter(|_| granted)?;
+        if is_train {
+            self.room = Room::Train;
+            return self.pool.vacant_train(bytes);
+        }
         self.room = Room::Fresh;
         Some(self.pool.space(Some(slot), 0, bytes))
     }
@@ -248,6 +298,9 @@ impl<S: Sram> Sender<S> {
     fn commit_fresh(&mut self, peer: Peer, lane: Lane, bytes: usize) {
         let outgoing = &mut self.paths[ByPeer(peer)].lanes[lane as usize];
         let Some(slot) = self.pool.take(lane, outgoing.next, bytes) else { return };
+        if S::HAS_TRAINS && matches!(self.room, Room::Train) {
+            self.pool.lengthen(slot);
+        }
         self.pool.append(&mut outgoing.frames, slot);
         outgoing.next = outgoing.next.next();
         outgoing.unsent.get_or_insert(slot);
@@ -259,7 +312,7 @@ impl<S: Sram> Sender<S> {
 }
 
 impl<S: Sram> Outbound for Sender<S> {
-    const IS_ADAPTIVE: bool = S::IS_AMPLE;
+    const IS_ADAPTIVE: bool = S::IS_AMPLE || S::HAS_TRAINS;
 
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
@@ -267,9 +320,26 @@ impl<S: Sram> Outbound for Sender<S> {
     }
 
     #[inline(always)]
+    fn lane_payload(&self, peer: Peer, lane: Lane) -> usize {
+        let is_train = self.paths[ByPeer(peer)].has_train_room(lane, &self.pool);
+        if is_train { TRAIN_PAYLOAD } else { self.max_payload(peer) }
+    }
+
+    #[inline(always)]
+    fn expect_more(&mut self, peer: Peer, is_coming: bool) -> bool {
+        self.awaited = (S::HAS_TRAINS && is_coming).then_some(peer);
+        S::HAS_TRAINS && is_coming && self.has_half_train(peer)
+    }
+
+    #[inline(always)]
     fn payload_limit(&self, peer: Peer) -> usize {
-        let is_long = S::IS_AMPLE && self.paths[ByPeer(peer)].trust.is_possible;
-        if is_long { MAX_PAYLOAD } else { self.max_payload(peer) }
+        let trust = self.paths[ByPeer(peer)].trust;
+        let least = if S::HAS_TRAINS && trust.has_trains { TRAIN_PAYLOAD } else { 0 };
+        if S::IS_AMPLE && trust.is_possible {
+            MAX_PAYLOAD
+        } else {
+            self.max_payload(peer).max(least)
+        }
     }
 
     /// Full frames have one size, and only datagrams of one size can leave in one batch.
@@ -288,7 +358,9 @@ impl<S: Sram> Outbound for Sender<S> {
         let outgoing = &path.lanes[lane as usize];
         if let Some(open) = outgoing.unsent.and(outgoing.frames.tail) {
             let used = usize::from(self.pool[open].length);
-            if used + bytes <= path.payload::<S>() + MAX_HEADER {
+            let is_train = self.pool.is_train(open);
+            if used + bytes <= if is_train { TRAIN_BYTES } else { path.payload::<S>() + MAX_HEADER }
+            {
                 self.room = Room::Within(open);
                 return Some(self.pool.space(Some(open), used, bytes));
             }
@@ -300,7 +372,7 @@ impl<S: Sram> Outbound for Sender<S> {
     fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize) {
         match self.room {
             Room::Within(open) => self.pool[open].length += bytes as u16,
-            Room::Fresh if bytes != 0 => self.commit_fresh(peer, lane, bytes),
+            Room::Fresh | Room::Train if bytes != 0 => self.commit_fresh(peer, lane, bytes),
             _ => {}
         }
     }

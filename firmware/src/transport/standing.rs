@@ -5,37 +5,10 @@ use ferrule_abi::wire::{Lane, Sequence};
 use ferrule_abi::{Peer, Presence};
 use zerocopy::FromBytes;
 
-use super::sender::Stage;
+use super::sender::{Loss, Stage};
 use super::{Nanoseconds, Transport, before};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
-use crate::stow::stow_as;
-
-/// Why a peer is gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Loss {
-    /// It said that it had crashed, or that it had given this NIC up.
-    #[default]
-    Crashed,
-    /// It said goodbye.
-    Left,
-    /// Its host said that nothing listens at its port.
-    Closed,
-    /// It did not answer for the time-out.
-    Silent,
-    /// It answered, but a frame never reached it.
-    Blocked,
-    /// Payload that it had put on a stream never came.
-    Cut,
-}
-
-stow_as!(Loss, |loss| loss as u8, |code| match code {
-    1 => Self::Left,
-    2 => Self::Closed,
-    3 => Self::Silent,
-    4 => Self::Blocked,
-    _ => Self::Crashed,
-});
 
 /// What a transport knows of one peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

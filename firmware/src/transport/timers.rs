@@ -7,8 +7,7 @@
 use ferrule_abi::{Counters, Peer, Presence};
 
 use super::outgoing::Outgoing;
-use super::sender::{Path, Stage};
-use super::standing::Loss;
+use super::sender::{Loss, Path, Stage};
 use super::{NEVER, Nanoseconds, Settings, Transport, scatter};
 use crate::peers::ByPeer;
 use crate::platform::Sram;

@@ -20,6 +20,7 @@ impl Sram for Heap {
     type Table<T: 'static> = Box<[T]>;
 
     const IS_AMPLE: bool = true;
+    const HAS_TRAINS: bool = true;
 
     fn table<T: Default + 'static>(&mut self, length: usize) -> Box<[T]> {
         std::iter::repeat_with(T::default).take(length).collect()
@@ -30,12 +31,14 @@ impl Sram for Heap {
 pub struct Outbox {
     room: Vec<u8>,
     pub sent: Vec<(Peer, Vec<u8>)>,
+    /// The packets that it takes, where there is a limit.
+    limit: Option<usize>,
 }
 
 impl Datagrams for Outbox {
     fn room(&mut self, _peer: Peer, bytes: usize) -> Option<&mut [u8]> {
         self.room = vec![0xa5; bytes];
-        Some(&mut self.room)
+        self.limit.is_none_or(|limit| self.sent.len() < limit).then_some(&mut self.room)
     }
 
     fn send(&mut self, peer: Peer, bytes: usize, width: usize) {
@@ -83,6 +86,8 @@ pub struct Cluster {
     pub full_frames: bool,
     /// Whether every response is one word, as an acknowledgement is.
     pub bare_responses: bool,
+    /// Whether the leads of trains take their own way in.
+    pub knows_leads: bool,
     /// Every datagram that was sent, with its receiver.
     pub log: Vec<(Peer, Vec<u8>)>,
     pub random: fastrand::Rng,
@@ -106,6 +111,7 @@ pub fn settings(rank: Peer, peers: u32) -> Settings {
         vigil: Nanoseconds::MAX,
         is_known_to_peers: true,
         reassembles: false,
+        trains: 0,
     }
 }
 
@@ -149,7 +155,7 @@ impl Node {
                     self.transport.release(peer, lane);
                 }
                 let out = self.transport.outbound();
-                let most = (out.max_payload(peer) + MAX_HEADER) / 8;
+                let most = (out.lane_payload(peer, lane) + MAX_HEADER) / 8;
                 let words = |number: u64| match lane {
                     Lane::Response if bare_responses => 1,
                     _ if full_frames => most,
@@ -194,6 +200,7 @@ impl Cluster {
             narrows: BTreeMap::new(),
             full_frames: false,
             bare_responses: false,
+            knows_leads: true,
             log: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
             wire: BTreeMap::new(),
@@ -233,6 +240,8 @@ impl Cluster {
                 let node = &mut self.nodes[to as usize];
                 if node.running
                     && let Some(datagram) = node.reassembly.take(&datagram, &mut node.counters)
+                    && !(self.knows_leads
+                        && node.transport.accept_lead(None, datagram, &mut node.counters))
                 {
                     node.transport.accept(self.now, datagram, &mut node.counters);
                 }
@@ -262,7 +271,9 @@ impl Cluster {
     }
 
     fn step(&mut self, rank: usize) {
-        let (node, mut outbox) = (&mut self.nodes[rank], Outbox::default());
+        let node = &mut self.nodes[rank];
+        let limit = (node.settings.trains != 0).then(|| self.random.usize(1..30));
+        let mut outbox = Outbox { limit, ..Outbox::default() };
         while node.running {
             node.work(self.now, self.full_frames, self.bare_responses);
             if !node.transport.emit(self.now, &mut outbox, &mut node.counters) {

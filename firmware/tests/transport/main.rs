@@ -5,10 +5,14 @@ mod format;
 mod fragments;
 mod paths;
 mod peers;
+mod trains;
 
 use cluster::{Cluster, Faults, MILLISECOND, STALLING, TIMEOUT};
 use ferrule_abi::datagram::MIN_BYTES;
 use ferrule_abi::wire::{LANES, Lane};
+
+/// Later ones give trains to all that do not reassemble.
+const PLAIN_SEEDS: u64 = 120;
 
 fn simulate(seed: u64) -> Cluster {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -18,8 +22,12 @@ fn simulate(seed: u64) -> Cluster {
         settings.window = 1 << random.u32(..9);
         settings.contact.payload = 32 << random.u32(..7);
         settings.reassembles = seed % 2 == 1 && random.u8(..4) != 0;
+        if seed >= PLAIN_SEEDS && !settings.reassembles {
+            settings.trains = random.u8(2..=8);
+        }
         settings.contact.incarnation = 0_u32.wrapping_sub(random.u32(..200));
     });
+    cluster.knows_leads = seed % 3 != 0;
     let mut chance = |most: f64| if random.bool() { 0.0 } else { most * random.f64() };
     let (loss, duplication, corruption) = (chance(0.3), chance(0.3), chance(0.1));
     cluster.faults = Faults { loss, duplication, corruption, jitter: chance(1e5) as u64 };
@@ -50,7 +58,7 @@ fn simulate(seed: u64) -> Cluster {
 #[test]
 fn records_arrive_once_and_in_order_under_every_fault() {
     let mut seen = [0; 4];
-    for seed in 0..120 {
+    for seed in 0..PLAIN_SEEDS + 60 {
         let cluster =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
         seen[0] += cluster.total(|counters| counters.frames_resent);

@@ -106,6 +106,7 @@ impl Board for ModelBoard {
             in_flight: 1024,
             burst: 64,
             buffers: 256,
+            trains: 0,
             window: 32,
             ack_delay: 200_000,
             first_round_trip: 2_000_000,

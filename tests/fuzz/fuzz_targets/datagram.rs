@@ -46,6 +46,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         vigil: 2_000_000,
         is_known_to_peers: true,
         reassembles: true,
+        trains: 0,
     };
     let mut transport = Transport::new(&mut Heap, settings);
     transport.introduce(0, contact);

@@ -107,6 +107,7 @@ fn transport(rank: Peer, card: Contact) -> Transport<Heap> {
         vigil: 0,
         is_known_to_peers: true,
         reassembles: false,
+        trains: 0,
     };
     let mut transport = Transport::new(&mut Heap, settings);
     transport.introduce(0, card);
@@ -227,18 +228,19 @@ fn a_card_that_pages_notices_a_rank_that_dies_before_its_first_frame() -> Result
     let (device, own) = join(&open(&machine)?, Opening { timeout_ms: 2000, ..opening(PEERS) })?;
     let (window, (stop, stopped)) = (device.domain().window(8)?, mpsc::channel::<()>());
     let key = Key(window.remote().key());
+    let mut queue = device.domain().queue_with(QueueOptions::new().port(0))?;
     let ranks = thread::spawn(move || {
         let mut transports: Vec<_> = (0..PEERS).map(|rank| transport(rank, own)).collect();
         let (start, counters) = (Instant::now(), &mut Counters::default());
         ask_for_ticket(&mut transports[1], key);
         while stopped.try_recv() == Err(mpsc::TryRecvError::Empty) {
             let (now, heard) = hear((&machine, &frames), start, &mut transports, counters);
+            take_ticket(&mut transports[1]);
             for rank in heard.into_iter().chain([1]).filter(|&rank| rank != DEAD) {
                 transports[rank as usize].emit(now, &mut Cable(&machine, rank, [0; _]), counters);
             }
         }
     });
-    let mut queue = device.domain().queue_with(QueueOptions::new().port(0))?;
     let outcome = queue.receive(Match::any_rank(), &mut [0]);
     assert!(matches!(outcome, Err(Error::RankLost { rank: DEAD, .. })), "{outcome:?}");
     assert!((1..PEERS).all(|rank| device.is_reachable(rank) == (rank != DEAD)));

@@ -106,6 +106,7 @@ impl Networked {
             vigil: Nanoseconds::MAX,
             is_known_to_peers: true,
             reassembles: true,
+            trains: 0,
         };
         let mut far = Transport::new(&mut Heap, settings);
         for (peer, endpoint) in (0..).zip(endpoints) {

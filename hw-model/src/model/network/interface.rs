@@ -92,6 +92,7 @@ impl Interface {
             vigil: 2 * timeout,
             is_known_to_peers: true,
             reassembles: config.transport.long_datagrams != 0 && config.residents(peers) == peers,
+            trains: 0,
         }
     }
 

@@ -160,11 +160,12 @@ impl Board for Soc {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(&mut self, _client: u8, _to: Socket, bytes: usize) -> Option<&mut [u8]> {
         self.ethernet.vacancy()?.get_mut(PAYLOAD..PAYLOAD + bytes)
     }
 
+    #[inline(always)]
     fn send(&mut self, client: u8, to: Socket, bytes: usize) {
         let (port, to) =
             (self.network.port + u16::from(client), SocketAddrV4::new(to.ip.into(), to.port));

@@ -51,7 +51,9 @@ impl Wire for Ethernet {
     /// It waits for one frame's time at most.
     #[inline(always)]
     fn room(&mut self) -> &mut [u8] {
-        while self.vacancy().is_none() {}
+        while self.vacancy().is_none() {
+            core::hint::cold_path();
+        }
         self.vacancy().map_or(&mut [], |buffer| buffer)
     }
 

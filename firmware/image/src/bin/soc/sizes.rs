@@ -6,7 +6,7 @@ use ferrule_firmware::card::Sizes;
 use ferrule_firmware::{CacheShape, CachedCapacities, Replacement};
 
 /// The SRAM for all clients' tables.
-pub const TABLE_BYTES: usize = 240 << 10;
+pub const TABLE_BYTES: usize = 472 << 10;
 /// Of that, what a client that has the card to itself spends on frames in each direction.
 const FRAME_BYTES: u32 = 80 << 10;
 /// One that shares the card has no room for jumbo frames.
@@ -49,6 +49,7 @@ pub fn for_client(clients: u8, peers: u32, payload: u32) -> Option<Sizes> {
         in_flight: if shares == 1 { 96 } else { 32 },
         burst: 48,
         buffers: buffers.min(if shares == 1 { 32 } else { 16 }) as u16,
+        trains: if shares == 1 && peers <= room { 8 } else { 0 },
         window: 16,
         ack_delay: 200_000,
         first_round_trip: 2_000_000,

@@ -47,6 +47,8 @@ impl Drop for Arena {
 impl Sram for Arena {
     type Table<T: 'static> = &'static mut [T];
 
+    const HAS_TRAINS: bool = true;
+
     #[inline(never)]
     fn table<T: Default + 'static>(&mut self, length: usize) -> &'static mut [T] {
         const { assert!(align_of::<T>() <= 8) };
