@@ -27,7 +27,7 @@ fn simulate(seed: u64) -> Cluster {
         }
         settings.contact.incarnation = 0_u32.wrapping_sub(random.u32(..200));
     });
-    cluster.knows_leads = seed % 3 != 0;
+    cluster.knows_leads = !seed.is_multiple_of(3);
     let mut chance = |most: f64| if random.bool() { 0.0 } else { most * random.f64() };
     let (loss, duplication, corruption) = (chance(0.3), chance(0.3), chance(0.1));
     cluster.faults = Faults { loss, duplication, corruption, jitter: chance(1e5) as u64 };

@@ -52,8 +52,6 @@ const HUBS: &[&str] = &[
     "firmware/src/matching/pool",
     // The loops over single words are the fast paths of their own importers.
     "firmware/src/rma/words",
-    // A peer's state says why it was lost.
-    "firmware/src/transport/standing",
     // As in verbs, a domain makes queues and memory that refer to it, and windows notify queues.
     "host-driver/src/domain",
     "host-driver/src/memory",
@@ -79,8 +77,6 @@ const HUBS: &[&str] = &[
     // The agenda holds every part's events, and a node is its station's platform.
     "hw-model/src/model/agenda",
     "hw-model/src/model/node",
-    // A board keeps a profile of its own efforts.
-    "hw-model/bench/src/profile",
     // The archive has the libraries, which are built with its packages.
     "xtask/src/provider",
     // A row names its peer, and a peer is run by the file that has its rows.
