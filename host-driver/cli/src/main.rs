@@ -14,6 +14,7 @@ mod oshcc;
 mod profile;
 mod progress;
 mod replay;
+mod shell;
 mod stats;
 mod study;
 
@@ -33,6 +34,8 @@ enum Command {
     Run(launch::Job),
     /// Run an unmodified MPI program on Ferrule.
     Mpirun(mpirun::Options),
+    /// Print the variables that `mpirun` would set, for srun or a module file.
+    Env(mpirun::env::Options),
     /// Compile an OpenSHMEM program in C, for `ferrule run`.
     Oshcc(oshcc::Options),
     /// Compile an OpenSHMEM program in C++.
@@ -75,10 +78,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let mut words = Vec::from_iter(std::env::args_os());
+    if words.get(1).is_some_and(|name| name == "mpirun") {
+        mpirun::put_ours_first(&mut words[2..]);
+    }
+    let outcome = match Command::parse_from(words) {
         Command::Info(options) => info::run(&options),
         Command::Run(job) => launch::run(&job),
         Command::Mpirun(options) => mpirun::run(&options),
+        Command::Env(options) => mpirun::env::run(&options),
         Command::Oshcc(options) => oshcc::run(&options, "oshcc"),
         Command::Oshcxx(options) => oshcc::run(&options, "oshc++"),
         Command::Check(options) => check::run(&options),

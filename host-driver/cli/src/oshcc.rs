@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::mpirun::libraries;
+use crate::installed;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true, disable_version_flag = true)]
@@ -18,7 +18,7 @@ pub struct Options {
 
 pub fn run(options: &Options, wrapper: &str) -> Result<ExitCode> {
     let wrapper =
-        libraries::find("libferrule_shmem.so")?.with_file_name("openshmem/bin").join(wrapper);
+        installed::library("libferrule_shmem.so")?.with_file_name("openshmem/bin").join(wrapper);
     let cause = Command::new(&wrapper).args(&options.arguments).exec();
     Err(cause).with_context(|| format!("cannot run {}", wrapper.display()))
 }

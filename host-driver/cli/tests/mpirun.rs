@@ -1,10 +1,10 @@
-//! `ferrule mpirun`, on stand-ins for the launchers that print what they were given.
+//! `ferrule mpirun` and `ferrule env`, on stand-ins for the launchers that print what they were given.
 
 mod common;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -48,15 +48,15 @@ impl Installation {
         fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o700)).unwrap();
     }
 
-    fn prepare(&self, command: &mut Command) {
+    fn ferrule(&self, arguments: &str) -> Command {
+        let mut command = ferrule(arguments);
         command.env_clear().env("PATH", self.folder.path()).current_dir(self.folder.path());
+        command.env("FI_PROVIDER_PATH", "missing:lib");
+        command
     }
 
     fn mpirun(&self, arguments: &str) -> Command {
-        let mut command = ferrule(&format!("mpirun {arguments}"));
-        self.prepare(&mut command);
-        command.env("FI_PROVIDER_PATH", "missing:lib");
-        command
+        self.ferrule(&format!("mpirun {arguments}"))
     }
 }
 
@@ -183,20 +183,41 @@ fn a_program_of_another_mpi_is_refused() {
 }
 
 #[test]
-fn an_installed_command_finds_its_provider_or_says_how_to_build_one() {
+fn our_options_work_among_the_launchers() {
     let mpi = Installation::new(MPICH);
-    fs::create_dir(mpi.path("bin")).unwrap();
-    fs::copy(Path::new(env!("CARGO_BIN_EXE_ferrule")), mpi.path("bin/ferrule")).unwrap();
-    let mut command = Command::new(mpi.path("bin/ferrule"));
-    mpi.prepare(command.args(["mpirun", "app"]));
-    assert_has(
-        &launch(&mut command).1,
-        &[&format!("FI_PROVIDER_PATH={}", mpi.path("lib").display())],
-    );
-    for library in ["libferrule_mpi.so", "libferrule-fi.so"] {
-        fs::remove_file(mpi.path("lib").join(library)).unwrap();
-        fails_saying(&mut command, &[&format!("cannot find {library}"), "cargo xtask provider"]);
+    fs::rename(mpi.path("mpirun"), mpi.path("other")).unwrap();
+    let mut command = mpi.mpirun("-np 2 --link udp -genv A --link --mpirun=other ./app --link shm");
+    let (arguments, variables) = launch(&mut command);
+    assert_eq!(arguments, "<-np><2><-genv><A><--link><./app><--link><shm>");
+    assert_has(&variables, &["FERRULE_LINK=udp"]);
+}
+
+#[test]
+fn env_gives_a_shell_what_mpirun_gives_the_launcher() {
+    for version in [OPEN_MPI, MPICH] {
+        let mpi = Installation::new(version);
+        let odd = "it's-$HOME-`x`-[\"\\]";
+        fs::rename(mpi.path("lib"), mpi.path(odd)).unwrap();
+        let (_, mut wanted) = launch(mpi.mpirun("--link udp app").env("FI_PROVIDER_PATH", odd));
+        wanted.retain(|it| !it.starts_with("FERRULE_ONE_HOST="));
+        let script = succeeds(mpi.ferrule("env --link udp").env("FI_PROVIDER_PATH", odd));
+        let mut shell = Command::new("/bin/sh");
+        shell.env_clear().env("PATH", mpi.folder.path()).current_dir(mpi.folder.path());
+        assert_eq!(launch(shell.arg("-c").arg(script + "exec mpirun app")).1, wanted);
     }
+}
+
+#[test]
+fn env_writes_a_module_file_and_preloads_the_layer_once() {
+    let mpi = Installation::new(MPICH);
+    fs::rename(mpi.path("lib"), mpi.path("$[x]")).unwrap();
+    let mut command = mpi.ferrule("env --format module");
+    command.env("FI_PROVIDER_PATH", "$[x]").env("LD_PRELOAD", "/old/libferrule_mpi.so");
+    let module = succeeds(&mut command);
+    let layer = mpi.path(r"\$\[x]/libferrule_mpi.so");
+    let preload = format!("append-path LD_PRELOAD \"{}\"", layer.display());
+    let lines = Vec::from_iter(module.lines().map(String::from));
+    assert_has(&lines, &["#%Module", "setenv FI_PROVIDER \"ferrule\"", &preload]);
 }
 
 #[test]
@@ -204,6 +225,7 @@ fn a_device_that_cannot_run_the_job_is_refused() {
     let mpi = Installation::new(MPICH);
     succeeds(mpi.mpirun("-n 1 app").env("FERRULE_DEVICE", "model"));
     fails_saying(mpi.mpirun("-n 2 app").env("FERRULE_DEVICE", "model"), &["one process"]);
+    fails_saying(mpi.mpirun("-np 2 app").env("FERRULE_DEVICE", "model"), &["one process"]);
     let absent = "vfio:ffff:ff:1f.7";
     fails_saying(mpi.mpirun("-n 2 app").env("FERRULE_DEVICE", absent), &["no broker has started"]);
 }

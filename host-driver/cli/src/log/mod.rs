@@ -30,8 +30,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let own = || installed::find("soc.elf", installed::near(installed::FIRMWARE));
-    let path = options.firmware.clone().or_else(own);
+    let path = options.firmware.clone().or_else(|| installed::firmware("soc.elf"));
     let from_file = path.as_deref().map(read_firmware).transpose()?;
     let card = ferrule_card::vfio::observe(options.card.address()?)?;
     let firmware = match (Firmware::of_model(&card)?, from_file) {

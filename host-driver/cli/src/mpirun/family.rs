@@ -84,8 +84,8 @@ impl Family {
         }
         if !version.contains("HYDRA build details") {
             bail!(
-                "{name} is the launcher of neither Open MPI nor MPICH nor Intel MPI; name one with \
-                 --mpirun, or start the job yourself with FI_PROVIDER=ferrule and FI_PROVIDER_PATH"
+                "{name} is the launcher of neither Open MPI nor MPICH nor Intel MPI; name the MPI's own \
+                 with --mpirun. To start the job with another, such as srun, see `ferrule env`"
             );
         }
         let device = mpich_device(&version);

@@ -3,26 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::UdpSocket;
-use std::os::unix::fs::PermissionsExt;
 use std::{env, fs};
 
 use ferrule::soft::UdpOptions;
 
-use super::libraries;
+use super::arguments::{HOST_FILES, HOST_LISTS, Part};
 
-/// Options that take a list of hosts, and that take a file of them, without their dashes.
-const LISTS: [&str; 6] = ["H", "host", "hosts", "hostlist", "add-host", "orte_default_dash_host"];
-const FILES: [&str; 7] = [
-    "f",
-    "hostfile",
-    "machinefile",
-    "add-hostfile",
-    "default-hostfile",
-    "orte_default_hostfile",
-    "prte_default_hostfile",
-];
-
-/// Variables of both kinds, from launchers and batch systems.
+/// Variables with a list of hosts, and with a file of them, from launchers and batch systems.
 const LIST_VARIABLES: [&str; 4] = [
     "SLURM_JOB_NODELIST",
     "LSB_HOSTS",
@@ -41,8 +28,8 @@ const FILE_VARIABLES: [&str; 8] = [
 ];
 
 /// The variable that keeps ranks on loopback, unless the launcher has several hosts.
-pub fn variable(arguments: &[OsString]) -> Option<(OsString, OsString)> {
-    let hosts = named(arguments, |name| env::var(name).ok());
+pub fn variable(parts: &[Part]) -> Option<(OsString, OsString)> {
+    let hosts = named(parts, |name| env::var(name).ok());
     // Slurm writes several hosts as one, with ranges in brackets.
     let has_ranges = hosts.iter().any(|host| host.contains('['));
     let is_here = !has_ranges && hosts.iter().all(|host| is_this_host(host));
@@ -58,23 +45,15 @@ fn is_this_host(host: &str) -> bool {
     host == own || own.split('.').next() == Some(host) || UdpSocket::bind((host, 0)).is_ok()
 }
 
-/// The hosts in the launcher's `arguments` and variables.
-fn named(arguments: &[OsString], variable: impl Fn(&str) -> Option<String>) -> BTreeSet<String> {
+/// The hosts in the launcher's options and variables.
+fn named(parts: &[Part], variable: impl Fn(&str) -> Option<String>) -> BTreeSet<String> {
     let mut lists: Vec<_> = LIST_VARIABLES.into_iter().filter_map(&variable).collect();
     let mut files: Vec<_> = FILE_VARIABLES.into_iter().filter_map(&variable).collect();
-    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
-    for part in words.split(|word| word == ":") {
-        for (at, word) in part.iter().enumerate() {
-            if is_program(word, at.checked_sub(1).map_or("", |before| &part[before])) {
-                break;
-            }
-            let (option, value) = match word.split_once('=') {
-                Some((option, value)) => (option, Some(value)),
-                None => (&**word, part.get(at + 1).map(|value| &**value)),
-            };
-            let option = option.trim_start_matches('-');
-            lists.extend(value.filter(|_| LISTS.contains(&option)).map(String::from));
-            files.extend(value.filter(|_| FILES.contains(&option)).map(String::from));
+    for (name, value) in parts.iter().flat_map(Part::settings) {
+        if HOST_LISTS.contains(&name) || name.ends_with("_default_dash_host") {
+            lists.push(value.into());
+        } else if HOST_FILES.contains(&name) || name.ends_with("_default_hostfile") {
+            files.push(value.into());
         }
     }
     let texts: Vec<_> = files.iter().filter_map(|file| fs::read_to_string(file).ok()).collect();
@@ -91,21 +70,10 @@ fn without_slots(entry: &str) -> &str {
     entry.split(':').next().unwrap_or(entry)
 }
 
-/// Whether the launcher's options end at `word`. Some of their values are programs' names too.
-fn is_program(word: &str, before: &str) -> bool {
-    let option = before.trim_start_matches('-');
-    let is_value = ["launcher", "bootstrap", "plm"].iter().any(|start| option.starts_with(start))
-        || ["-by", "-to", "agent"].iter().any(|end| option.ends_with(end))
-        || LISTS.contains(&option)
-        || FILES.contains(&option);
-    let is_executable =
-        |file| fs::metadata(file).is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
-    !is_value && libraries::program(word.as_ref()).is_some_and(is_executable)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mpirun::arguments::parts;
 
     #[test]
     fn hosts_come_from_options_files_and_allocations_but_not_from_the_program_s_arguments() {
@@ -123,7 +91,7 @@ mod tests {
         ] {
             let words: Vec<_> = line.split(' ').map(|it| it.replace("FILE", file).into()).collect();
             let value = if set.ends_with("FILE") { file } else { "n[1-2]" };
-            let hosts = named(&words, |name| (name == set).then(|| value.into()));
+            let hosts = named(&parts(&words), |name| (name == set).then(|| value.into()));
             assert_eq!(Vec::from_iter(hosts).join(" "), wanted, "{line}");
         }
     }

@@ -11,6 +11,7 @@ use ferrule_profile::trace::{Error, FileError, Recording};
 use tempfile::TempDir;
 
 use super::{Options, PLACEHOLDER, Size};
+use crate::shell;
 
 /// Beside the traces, it holds the command that made them.
 pub const COMMAND_FILE: &str = "ferrule-command.txt";
@@ -72,19 +73,10 @@ pub fn run(options: &Options, size: Option<&Size>) -> Result<Run> {
         );
     }
     let file = folder.join(COMMAND_FILE);
-    let line = Vec::from_iter(words.iter().map(quoted)).join(" ");
+    let line =
+        Vec::from_iter(words.iter().map(|word| shell::quoted(&word.to_string_lossy()))).join(" ");
     fs::write(&file, line).with_context(|| super::cannot_write(&file))?;
     Ok(Run { status, recording: recording?, folder, _temporary: temporary })
-}
-
-/// As a shell would need it.
-fn quoted(word: &OsString) -> String {
-    let word = word.to_string_lossy();
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// Ctrl-C ends the program alone, so that a long run can be stopped and still be reported.
