@@ -21,6 +21,10 @@ pub fn intel_mpi() -> Result<PathBuf> {
     install("intel-mpi", "impi_rt=2021")
 }
 
+pub fn apptainer() -> Result<PathBuf> {
+    install("apptainer", "apptainer=1")
+}
+
 fn install(name: &str, packages: &str) -> Result<PathBuf> {
     let prefix = Workspace::load()?.target_directory()?.join("conda").join(name);
     // An installation that was cut short leaves no mark, and is made again.

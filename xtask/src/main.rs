@@ -1,5 +1,6 @@
 //! Development tasks. Each installs what it needs, and fails rather than skips.
 
+mod builder;
 mod compare;
 mod conda;
 mod dist;
@@ -66,6 +67,9 @@ enum Task {
     /// The part of `system-test shmem` that runs in namespaces.
     #[command(hide = true)]
     InsideShmem(system::shmem::Setup),
+    /// The part of `system-test launchers` that runs in namespaces.
+    #[command(hide = true)]
+    InsideLaunchers(system::launchers::Setup),
     /// Build the card's firmware and boot ROM, and check them against its memory and its core.
     Image(image::Options),
     /// Count the instructions that the card's firmware takes for each operation.
@@ -99,9 +103,9 @@ enum Task {
     Profiler(profiler::Options),
     /// Give a card its first bitstream and firmware, over its JTAG cable.
     Flash(flash::Options),
-    /// Build the release archive, and print its path.
+    /// Build the release archive and the Debian package, and print the archive's path.
     Dist(dist::Options),
-    /// Try the archive, `cargo install` and a dependency on the crate, each from an empty folder.
+    /// Try the archive, the package, `cargo install` and a dependency on the crate, each from an empty folder.
     Installs(dist::Options),
     /// Redraw the plots of docs/studies.md.
     Studies,
@@ -118,6 +122,7 @@ fn main() -> ExitCode {
         Task::InsideMpi(setup) => system::mpi::run_inside(&setup),
         Task::InsideReach(setup) => system::reach::run_inside(&setup),
         Task::InsideShmem(setup) => system::shmem::run_inside(&setup),
+        Task::InsideLaunchers(setup) => system::launchers::run_inside(&setup),
         Task::Image(options) => image::build(&options).map(drop),
         Task::Instructions => system::count_instructions(),
         Task::HotPaths => hot_paths::run(),
@@ -130,7 +135,7 @@ fn main() -> ExitCode {
         Task::Vm(options) => vm::run(&options),
         Task::Profiler(options) => profiler::measure(&options),
         Task::Flash(options) => flash::run(&options),
-        Task::Dist(options) => dist::build(&options).map(|it| println!("{}", it.display())),
+        Task::Dist(options) => dist::build(&options).map(|it| println!("{}", it.archive.display())),
         Task::Installs(options) => dist::installs::run(&options),
         Task::Eager => studies::eager(),
         Task::Studies => studies::redraw(),

@@ -14,6 +14,9 @@ pub const OPEN_MPI_PROGRAMS: &[Program] =
     &[("mpirun.openmpi", "openmpi-bin"), ("mpicc.openmpi", "libopenmpi-dev")];
 
 pub const STENCIL: &str = "host-driver/mpi/examples/stencil.c";
+/// The shortest programs that check a job of MPI, and of OpenSHMEM.
+pub const RING: &str = "tests/install/ring.c";
+pub const SUM: &str = "tests/install/sum.c";
 
 /// An installed MPI.
 pub struct Installation {
@@ -96,7 +99,7 @@ pub struct Built {
 impl Built {
     pub fn new(dev: bool) -> Result<Self> {
         let provider = crate::provider::build(dev)?;
-        let command = tools::build("--package ferrule-cli", dev)?.join("ferrule");
+        let command = tools::build(crate::provider::COMMAND, dev)?.join("ferrule");
         Ok(Self { command, provider })
     }
 

@@ -8,6 +8,13 @@ use anyhow::Result;
 
 use crate::tools;
 
+/// Selects the command without its copy of the libraries, so that a change to them does not build it again.
+pub const COMMAND: &str = "-p ferrule-cli --no-default-features";
+
+/// The host's side of a release.
+pub const PACKAGES: &str =
+    "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi -p ferrule-shmem --no-default-features";
+
 /// Cargo's name for each, and ours.
 pub const LIBRARIES: [(&str, &str); 3] = [
     ("libferrule_fi.so", "libferrule-fi.so"),
@@ -18,7 +25,7 @@ pub const LIBRARIES: [(&str, &str); 3] = [
 /// Builds them, for speed unless `dev` is set, and returns their folder.
 pub fn build(dev: bool) -> Result<PathBuf> {
     // With the command selected, they share its builds of their dependencies.
-    let output = tools::build(&format!("{} --lib", crate::dist::PACKAGES), dev)?;
+    let output = tools::build(&format!("{PACKAGES} --lib"), dev)?;
     let profile = output.file_name().unwrap_or_default();
     // libfabric loads every `*fi.so` of the folder, and Cargo cannot put a hyphen in the name.
     let folder = output.with_file_name("provider").join(profile);

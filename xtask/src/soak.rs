@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::mpi::{self, Built, Installation, OPEN_MPI_PROGRAMS};
+use crate::provider::COMMAND;
 use crate::tools;
 
 struct Soak {
@@ -37,8 +38,8 @@ impl Soak {
         tools::read(crate::oshcc::compiler(&provider, "oshcc", &path).arg(source))?;
         programs.push(json!({ "name": "openshmem", "launcher": [command, "run"], "path": path }));
         // With the command selected, it shares that one's builds of their dependencies.
-        let targets = "--package ferrule-cli --package ferrule-soak --bin ferrule-soak";
-        let supervisor = tools::build(targets, dev)?.join("ferrule-soak");
+        let targets = format!("{COMMAND} -p ferrule-soak --bin ferrule-soak");
+        let supervisor = tools::build(&targets, dev)?.join("ferrule-soak");
         Ok(Self { supervisor, provider, programs, _scratch: scratch })
     }
 

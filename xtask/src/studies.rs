@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use indicatif::ProgressIterator;
 
+use crate::provider::COMMAND;
 use crate::tools::{self, command};
 
 const HOSTS: [&str; 2] = ["infiniband-2009", "today"];
@@ -32,13 +33,13 @@ impl Built {
 
 /// Writes the plots and CSV files of docs/studies.md.
 pub fn redraw() -> Result<()> {
-    let built = Built::new("--package ferrule-cli")?;
+    let built = Built::new(COMMAND)?;
     tools::run(&mut built.command("ferrule", "study --out docs/studies"))
 }
 
 /// Prints the tables of docs/eager.md: the `reuse` study's, and the halo example's.
 pub fn eager() -> Result<()> {
-    let built = Built::new("--package ferrule-cli --package ferrule --bin ferrule --example halo")?;
+    let built = Built::new(&format!("{COMMAND} -p ferrule --bin ferrule --example halo"))?;
     let out = built.0.with_file_name("studies");
     tools::run(built.command("ferrule", "study reuse --out").arg(&out))?;
 

@@ -62,7 +62,7 @@ fn aarch64() -> Result<()> {
     const ARM: &str = "aarch64-unknown-linux-gnu";
     tools::run(&mut command(&format!("rustup target add {ARM}")))?;
     // OpenSHMEM's library has a file of C, and so would need a cross compiler.
-    let packages = "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi";
+    let packages = format!("{} -p ferrule-ofi -p ferrule-mpi", crate::provider::COMMAND);
     tools::run(&mut command(&format!("cargo check {packages} --target {ARM}")))
 }
 

@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn compare(rows: &[&Row], options: &Options) -> Result<()> {
     tools::install(rows.iter().flat_map(|row| row.peer.programs()).copied())?;
-    let ferrule = Ferrule(tools::build("--package ferrule-cli", false)?.join("ferrule"));
+    let ferrule = Ferrule(tools::build(crate::provider::COMMAND, false)?.join("ferrule"));
     let cpus = keep_to_two_cpus()?;
 
     let rounds = |row: &Row| if row.drifts() { options.rounds } else { 1 };

@@ -1,19 +1,22 @@
-//! `cargo xtask dist`: the release archive, which works wherever it is unpacked.
+//! `cargo xtask dist`: the release archive, which works wherever it is unpacked, and the Debian package.
 
+mod deb;
 pub mod installs;
 mod notices;
 
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use crate::builder::Folders;
 use crate::mpi::STENCIL;
+use crate::provider::PACKAGES;
 use crate::tools::{self, Workspace, command};
 
-/// The host's side of a release.
-pub const PACKAGES: &str = "-p ferrule-cli -p ferrule-ofi -p ferrule-mpi -p ferrule-shmem";
+/// A `--dev` build starts from nothing here, and runs little.
+const UNOPTIMISED: [(&str, &str); 2] =
+    [("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "false")];
 
 /// Folders of the archive, and the files or folders of the checkout whose files they get.
 const SOURCES: [(&str, &[&str]); 6] = [
@@ -40,17 +43,28 @@ pub struct Options {
     dev: bool,
 }
 
-/// Builds the archive, and returns its path.
-pub fn build(&Options { dev }: &Options) -> Result<PathBuf> {
+pub struct Release {
+    pub archive: PathBuf,
+    package: PathBuf,
+}
+
+pub fn build(&Options { dev }: &Options) -> Result<Release> {
     tools::install([("strip", "binutils")])?;
-    let (built, image) = (tools::build(PACKAGES, dev)?, crate::image::build(&Default::default())?);
+    let (folder, builder) = (Workspace::load()?.target_directory()?.join("dist"), Folders::find()?);
+    // With a folder of its own, the changed flags do not make every other build start again.
+    let builds = folder.with_file_name("dist-build");
+    let (flag, profile) = if dev { ("", "debug") } else { ("--release", "release") };
+    let mut cargo = command(&format!("cargo build --locked {flag} {PACKAGES} --config"));
+    tools::run(cargo.arg(builder.hidden()).env("CARGO_TARGET_DIR", &builds).envs(UNOPTIMISED))?;
+    let (built, image) = (builds.join(profile), crate::image::build(&Default::default())?);
     let scratch = tempfile::tempdir()?;
     let (version, machine) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
     let name = format!("ferrule-{version}-{machine}-linux{}", if dev { "-dev" } else { "" });
-    let tree = Tree { top: scratch.path().join(&name), checkout: tools::checkout()? };
+    let tree = Tree { top: scratch.path().join(&name), builder };
 
+    let checkout = tools::checkout()?;
     for (folder, sources) in SOURCES {
-        sources.iter().try_for_each(|source| tree.copy(folder, &tree.checkout.join(source)))?;
+        sources.iter().try_for_each(|source| tree.copy(folder, &checkout.join(source)))?;
     }
     FIRMWARE.iter().try_for_each(|file| tree.copy("share/ferrule/firmware", &image.join(file)))?;
     tree.strip("bin/ferrule", &built.join("ferrule"))?;
@@ -65,18 +79,19 @@ pub fn build(&Options { dev }: &Options) -> Result<PathBuf> {
     }
     tree.write("share/doc/ferrule/THIRD-PARTY", notices::gather()?.as_bytes())?;
 
-    let folder = Workspace::load()?.target_directory()?.join("dist");
     fs::create_dir_all(&folder)?;
     let archive = folder.join(format!("{name}.tar.gz"));
     let mut tar = command("tar --create --gzip --sort=name --owner=0 --group=0 --mode=a+rX,go-w");
     tools::run(tar.arg("--file").arg(&archive).arg("--directory").arg(scratch.path()).arg(name))?;
-    Ok(archive)
+    let package = deb::build(&tree.top, &folder, dev)?;
+    eprintln!("The Debian package is {}.", package.display());
+    Ok(Release { archive, package })
 }
 
-/// The archive's files. None may name the checkout.
+/// The archive's files. None may name a folder of the builder's.
 struct Tree {
     top: PathBuf,
-    checkout: PathBuf,
+    builder: Folders,
 }
 
 impl Tree {
@@ -86,18 +101,10 @@ impl Tree {
         Ok(path)
     }
 
-    fn check(&self, path: &Path) -> Result<()> {
-        let checkout = self.checkout.join("");
-        let checkout = checkout.as_os_str().as_bytes();
-        let is_named = fs::read(path)?.windows(checkout.len()).any(|bytes| bytes == checkout);
-        ensure!(!is_named, "{} has the checkout's path in it", path.display());
-        Ok(())
-    }
-
     fn write(&self, path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         let path = self.place(path)?;
         fs::write(&path, bytes)?;
-        self.check(&path)
+        self.builder.check(&path)
     }
 
     fn copy(&self, folder: &str, source: &Path) -> Result<()> {
@@ -113,6 +120,6 @@ impl Tree {
     fn strip(&self, path: &str, source: &Path) -> Result<()> {
         let path = self.place(path)?;
         tools::read(command("strip --strip-debug -o").arg(&path).arg(source))?;
-        self.check(&path)
+        self.builder.check(&path)
     }
 }

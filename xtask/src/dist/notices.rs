@@ -16,7 +16,7 @@ use crate::tools::{self, command};
 pub fn gather() -> Result<String> {
     let mut texts = BTreeMap::new();
     let host = |arguments: &str| Ok(command(&format!("cargo {arguments}")));
-    add(&mut texts, host, super::PACKAGES, "host-tuple")?;
+    add(&mut texts, host, crate::provider::PACKAGES, "host-tuple")?;
     add(&mut texts, crate::image::cargo, "", SOFT_CORE)?;
     let mut notices = String::new();
     for (text, crates) in texts {

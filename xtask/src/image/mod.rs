@@ -15,6 +15,7 @@ use ferrule_flash::image::{Header, MAX_PROGRAM_BYTES};
 use zerocopy::IntoBytes;
 
 use self::program::Program;
+use crate::builder::Folders;
 use crate::suites::SOFT_CORE;
 use crate::tools::{self, Workspace, command};
 
@@ -42,10 +43,8 @@ fn folder() -> Result<PathBuf> {
 /// Builds and checks everything, and returns the folder that has it.
 pub fn build(options: &Options) -> Result<PathBuf> {
     tools::run(&mut command(&format!("rustup target add {SOFT_CORE}")))?;
-    // Panics name their files, and the checkout's path would take SRAM and go into releases.
-    let remap = format!("--remap-path-prefix={}/=", tools::checkout()?.display());
-    let flags = format!("target.{SOFT_CORE}.rustflags = [{remap:?}]");
-    tools::run(cargo("build --release --config")?.arg(flags))?;
+    // Panics name their files, and whole paths would take SRAM and go into releases.
+    tools::run(cargo("build --release --config")?.arg(Folders::find()?.hidden()))?;
     let folder = folder()?;
     let load = |name: &str| {
         let file = fs::read(folder.join(SOFT_CORE).join("release").join(name))?;

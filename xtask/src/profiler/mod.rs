@@ -18,6 +18,7 @@ use tempfile::TempDir;
 
 pub use self::checks::check;
 pub use self::speed::{Options, measure};
+use crate::provider::COMMAND;
 use crate::tools::{self, Workspace, command};
 
 /// An OpenMP program of `tests/profile`, and what is wrong with it.
@@ -43,9 +44,7 @@ impl Installed {
         tools::install([("gcc", "gcc"), ("g++", "g++")])?;
         // The command profiles itself, so it needs source lines whatever Cargo's settings are.
         let lines = "--config profile.dev.package.ferrule-cli.debug='line-tables-only'";
-        tools::run(&mut command(&format!(
-            "cargo build -p ferrule-cli --profile {profile} {lines}"
-        )))?;
+        tools::run(&mut command(&format!("cargo build {COMMAND} --profile {profile} {lines}")))?;
         let built = Workspace::load()?.target_directory()?.join(profile.replace("dev", "debug"));
         let installed = Self(tempfile::Builder::new().prefix("a profile").tempdir()?);
         fs::copy(built.join("ferrule"), installed.path("ferrule"))?;

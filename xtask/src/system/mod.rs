@@ -5,6 +5,7 @@ mod delay;
 mod dissector;
 mod hosts;
 mod image;
+pub mod launchers;
 pub mod mpi;
 mod network;
 mod provider;
@@ -38,6 +39,8 @@ pub enum Suite {
     Shmem,
     /// A few rounds of the soak's MPI and OpenSHMEM programs, and each of its faults.
     Soak,
+    /// The manual's recipes for Slurm and for rootless containers.
+    Launchers,
     /// The driver in a Linux guest, through vfio-pci and an IOMMU, against the modelled card.
     Vfio,
     /// The profiler on C, C++ and OpenMP programs, and its page in a browser.
@@ -56,6 +59,7 @@ pub fn run(chosen: &[Suite], figures: bool) -> Result<()> {
         Suite::Mpi => mpi::run(),
         Suite::Shmem => shmem::run(),
         Suite::Soak => crate::soak::check(),
+        Suite::Launchers => launchers::run(),
         Suite::Vfio => vfio::run(),
         Suite::Profile => crate::profiler::check(),
     })

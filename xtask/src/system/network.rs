@@ -20,19 +20,19 @@ const BENCHMARKS: [&str; 2] = ["atomic-rate", "put-bandwidth"];
 
 /// Builds, and then starts this program again in namespaces of its own.
 pub fn run(figures: bool) -> Result<()> {
-    tools::install([
-        ("ip", "iproute2"),
-        ("nft", "nftables"),
-        ("fi_pingpong", "libfabric-bin"),
-        ("mpiexec.mpich", "mpich"),
-        ("mpirun.openmpi", "openmpi-bin"),
-        ("slurmctld", "slurmctld"),
-        ("slurmd", "slurmd"),
-        ("srun", "slurm-client"),
-        ("srun", "libpmix-dev"),
-    ])?;
-    let targets = "-p ferrule-cli -p ferrule --bin ferrule --example tickets --example capture";
-    let built = tools::build(targets, !figures)?;
+    tools::install(
+        [
+            ("ip", "iproute2"),
+            ("nft", "nftables"),
+            ("fi_pingpong", "libfabric-bin"),
+            ("mpiexec.mpich", "mpich"),
+            ("mpirun.openmpi", "openmpi-bin"),
+        ]
+        .into_iter()
+        .chain(super::slurm::PROGRAMS.iter().copied()),
+    )?;
+    let targets = "-p ferrule --bin ferrule --example tickets --example capture";
+    let built = tools::build(&format!("{} {targets}", crate::provider::COMMAND), !figures)?;
     let provider = crate::provider::build(!figures)?;
     dissector::check(&built)?;
     // Slurm's daemons set their groups, which a user namespace forbids.

@@ -7,7 +7,14 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::hosts::{BRIDGE, HOSTS, JOB_TIME_LIMIT, address};
-use crate::tools::{self, command};
+use crate::tools::{self, Program, command};
+
+pub const PROGRAMS: &[Program] = &[
+    ("slurmctld", "slurmctld"),
+    ("slurmd", "slurmd"),
+    ("srun", "slurm-client"),
+    ("srun", "libpmix-dev"),
+];
 
 pub struct Slurm {
     configuration: PathBuf,
@@ -43,7 +50,8 @@ impl Slurm {
         Ok(slurm)
     }
 
-    fn command(&self, line: &str) -> Command {
+    /// A command that can reach the cluster.
+    pub fn command(&self, line: &str) -> Command {
         let mut command = command(line);
         command.env("SLURM_CONF", &self.configuration);
         command

@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use self::disk::Disk;
+use crate::provider::COMMAND;
 use crate::tools::{self, Workspace, command};
 
 const QEMU: &str = "qemu-system-x86_64";
@@ -85,7 +86,7 @@ impl Guest {
         let disk = Disk::new(folder.path().join("root"), &kernel)?;
 
         let mut build = command(&format!(
-            "cargo build --message-format json-render-diagnostics -p ferrule-cli -p ferrule-hw-model \
+            "cargo build --message-format json-render-diagnostics {COMMAND} -p ferrule-hw-model \
              -p ferrule-tests --bin ferrule --bin {face} {targets}"
         ));
         let messages = tools::read(build.stderr(Stdio::inherit()))?;
