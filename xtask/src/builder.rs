@@ -33,9 +33,16 @@ impl Folders {
 
     pub fn check(&self, file: &Path) -> Result<()> {
         let text = String::from_utf8_lossy(&std::fs::read(file)?).into_owned();
-        self.0.iter().try_for_each(|(folder, _)| {
-            ensure!(!text.contains(folder), "{} names {folder}; unset RUSTFLAGS", file.display());
-            Ok(())
-        })
+        // One such as `/src/` is part of many a relative path.
+        self.0.iter().filter(|(folder, _)| folder.matches('/').count() > 2).try_for_each(
+            |(folder, _)| {
+                ensure!(
+                    !text.contains(folder),
+                    "{} names {folder}; unset RUSTFLAGS",
+                    file.display()
+                );
+                Ok(())
+            },
+        )
     }
 }

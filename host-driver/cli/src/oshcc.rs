@@ -19,6 +19,9 @@ pub struct Options {
 pub fn run(options: &Options, wrapper: &str) -> Result<ExitCode> {
     let wrapper =
         installed::library("libferrule_shmem.so")?.with_file_name("openshmem/bin").join(wrapper);
+    if let Err(warning) = installed::ensure_lasting(&wrapper) {
+        eprintln!("ferrule: do not keep this program: {warning}");
+    }
     let cause = Command::new(&wrapper).args(&options.arguments).exec();
     Err(cause).with_context(|| format!("cannot run {}", wrapper.display()))
 }

@@ -123,6 +123,26 @@ fn mpich_keeps_its_one_sided_calls_only_if_it_has_the_windows() {
 }
 
 #[test]
+fn a_sites_choice_of_transports_does_not_take_windows_off_the_provider() {
+    let mpi = Installation::new(OPEN_MPI);
+    let site = [("OMPI_MCA_btl", "^openib"), ("OMPI_MCA_osc", "ucx")];
+    let (_, variables) = launch(mpi.mpirun("app").envs(site));
+    assert_has(&variables, &["OMPI_MCA_btl=self,ofi", "OMPI_MCA_osc=^ucx"]);
+}
+
+#[test]
+fn libraries_in_the_temporary_folder_serve_only_a_job_on_this_host() {
+    let mpi = Installation::new(MPICH);
+    let folder = "ferrule-libraries-7";
+    fs::rename(mpi.path("lib"), mpi.path(folder)).unwrap();
+    succeeds(mpi.mpirun("app").env("FI_PROVIDER_PATH", folder));
+    let mut spread = mpi.mpirun("-hosts n[1-2] app");
+    fails_saying(spread.env("FI_PROVIDER_PATH", folder), &["set XDG_DATA_HOME"]);
+    let env = fails_saying(mpi.ferrule("env").env("FI_PROVIDER_PATH", folder), &["XDG_DATA_HOME"]);
+    assert_eq!(env.stdout, b"false\n");
+}
+
+#[test]
 fn intel_mpi_gets_its_settings() {
     let mpi = Installation::new("Intel(R) MPI Library for Linux* OS, Version 2021.17");
     let (_, variables) = launch(&mut mpi.mpirun("app"));

@@ -83,7 +83,9 @@ pub fn build(&Options { dev }: &Options) -> Result<Release> {
     let archive = folder.join(format!("{name}.tar.gz"));
     let mut tar = command("tar --create --gzip --sort=name --owner=0 --group=0 --mode=a+rX,go-w");
     tools::run(tar.arg("--file").arg(&archive).arg("--directory").arg(scratch.path()).arg(name))?;
-    let package = deb::build(&tree.top, &folder, dev)?;
+    let package = deb::build(&tree.top, &folder, dev).with_context(|| {
+        format!("{} is complete, but the .deb needs Debian's tools", archive.display())
+    })?;
     eprintln!("The Debian package is {}.", package.display());
     Ok(Release { archive, package })
 }

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+pub use self::unpack::ensure_lasting;
+
 /// Where a library may be from the command's folder: in the checkout that built it, or installed.
 const LIBRARIES: &[&str] =
     &["../provider/release", "../provider/debug", ".", "../lib/ferrule", "../lib"];

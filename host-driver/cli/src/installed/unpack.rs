@@ -1,7 +1,7 @@
 //! Writes the embedded files where programs can load them.
 //!
 //! Only the user can enter that folder. Its name comes from the contents, so it is the same on every host,
-//! and versions never mix. A file appears whole or not at all, however many processes unpack at once.
+//! and no version overwrites another. A file appears whole or not at all, however many processes unpack at once.
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
@@ -45,7 +45,18 @@ fn place(version: &str) -> PathBuf {
         let shared = folder("TMPDIR").unwrap_or("/tmp".into());
         shared.join(format!("{NAME}-{}", geteuid().as_raw()))
     };
-    folder("XDG_DATA_HOME").map(|data| data.join(NAME)).or_else(at_home).unwrap_or_else(temporary)
+    let data = folder("XDG_DATA_HOME").filter(|it| it.metadata().ok().is_none_or(|it| is_own(&it)));
+    data.map(|data| data.join(NAME)).or_else(at_home).unwrap_or_else(temporary)
+}
+
+/// Fails for a `library` in the temporary folder, whose path is checked only here and now.
+pub fn ensure_lasting(library: &Path) -> Result<()> {
+    ensure!(
+        !library.to_string_lossy().contains(&format!("/{NAME}-")),
+        "with no writable home, Ferrule's libraries are in a temporary folder, which another user \
+         could replace later or on another host; set XDG_DATA_HOME to a folder of yours"
+    );
+    Ok(())
 }
 
 fn is_own(file: &fs::Metadata) -> bool {

@@ -2,6 +2,7 @@
 //! stands. Launchers have hundreds of options, so for most of them the next word decides.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::shell;
@@ -109,8 +110,10 @@ fn values(option: &str, following: &[OsString]) -> usize {
 }
 
 fn is_program(word: &OsStr) -> bool {
-    let file = shell::program(word.as_ref()).and_then(|file| file.metadata().ok());
-    file.is_some_and(|it| it.permissions().mode() & 0o111 != 0)
+    // Open MPI also looks in the working directory, which may be another for the ranks.
+    let file = shell::program(word.as_ref()).unwrap_or(word.into()).metadata();
+    let is_executable = |it: Metadata| it.is_file() && it.permissions().mode() & 0o111 != 0;
+    file.map_or(text(word).starts_with("./"), is_executable)
 }
 
 #[cfg(test)]
@@ -138,6 +141,7 @@ mod tests {
             "-np 2 app --link udp",
             "--oversubscribe elsewhere --link udp",
             "--unknown true --link udp",
+            "--unknown ./elsewhere --link udp",
             "-x --link app",
             "-genv FLAG --link app",
             "--mca name --link app",

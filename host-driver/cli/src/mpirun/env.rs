@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::device;
 use super::settings::{Choices, Settings};
-use crate::shell;
+use crate::{installed, shell};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,7 +27,22 @@ enum Format {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    let script = script(options);
+    if script.is_err() && matches!(options.format, Format::Sh) {
+        // `eval` of nothing would succeed, and the job would take another network.
+        crate::print("false")?;
+    }
+    crate::print(&script?)
+}
+
+fn script(options: &Options) -> Result<String> {
     let settings = Settings::new(&options.choices, device::card(None)?.is_some(), true)?;
+    installed::ensure_lasting(&settings.layer)?;
+    if std::env::var_os("FI_PROVIDER_PATH").is_some() {
+        eprintln!(
+            "ferrule: FI_PROVIDER_PATH is set, and libraries there come before the command's own"
+        );
+    }
     let mut lines =
         Vec::from_iter(matches!(options.format, Format::Module).then(|| "#%Module".into()));
     for (name, value) in settings.for_ranks.iter().chain(&settings.for_mpi) {
@@ -35,14 +50,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         let value = value.to_str().with_context(|| format!("{name} would not be UTF-8"))?;
         lines.push(match options.format {
             Format::Sh => format!("export {name}={}", shell::quoted(value)),
-            // Whoever loads the module keeps their own tools.
+            // Whoever loads the module keeps their own tools, and gets none of its writer's.
             Format::Module if name == "LD_PRELOAD" => {
-                format!("append-path {name} {}", tcl_quoted(value))
+                format!("append-path {name} {}", tcl_quoted(&settings.layer.to_string_lossy()))
             }
             Format::Module => format!("setenv {name} {}", tcl_quoted(value)),
         });
     }
-    crate::print(&lines.join("\n"))
+    Ok(lines.join("\n"))
 }
 
 fn tcl_quoted(word: &str) -> String {

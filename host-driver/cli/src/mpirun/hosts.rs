@@ -27,15 +27,29 @@ const FILE_VARIABLES: [&str; 8] = [
     "COBALT_NODEFILE",
 ];
 
-/// The variable that keeps ranks on loopback, unless the launcher has several hosts.
-pub fn variable(parts: &[Part]) -> Option<(OsString, OsString)> {
-    let hosts = named(parts, |name| env::var(name).ok());
-    // Slurm writes several hosts as one, with ranges in brackets.
-    let has_ranges = hosts.iter().any(|host| host.contains('['));
-    let is_here = !has_ranges && hosts.iter().all(|host| is_this_host(host));
-    let variable = UdpOptions::one_host_variable(is_here);
-    let (name, value) = variable.filter(|_| is_here || (hosts.len() == 1 && !has_ranges))?;
-    Some((name.into(), value.into()))
+pub struct Hosts {
+    are_here: bool,
+    is_one: bool,
+}
+
+impl Hosts {
+    pub fn of(parts: &[Part]) -> Self {
+        let hosts = named(parts, |name| env::var(name).ok());
+        // Slurm writes several hosts as one, with ranges in brackets.
+        let has_ranges = hosts.iter().any(|host| host.contains('['));
+        let are_here = !has_ranges && hosts.iter().all(|host| is_this_host(host));
+        Self { are_here, is_one: are_here || (hosts.len() == 1 && !has_ranges) }
+    }
+
+    pub fn are_here(&self) -> bool {
+        self.are_here
+    }
+
+    /// The variable that keeps ranks on loopback, unless the launcher has several hosts.
+    pub fn variable(&self) -> Option<(OsString, OsString)> {
+        let (name, value) = UdpOptions::one_host_variable(self.are_here).filter(|_| self.is_one)?;
+        Some((name.into(), value.into()))
+    }
 }
 
 fn is_this_host(host: &str) -> bool {

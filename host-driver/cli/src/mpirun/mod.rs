@@ -17,8 +17,9 @@ use anyhow::{Context, Result, ensure};
 use self::arguments::Part;
 pub use self::arguments::put_ours_first;
 use self::family::Family;
+use self::hosts::Hosts;
 use self::settings::{Choices, Settings};
-use crate::shell;
+use crate::{installed, shell};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,7 +41,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let has_own_preloads = (parts.iter().flat_map(Part::settings))
         .any(|(option, value)| option == "x" && value.starts_with("LD_PRELOAD="));
     let card = device::card(ranks)?;
-    let Settings { launcher, family, mut for_ranks, for_mpi } =
+    let Settings { launcher, family, layer, mut for_ranks, for_mpi } =
         Settings::new(&options.choices, card.is_some(), !has_own_preloads)?;
     for program in parts.iter().filter_map(|part| shell::program(part.program?.as_ref())) {
         let own = Family::of_program(&program).unwrap_or(family);
@@ -52,7 +53,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         );
     }
 
-    for_ranks.extend(hosts::variable(&parts));
+    let hosts = Hosts::of(&parts);
+    if !hosts.are_here() {
+        installed::ensure_lasting(&layer)?;
+    }
+    for_ranks.extend(hosts.variable());
     let is_ours = |name: &str| name.starts_with("FERRULE_") || name.starts_with("FI_");
     for (name, value) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours))
     {

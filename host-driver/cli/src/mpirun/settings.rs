@@ -27,6 +27,7 @@ pub struct Choices {
 pub struct Settings {
     pub launcher: PathBuf,
     pub family: Family,
+    pub layer: PathBuf,
     /// What every rank needs in its environment, under any MPI.
     pub for_ranks: BTreeMap<OsString, OsString>,
     /// The MPI's own, which its launcher takes to other hosts unasked.
@@ -62,12 +63,15 @@ impl Settings {
         let list = preload_list(&layer).filter(|_| preloads);
         for_ranks.extend(list.map(|list| ("LD_PRELOAD".into(), list)));
         for_ranks.extend(unless_set(if is_on_card { device::ON_CARDS } else { &[] }));
-        Ok(Self { launcher, family, for_ranks, for_mpi })
+        Ok(Self { launcher, family, layer, for_ranks, for_mpi })
     }
 }
 
+/// Leaves out those to which the user has given another value.
 fn unless_set(defaults: Variables) -> impl Iterator<Item = (OsString, OsString)> {
-    defaults.iter().map(|&(name, value)| (name.into(), env::var_os(name).unwrap_or(value.into())))
+    let kept =
+        defaults.iter().filter(|(name, value)| env::var_os(name).is_none_or(|it| it == *value));
+    kept.map(|&(name, value)| (name.into(), value.into()))
 }
 
 /// `LD_PRELOAD` with `layer` last, so that the user's own tools are called first. The list cannot
