@@ -77,8 +77,6 @@ const HUBS: &[&str] = &[
     // The agenda holds every part's events, and a node is its station's platform.
     "hw-model/src/model/agenda",
     "hw-model/src/model/node",
-    // The archive has the libraries, which are built with its packages.
-    "xtask/src/provider",
     // A row names its peer, and a peer is run by the file that has its rows.
     "xtask/src/compare/peers",
 ];
