@@ -110,6 +110,7 @@ fn sibling_modules_import_each_other_in_no_circle_but_through_a_hub() {
     let hubs: Vec<_> = HUBS.iter().map(|hub| checkout().join(hub)).collect();
     let circles: Vec<_> = imports.keys().filter(|it| is_on_circle(&imports, it, &hubs)).collect();
     assert!(circles.is_empty(), "move what these share to a module below them: {circles:#?}");
-    let world = checkout().join("host-driver/shmem/src/world");
-    assert!(is_on_circle(&imports, &world, &[]), "the search misses imports");
+    // This also shows that the search finds circles.
+    let idle: Vec<_> = hubs.iter().filter(|hub| !is_on_circle(&imports, hub, &[])).collect();
+    assert!(idle.is_empty(), "these are on no circle; take them out of HUBS: {idle:#?}");
 }
