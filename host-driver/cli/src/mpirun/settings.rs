@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ferrule::variables::{LINK, MPIRUN, NOTIFY_LIBRARY, WINDOWS, Windows};
+use ferrule::variables::{LINK, MPIRUN, NOTIFY, NOTIFY_LIBRARY, WINDOWS, Windows};
 
 use super::device;
 use super::family::{Family, Variables};
@@ -69,8 +69,10 @@ impl Settings {
 
 /// Leaves out those to which the user has given another value.
 fn unless_set(defaults: Variables) -> impl Iterator<Item = (OsString, OsString)> {
+    // An MPI's variable may mean something when it is empty.
+    let read = |name: &str| if name == NOTIFY.name() { NOTIFY.get() } else { env::var_os(name) };
     let kept =
-        defaults.iter().filter(|(name, value)| env::var_os(name).is_none_or(|it| it == *value));
+        defaults.iter().filter(move |(name, value)| read(name).is_none_or(|it| it == *value));
     kept.map(|&(name, value)| (name.into(), value.into()))
 }
 
