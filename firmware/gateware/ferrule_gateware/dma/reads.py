@@ -122,7 +122,13 @@ class Reads(Block):
         reach = self.wire(13, packet.bytes_left + packet.first_byte)
         refused = self.wire(1, (packet.status != 0) | ~packet.has_data)
         self.sync += self._owner.eq(request[OFFSET_BITS:])
-        self.comb += [buffer.address.eq(Cat(position, self._owner)), buffer.written.eq(sink.data)]
+        # The buffers lie all over the chip, so a word takes a cycle to get there.
+        stores = Signal()
+        self.sync += [
+            buffer.address.eq(Cat(position, self._owner)),
+            buffer.written.eq(sink.data),
+            buffer.byte_enables.eq(Mux(stores, 0xF, 0)),
+        ]
 
         self.fsm = fsm = FSM("IDLE")
         fsm.act(
@@ -154,7 +160,7 @@ class Reads(Block):
             sink.ready.eq(1),
             If(
                 sink.valid,
-                buffer.byte_enables.eq(Mux(expected & ~is_bad, 0xF, 0)),
+                stores.eq(expected & ~is_bad),
                 NextValue(position, position + 1),
                 If(sink.last, NextState("SETTLE")),
             ),
