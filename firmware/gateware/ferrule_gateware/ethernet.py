@@ -137,11 +137,12 @@ class ReceiveRing(Block):
         position = self.wire(OFFSET_BITS - 2, words + ETHERNET.FRAME_OFFSET // 4)
         ends = sink.last_be
         last_bytes = Mux(ends[0], 1, Mux(ends[1], 2, Mux(ends[2], 3, 4)))
-        self.comb += [
+        word = self.wire(32, Cat(carried, sink.data[:16]))
+        self.sync += [
             port.address.eq(Cat(C(0, GRAIN_BITS - 2), back) + position),
-            port.written.eq(Cat(carried, sink.data[:16])),
+            port.written.eq(word),
         ]
-        self.crc = Crc(port.written)
+        self.crc = Crc(word)
         self.comb += self.crc.restart.eq(position < CHECKED_WORD)
         self.fsm = fsm = FSM("RECEIVE")
         fsm.act(
@@ -170,7 +171,7 @@ class ReceiveRing(Block):
         )
         # `is_full` follows a cycle late.
         fsm.act("COUNT", NextState("RECEIVE"))
-        self.comb += port.byte_enables.eq(Mux(is_full | fsm.ongoing("COUNT"), 0, 0xF))
+        self.sync += port.byte_enables.eq(Mux(is_full | fsm.ongoing("COUNT"), 0, 0xF))
         self.lengths.write(tail[:SLOT_BITS], length, keeps)
         self.checks.write(tail[:SLOT_BITS], self.crc.value, keeps)
         self.sync += [

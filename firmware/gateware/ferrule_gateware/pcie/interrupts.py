@@ -52,7 +52,8 @@ class Interrupts(Block):
             requester.words.eq(1),
             requester.first_enables.eq(0xF),
             requester.payload.valid.eq(1),
-            requester.payload.data.eq(entry.data),
+            # The packet's header leaves time for this.
+            requester.payload.data.eq(self.delayed(32, entry.data)),
         ]
         self.fsm = fsm = FSM("SCAN")
         fsm.act(
