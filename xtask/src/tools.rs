@@ -82,6 +82,17 @@ impl Workspace {
     }
 }
 
+/// Runs what follows on a loopback interface of its own, with Ethernet's packets.
+pub const NAMESPACE: [&str; 7] = [
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    "ip link set lo up mtu 1500 && exec \"$@\"",
+    "sh",
+];
+
 /// What goes before a command that needs root.
 pub fn sudo() -> &'static str {
     if rustix::process::geteuid().is_root() { "" } else { "sudo" }

@@ -4,11 +4,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::sweep::NAMESPACE;
 use crate::figures::{middle_pair, table};
 use crate::mpi::{Built, OPEN_MPI_PROGRAMS};
 use crate::oshcc::compiler;
-use crate::tools::{self, command};
+use crate::tools::{self, NAMESPACE, command};
 
 pub const NAME: &str = "shmem";
 

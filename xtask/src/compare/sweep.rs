@@ -9,9 +9,10 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{mpi, tcp};
+use crate::conda;
 use crate::figures::{middle_pair, table};
 use crate::mpi::{Built, Installation, OPEN_MPI_PROGRAMS, Totals};
-use crate::{conda, tools};
+use crate::tools::{self, NAMESPACE};
 
 pub const NAME: &str = "sweep";
 
@@ -27,17 +28,6 @@ const SIZES: &[(&str, &[u32], &[u32])] = &[
     ("adds",      &[2048],                                         &[]),
     ("put",       &[8, 65_536],                                    &[4096, 1_048_576]),
     ("get",       &[],                                             &[8, 4096, 65_536, 1_048_576]),
-];
-
-/// Runs what follows on a loopback interface of its own, with Ethernet's packets.
-pub const NAMESPACE: [&str; 7] = [
-    "unshare",
-    "--net",
-    "--map-root-user",
-    "sh",
-    "-c",
-    "ip link set lo up mtu 1500 && exec \"$@\"",
-    "sh",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

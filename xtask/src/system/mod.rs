@@ -6,6 +6,7 @@ mod dissector;
 mod hosts;
 mod image;
 pub mod launchers;
+mod manual;
 pub mod mpi;
 mod network;
 mod provider;
@@ -45,6 +46,8 @@ pub enum Suite {
     Vfio,
     /// The profiler on C, C++ and OpenMP programs, and its page in a browser.
     Profile,
+    /// The commands of the users' pages.
+    Manual,
 }
 
 /// Runs `chosen`, or all.
@@ -61,6 +64,7 @@ pub fn run(chosen: &[Suite], figures: bool) -> Result<()> {
         Suite::Soak => crate::soak::check(),
         Suite::Launchers => launchers::run(),
         Suite::Vfio => vfio::run(),
+        Suite::Manual => manual::run(),
         Suite::Profile => crate::profiler::check(),
     })
 }
