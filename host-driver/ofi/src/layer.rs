@@ -47,6 +47,7 @@ struct Provider {
     take_claim: extern "C" fn() -> usize,
     hand_over: extern "C" fn(usize),
     when_idle: extern "C" fn(extern "C" fn()),
+    when_inserting: extern "C" fn(extern "C" fn()),
     pause: extern "C" fn(bool),
     begin_synchronous: extern "C" fn(),
     end_synchronous: extern "C" fn(),
@@ -64,6 +65,17 @@ pub fn lend_turn() {
     if let Some(serve) = WHEN_IDLE.get() {
         serve();
     }
+}
+
+static WHEN_INSERTING: OnceLock<extern "C" fn()> = OnceLock::new();
+
+extern "C" fn when_inserting(tell: extern "C" fn()) {
+    WHEN_INSERTING.get_or_init(|| tell);
+}
+
+/// For a call that inserts addresses, and holds no lock.
+pub fn note_insertion() {
+    WHEN_INSERTING.get().inspect(|tell| tell());
 }
 
 extern "C" fn pause(was_busy: bool) {
@@ -99,6 +111,7 @@ pub fn attach() {
                 take_claim,
                 hand_over,
                 when_idle,
+                when_inserting,
                 pause,
                 begin_synchronous,
                 end_synchronous,

@@ -32,6 +32,8 @@ struct Provider {
     hand_over: extern "C" fn(usize),
     /// Has every poll of the MPI that finds nothing call this.
     when_idle: extern "C" fn(extern "C" fn()),
+    /// Has every insertion of addresses call this first.
+    when_inserting: extern "C" fn(extern "C" fn()),
     /// Counts a poll of the layer's own. After some that found no work, it yields the core.
     pause: extern "C" fn(bool),
     /// Between these, the MPI starts a synchronous send, which gets an answer of its own.
@@ -51,13 +53,19 @@ extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
     if PROVIDER.set(*provider).is_err() {
         return;
     }
-    faults::cancels::step_in();
-    faults::offset_sends::step_in();
+    (provider.when_inserting)(step_in);
     if !is_preloaded() {
         rebind::take_over(entries::ALL);
     }
     timed::take_over();
     yielding::thin_out();
+}
+
+/// Open MPI inserts addresses before `MPI_Init` ends, and after it has chosen its components. Only
+/// from then on do its public variables lead to their tables, which most builds hide.
+extern "C" fn step_in() {
+    faults::cancels::step_in();
+    faults::offset_sends::step_in();
 }
 
 /// AddressSanitizer would end a program that has any library preloaded.

@@ -61,6 +61,7 @@ unsafe extern "C" fn insert(
     flags: u64,
     errors: Any,
 ) -> c_int {
+    crate::layer::note_insertion();
     // SAFETY: the contract, by which `addresses` and `errors` have an element for each name.
     counted(|| unsafe {
         require(flags & !(FI_MORE | FI_SYNC_ERR) == 0, FI_EBADFLAGS)?;

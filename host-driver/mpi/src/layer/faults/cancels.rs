@@ -2,7 +2,7 @@
 //! receives have. It would never cancel one anyway. MPI has no call that tells a send's request from
 //! a receive's, so the layer steps into the MTL's table of functions, and lets only receives by.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::layer::abi::{Abi, Code, SUCCESS};
@@ -20,29 +20,33 @@ struct Module {
 
 #[repr(C)]
 struct Request {
-    whole: *const c_void,
-    on_completion: usize,
+    /// The PML's request. It starts with its class, and that with its name.
+    whole: *const *const *const c_char,
 }
 
-/// The MTL's own function, and what a send calls on its completion.
-static OWN: OnceLock<(Cancel, usize)> = OnceLock::new();
+/// What an object starts with instead, in a build for debugging.
+const MAGIC: usize = 0xdeaf_beed_deaf_beed;
+
+static OWN: OnceLock<Cancel> = OnceLock::new();
 
 unsafe extern "C" fn cancel(module: *mut Module, request: *const Request, flag: c_int) -> Code {
-    let &(own, ends_send) = OWN.wait();
     // SAFETY: the contract of the MTL's own function.
     unsafe {
-        if (*request).on_completion == ends_send { SUCCESS } else { own(module, request, flag) }
+        let object = (*request).whole;
+        let class = *object.add(usize::from((*object).addr() == MAGIC));
+        let is_send = CStr::from_ptr(*class).to_bytes().ends_with(b"send_request_t");
+        if is_send { SUCCESS } else { OWN.wait()(module, request, flag) }
     }
 }
 
-/// Called once, while the MPI starts.
 pub fn step_in() {
-    if Abi::get().is_open_mpi_4()
-        && let Some(address) = loaded::anywhere(c"ompi_mtl_ofi")
-        && let Some(ends_send) = loaded::anywhere(c"mca_pml_cm_send_request_completion")
-    {
-        let module = std::ptr::with_exposed_provenance_mut::<Module>(address);
-        // SAFETY: that variable starts with a module, which is not in use yet.
-        OWN.get_or_init(|| (unsafe { (&raw mut (*module).cancel).replace(cancel) }, ends_send));
+    if OWN.get().is_none() && Abi::get().is_open_mpi_4() {
+        // SAFETY: that variable is null or the chosen module. The MPI is starting, so no thread cancels.
+        unsafe {
+            let module = *(loaded::of_mpi(c"ompi_mtl") as *const *mut Module);
+            if !module.is_null() && OWN.set((*module).cancel).is_ok() {
+                (*module).cancel = cancel;
+            }
+        }
     }
 }

@@ -16,7 +16,8 @@ type Init =
 #[repr(C)]
 struct Module {
     other_functions: [*const c_void; 9],
-    init: Init,
+    /// None until a PML is chosen.
+    init: Option<Init>,
 }
 
 static OWN: OnceLock<Init> = OnceLock::new();
@@ -62,13 +63,16 @@ unsafe extern "C" fn init(
     }
 }
 
-/// Called once, while the MPI starts.
 pub fn step_in() {
-    if Abi::get().is_open_mpi_before([4, 1, 6])
-        && let Some(address) = loaded::anywhere(c"ompi_pml_cm")
-    {
-        let module = std::ptr::with_exposed_provenance_mut::<Module>(address);
-        // SAFETY: that variable starts with a table, which the MPI copies once the PML has started.
-        OWN.get_or_init(|| unsafe { (&raw mut (*module).init).replace(init) });
+    if OWN.get().is_none() && Abi::get().is_open_mpi_before([4, 1, 6]) {
+        let module = std::ptr::with_exposed_provenance_mut::<Module>(loaded::of_mpi(c"mca_pml"));
+        // SAFETY: that variable is the chosen table. The MPI is starting, so no thread sends.
+        unsafe {
+            if let Some(own) = (*module).init
+                && OWN.set(own).is_ok()
+            {
+                (*module).init = Some(init);
+            }
+        }
     }
 }
