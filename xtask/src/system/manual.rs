@@ -1,5 +1,6 @@
 //! Runs the manual's shell blocks as they are written, each page in a folder of its own.
 
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{env, fs};
 
@@ -51,7 +52,7 @@ fn furnish(folder: &Path, script: &str, app: &Path) -> Result<()> {
     fs::copy(app, folder.join("app"))?;
     fs::write(folder.join("my-nic.toml"), "[link]\nlatency_ns = 900\n")?;
     fs::create_dir(folder.join("modulefiles"))?;
-    Ok(std::os::unix::fs::symlink(checkout.join("host-driver"), folder.join("host-driver"))?)
+    Ok(symlink(checkout.join("host-driver"), folder.join("host-driver"))?)
 }
 
 pub fn run() -> Result<()> {
@@ -61,10 +62,9 @@ pub fn run() -> Result<()> {
     Installation::open_mpi().compile(STENCIL, &app)?;
     // The usual names may lead to another MPI here.
     fs::create_dir(&bin)?;
-    std::os::unix::fs::symlink(&built.command, bin.join("ferrule"))?;
-    for name in ["mpicc", "mpirun", "mpiexec"] {
-        fs::write(bin.join(name), format!("#!/bin/sh\nexec {name}.openmpi \"$@\"\n"))?;
-        tools::read(tools::command("chmod +x").arg(bin.join(name)))?;
+    symlink(&built.command, bin.join("ferrule"))?;
+    for name in ["mpicc.openmpi", "mpirun.openmpi", "mpiexec.openmpi", "ompi_info"] {
+        symlink(Path::new("/usr/bin").join(name), bin.join(name.trim_end_matches(".openmpi")))?;
     }
     let others = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([bin].into_iter().chain(env::split_paths(&others)))?;
