@@ -15,7 +15,7 @@ pub const PAIR: Layout = Layout::OneHost { link: "shm", ranks: 2 };
 
 /// On each MPI, one of these fails without the layer.
 const GROUPS: [&str; 2] = ["matched-receives", "graphs"];
-const WITH_TOOL: &str = "passed\nthe tool saw 15 receives, 61 graphs and 0 exchanges\n";
+const WITH_TOOL: &str = "passed\nthe tool saw 2215 receives, 61 graphs and 0 exchanges\n";
 
 /// What the manual has for a launcher of the user's own, but for `LD_PRELOAD` and the variables that
 /// steer round faults.
