@@ -24,10 +24,11 @@ const ELSEWHERE: &[&str] = &[
 const INSIDE: [&str; 2] = ["contributing.md", "wire.md"];
 
 /// What is typed, and what stands for it: our build, shorter studies, and a program.
-const STAND_INS: [(&str, &str); 5] = [
+const STAND_INS: [(&str, &str); 6] = [
     ("cargo run --release --", "ferrule"),
     ("$(cargo xtask provider)", "$FI_PROVIDER_PATH"),
     ("ferrule study", "ferrule study --quick"),
+    ("./histogram\n", "./histogram 1000\n"),
     ("PROGRAM\nferrule study", "ferrule bench gups --table-log2 12\nferrule study"),
     ("./openshmem-or-rust-program", "ferrule bench latency --seconds 0.1"),
 ];
@@ -45,8 +46,7 @@ fn script(page: &str) -> String {
 fn furnish(folder: &Path, script: &str, app: &Path) -> Result<()> {
     let checkout = tools::checkout()?;
     let is_openshmem = script.contains("oshcc");
-    let histogram =
-        if is_openshmem { "xtask/src/compare/shmem.c" } else { "tests/profile/histogram.c" };
+    let histogram = if is_openshmem { "tests/profile/bins.c" } else { "tests/profile/histogram.c" };
     fs::copy(checkout.join(histogram), folder.join("histogram.c"))?;
     fs::copy(checkout.join("tests/profile/kernel.h"), folder.join("kernel.h"))?;
     fs::copy(app, folder.join("app"))?;
