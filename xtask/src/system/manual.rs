@@ -30,7 +30,7 @@ const STAND_INS: [(&str, &str); 6] = [
     ("ferrule study", "ferrule study --quick"),
     ("./histogram\n", "./histogram 1000\n"),
     ("PROGRAM\nferrule study", "ferrule bench gups --table-log2 12\nferrule study"),
-    ("./openshmem-or-rust-program", "ferrule bench latency --seconds 0.1"),
+    ("./openshmem-or-rust-program", "ferrule bench atomic-latency --seconds 0.1"),
 ];
 
 /// The lines of a page's shell blocks that run here.
