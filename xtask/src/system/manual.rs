@@ -62,7 +62,8 @@ pub fn run() -> Result<()> {
     Installation::open_mpi().compile(STENCIL, &app)?;
     // The usual names may lead to another MPI here.
     fs::create_dir(&bin)?;
-    symlink(&built.command, bin.join("ferrule"))?;
+    // A copy, since a suite beside this one may build it again.
+    fs::copy(&built.command, bin.join("ferrule"))?;
     for name in ["mpicc.openmpi", "mpirun.openmpi", "mpiexec.openmpi", "ompi_info"] {
         symlink(Path::new("/usr/bin").join(name), bin.join(name.trim_end_matches(".openmpi")))?;
     }
