@@ -296,6 +296,10 @@ impl<S: Sram> Cache<S> {
             let rest = |way: usize| clock.wrapping_sub(set[way].age as u32) << 2 | way as u32;
             let way =
                 vacancy.unwrap_or_else(|| rest(0).max(rest(1)).max(rest(2).max(rest(3))) as usize);
+            // Then the oldest may be one that was claimed just now, whose read is still to land.
+            if way >> 2 < claimed && vacancy.is_none() {
+                break;
+            }
             let line = &mut set[way % USUAL_WAYS];
             if !begin(claimed, at, number * USUAL_WAYS + way % USUAL_WAYS, line) {
                 break;
@@ -466,6 +470,49 @@ impl<S: Sram> Cache<S> {
         if self.shape.replacement == Replacement::LeastRecentlyUsed {
             self.clock += 1;
             self.lines[index].age = self.clock;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use super::*;
+
+    struct Heap;
+
+    impl Sram for Heap {
+        type Table<T: 'static> = Vec<T>;
+
+        fn table<T: Default + 'static>(&mut self, length: usize) -> Vec<T> {
+            core::iter::repeat_with(T::default).take(length).collect()
+        }
+    }
+
+    #[test]
+    fn no_line_is_claimed_twice_in_a_batch_however_long_its_set_has_rested() {
+        let (ways, line_bytes) = (USUAL_WAYS, MAX_LINE_BYTES);
+        let shape =
+            CacheShape { sets: 1, ways, line_bytes, replacement: Replacement::LeastRecentlyUsed };
+        let address = |line: usize| HostAddress((line * MAX_LINE_BYTES) as u64);
+        for rest in (0..16).map(|ticks| (1 << 30) - 8 + ticks) {
+            let mut cache = Cache::new(&mut Heap, shape);
+            (cache.clock, cache.used) = (1 << 31, ways);
+            for (way, line) in cache.lines.iter_mut().enumerate() {
+                let age = (1 << 31) - rest;
+                *line = Line { address: address(way), valid: u64::MAX, age, ..Line::default() };
+            }
+            let (window, mut claimed) = (Span { start: address(0), length: 4096 }, Vec::new());
+            let begin = |_, _, index, _: &mut Line| {
+                assert!(!claimed.contains(&index), "after {rest} ticks");
+                claimed.push(index);
+                true
+            };
+            cache.claim_usual(window, |number| Some(address(ways + number)), begin);
+            assert!(!claimed.is_empty());
         }
     }
 }
