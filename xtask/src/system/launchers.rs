@@ -24,7 +24,9 @@ pub struct Setup {
 pub fn run() -> Result<()> {
     tools::install([OPEN_MPI_PROGRAMS, slurm::PROGRAMS, &[("ip", "iproute2")]].concat())?;
     let Built { command, provider } = Built::new(true)?;
-    let paths = [command, provider, crate::conda::mpich()?, crate::conda::apptainer()?];
+    // A link would lead out of the container.
+    let mpich = crate::conda::mpich()?.canonicalize()?;
+    let paths = [command, provider, mpich, crate::conda::apptainer()?];
     tools::run(Hosts::enter(Privilege::Root, "inside-launchers")?.args(paths))
 }
 
@@ -32,6 +34,7 @@ pub fn run_inside(setup: &Setup) -> Result<()> {
     let (_hosts, scratch) = (Hosts::create("launchers")?, tempfile::tempdir()?);
     let (slurm, home) = (Slurm::start(scratch.path())?, scratch.path().join("home"));
     lay_out(&setup.built, &home)?;
+    fs::create_dir_all(home.join("image").join(setup.mpich.strip_prefix("/")?))?;
     let manual = fs::read_to_string(tools::checkout()?.join("docs/cluster.md"))?;
     let settings = manual.lines().find(|line| line.starts_with("eval ")).context("no `eval`")?;
     let recipes = Vec::from_iter(manual.lines().filter(|line| line.ends_with("-app")));
