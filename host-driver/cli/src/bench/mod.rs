@@ -112,15 +112,12 @@ fn take_part(job: &mut Job, Command { benchmark, options }: &Command) -> Result<
     }
 }
 
-/// Runs this same command line as each rank.
 fn start_ranks(options: &Options, ranks: usize) -> Result<ExitCode> {
-    let program = std::iter::once(env::current_exe()?.into()).chain(env::args_os().skip(1));
     launch::run(&launch::Job {
-        ranks,
         link: options.link,
         no_bind: options.no_bind,
         device: Some(options.device),
-        program: program.collect(),
+        ..launch::Job::of_this_command(ranks)?
     })
 }
 

@@ -10,7 +10,6 @@ mod report;
 mod text;
 
 use std::collections::HashMap;
-use std::env;
 use std::net::IpAddr;
 use std::process::{self, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -51,15 +50,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         "this checks software NICs; unset FERRULE_DEVICE, or try that device with `ferrule bench`"
     );
     let Some(launcher) = Launcher::find()? else {
-        let program = std::iter::once(env::current_exe()?.into()).chain(env::args_os().skip(1));
-        let program = program.collect();
-        return launch::run(&launch::Job {
-            ranks: 2,
-            link: None,
-            no_bind: false,
-            device: None,
-            program,
-        });
+        return launch::run(&launch::Job::of_this_command(2)?);
     };
     let steps = watch(launcher.rank, STEP_TIME + 4 * options.timeout)?;
     let Some(mut report) = survey(Meeting { launcher, steps }, options.timeout)? else {

@@ -12,8 +12,8 @@ mod signals;
 mod supervisor;
 
 use std::ffi::OsString;
-use std::io;
 use std::process::ExitCode;
+use std::{env, io, iter};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
@@ -69,6 +69,14 @@ pub struct Job {
     /// The program that every rank runs, and its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     pub program: Vec<OsString>,
+}
+
+impl Job {
+    /// Runs this same command line as each rank.
+    pub fn of_this_command(ranks: usize) -> Result<Self> {
+        let program = iter::once(env::current_exe()?.into()).chain(env::args_os().skip(1));
+        Ok(Self { ranks, link: None, no_bind: false, device: None, program: program.collect() })
+    }
 }
 
 pub fn rank_count() -> RangedU64ValueParser<usize> {
