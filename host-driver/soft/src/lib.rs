@@ -54,7 +54,7 @@ pub use self::lasting::{LastingVisitor, LastingWindow};
 pub use self::live::{LiveNic, live};
 pub use self::obstacle::Obstacle;
 pub use self::open::{Name, OpenNic};
-pub use self::udp::{Dialling, Path, UdpOptions};
+pub use self::udp::{Dialling, Path, SOCKET_BYTES, UdpOptions};
 pub use self::unconnected::{Address, Unconnected};
 
 use self::berths::Berths;

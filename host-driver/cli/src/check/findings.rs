@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ferrule_soft::SOCKET_BYTES;
 use indicatif::HumanBytes;
 
-use super::host::{Limits, SOCKET_BYTES};
+use super::host::Limits;
 use super::report::Severity::{self, Warning};
 use super::report::{Failure, Finding, Host, Path, Report};
 
@@ -68,7 +69,7 @@ fn judge_host(Host { facts, ranks, failure }: &Host, uses_udp: bool, note: Note)
     let Limits { receive_buffer_bytes, send_buffer_bytes, descriptors, .. } = facts.limits;
     let Limits { locked_bytes, address_space_bytes, file_bytes, .. } = facts.limits;
     let below = |limit: Option<u64>, wanted| limit.filter(|&limit| limit < wanted);
-    if let Some(bytes) = below(receive_buffer_bytes.min(send_buffer_bytes), SOCKET_BYTES)
+    if let Some(bytes) = below(receive_buffer_bytes.min(send_buffer_bytes), SOCKET_BYTES as u64)
         && uses_udp
     {
         note(

@@ -5,12 +5,10 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::Path;
 
+use ferrule_soft::SOCKET_BYTES;
 use rustix::net::{AddressFamily, SocketType, socket, sockopt};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-
-/// What a NIC asks the kernel to buffer for its socket, each way.
-pub const SOCKET_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Facts {
@@ -48,8 +46,8 @@ fn number_in(path: impl AsRef<Path>) -> Option<u64> {
 /// What the kernel grants for receiving and sending. It reports twice that.
 fn socket_buffers() -> rustix::io::Result<[u64; 2]> {
     let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BYTES as usize)?;
-    sockopt::set_socket_send_buffer_size(&socket, SOCKET_BYTES as usize)?;
+    sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BYTES)?;
+    sockopt::set_socket_send_buffer_size(&socket, SOCKET_BYTES)?;
     let granted =
         [sockopt::socket_recv_buffer_size(&socket)?, sockopt::socket_send_buffer_size(&socket)?];
     Ok(granted.map(|bytes| bytes as u64 / 2))

@@ -26,6 +26,7 @@ pub use self::offer::Offer;
 pub use self::options::UdpOptions;
 pub use self::pump::{LostPeer, Networked, Path};
 use self::routes::{Routes, source_towards};
+pub use self::socket::SOCKET_BYTES;
 use self::socket::Socket;
 pub use self::streams::Dialling;
 use self::streams::Streams;

@@ -35,7 +35,7 @@ const RECEIVE_BATCH: usize = 4;
 const RECEIVE_BYTES: usize = 1 << 16;
 const PAGE: usize = 4096;
 /// What the kernel is asked to buffer each way. It grants no more than `net.core.rmem_max`.
-const KERNEL_BYTES: usize = 4 << 20;
+pub const SOCKET_BYTES: usize = 4 << 20;
 /// Refusals that are kept at once. A dead peer causes more.
 const REFUSALS: usize = 256;
 /// Looks that take in more than the kernel can have queued.
@@ -80,8 +80,8 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(socket: Kept<UdpSocket>, routes: Routes) -> io::Result<Self> {
-        sockopt::set_socket_recv_buffer_size(&socket, KERNEL_BYTES)?;
-        sockopt::set_socket_send_buffer_size(&socket, KERNEL_BYTES)?;
+        sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BYTES)?;
+        sockopt::set_socket_send_buffer_size(&socket, SOCKET_BYTES)?;
         // Without it, datagrams merely arrive one by one.
         set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
         // Each pair's first half is for IPv4 peers, which a socket of either version may have.
