@@ -50,7 +50,8 @@ static void run(int count) {
     free(in);
 }
 
-/* Each block's datatype has no gaps, and starts `skip` words after its address, as a slab of an array does. */
+/* Each block's datatype has no gaps, and starts `skip` words after its address, as a slab of an array does.
+ * The receivers describe the same words by other datatypes. */
 static void run_at_offsets(int count, int skip) {
     int all = count * ranks, ones[ranks], zeros[ranks], blocks[ranks];
     uint64_t *padded = calloc(skip + all, 8), *out = padded + skip, *in = calloc(all, 8);
@@ -61,10 +62,12 @@ static void run_at_offsets(int count, int skip) {
     MPI_Type_commit(&slab);
     MPI_Type_commit(&words);
 
-    MPI_Bcast(rank == 0 ? padded : in, 1, rank == 0 ? slab : words, 0, WORLD);
+    MPI_Bcast(rank == 0 ? padded : in, rank == 0 ? 1 : count, rank == 0 ? slab : WORD, 0, WORLD);
     EXPECT(rank == 0 ? 0 : count, term(0, place));
-    MPI_Scatter(padded, 1, slab, in, 1, words, 0, WORLD);
+    MPI_Scatter(padded, 1, slab, in, count, WORD, 0, WORLD);
     EXPECT(count, term(0, rank * count + place));
+    MPI_Gather(padded, 1, slab, in, count, WORD, 0, WORLD);
+    EXPECT(rank == 0 ? all : 0, term(place / count, place % count));
     MPI_Allgather(padded, 1, slab, in, 1, words, WORLD);
     EXPECT(all, term(place / count, place % count));
     MPI_Alltoall(padded, 1, slab, in, 1, words, WORLD);

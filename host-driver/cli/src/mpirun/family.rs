@@ -19,6 +19,15 @@ const OPEN_MPI_4: Variables = &[
 /// which takes a NIC and sleeps for a second as it closes.
 const WITHOUT_BTL: Variables = &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "^ucx,rdma")];
 
+/// Defaults for Open MPI 5. Across hosts its `han` collectives take one datatype for another, and
+/// deliver wrong bytes if a call has two. So `tuned`, its module 3, gets the calls that may.
+const OPEN_MPI_5: Variables = &[
+    ("OMPI_MCA_coll_han_allgather_dynamic_global_communicator_module", "3"),
+    ("OMPI_MCA_coll_han_bcast_dynamic_global_communicator_module", "3"),
+    ("OMPI_MCA_coll_han_gather_dynamic_global_communicator_module", "3"),
+    ("OMPI_MCA_coll_han_scatter_dynamic_global_communicator_module", "3"),
+];
+
 /// Defaults for MPICH if the layer serves its windows. For the sake of its own one-sided calls it
 /// would have every message that is no inject acknowledged.
 const WITHOUT_RMA: Variables = &[("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0")];
@@ -76,8 +85,12 @@ impl Family {
                 "the Open MPI of {name} cannot use libfabric, since it has no `ofi` MTL; \
                  use one that was configured --with-ofi"
             );
-            let workarounds = if serves_windows { WITHOUT_BTL } else { OPEN_MPI_4 };
-            return Ok((Self::OpenMpi, if version.contains(") 4.") { workarounds } else { &[] }));
+            let workarounds = match (version.contains(") 4."), serves_windows) {
+                (true, true) => WITHOUT_BTL,
+                (true, false) => OPEN_MPI_4,
+                (false, _) => OPEN_MPI_5,
+            };
+            return Ok((Self::OpenMpi, workarounds));
         }
         if version.contains("Intel(R) MPI") {
             return Ok((Self::Mpich, INTEL));
