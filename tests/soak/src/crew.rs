@@ -107,6 +107,11 @@ impl Crew {
         Ok((first..self.processes.len()).collect())
     }
 
+    /// Lets each launcher end by itself. Open MPI's may crash if it gets a signal as it does.
+    pub fn finish(&mut self) -> Result<()> {
+        self.launchers.iter_mut().try_for_each(|launcher| launcher.finish(self.patience))
+    }
+
     /// A member's name, and its process's id.
     pub fn identity(&self, member: usize) -> (String, u32) {
         (self.processes[member].name.clone(), self.processes[member].id)

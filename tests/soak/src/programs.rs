@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 const RANKS: usize = 2;
 const LONGEST_START: Duration = Duration::from_secs(60);
+const GLANCE: Duration = Duration::from_millis(20);
 
 /// A C program, and the words that start it.
 #[derive(Clone, Deserialize)]
@@ -51,12 +52,25 @@ impl Launcher {
             match listener.accept() {
                 Ok((rank, _)) => ranks.push(rank),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => bail!(error),
-                Err(_) => thread::sleep(Duration::from_millis(20)),
+                Err(_) => thread::sleep(GLANCE),
             }
             ensure!(launcher.0.try_wait()?.is_none(), "its launcher has ended");
             ensure!(start.elapsed() < LONGEST_START, "hang: not started in {LONGEST_START:?}");
         }
         Ok((launcher, ranks))
+    }
+
+    /// Waits for a job whose ranks have left, and which must end well.
+    pub fn finish(&mut self, patience: Duration) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            if let Some(status) = self.0.try_wait()? {
+                ensure!(status.success(), "a job failed as it ended ({status})");
+                return Ok(());
+            }
+            ensure!(start.elapsed() < patience, "hang: a job has not ended in {patience:?}");
+            thread::sleep(GLANCE);
+        }
     }
 }
 

@@ -60,6 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
         thread::sleep(Duration::from_millis(options.pause));
     }
     soak.leave(&jobs.concat())?;
+    soak.crew.finish()?;
 
     let Tally { exchanges, operations, bytes, losses } = soak.tally;
     println!("{} lasting jobs did {rounds} rounds in {:.0?}.", jobs.len(), start.elapsed());
