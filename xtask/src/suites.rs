@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every suite that needs only Rust. A suite with nothing to run fails.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
@@ -24,19 +26,27 @@ pub enum Suite {
     Miri,
 }
 
-/// Runs `chosen`, or all, going on after a failure.
 pub fn run(chosen: &[Suite]) -> Result<()> {
     let workspace = Workspace::load()?;
-    let suites = if chosen.is_empty() { Suite::value_variants() } else { chosen };
-    let outcomes: Vec<_> = suites.iter().map(|suite| suite.run(&workspace)).collect();
-    for (suite, outcome) in suites.iter().zip(&outcomes) {
+    run_each(chosen, |suite| suite.run(&workspace))
+}
+
+/// Runs `chosen`, or all, going on after a failure, and ends with each one's verdict.
+pub fn run_each<S: ValueEnum>(chosen: &[S], run: impl Fn(&S) -> Result<()>) -> Result<()> {
+    let suites = if chosen.is_empty() { S::value_variants() } else { chosen };
+    let timed = |suite| {
+        let start = Instant::now();
+        (run(suite), start.elapsed().as_secs())
+    };
+    let outcomes: Vec<_> = suites.iter().map(timed).collect();
+    for (suite, (outcome, seconds)) in suites.iter().zip(&outcomes) {
         let name = suite.to_possible_value().expect("no suite is hidden");
         match outcome {
-            Ok(()) => eprintln!("suite {}: ok", name.get_name()),
+            Ok(()) => eprintln!("suite {}: ok, in {seconds} s", name.get_name()),
             Err(error) => eprintln!("suite {}: FAILED: {error:#}", name.get_name()),
         }
     }
-    let failed = outcomes.iter().filter(|outcome| outcome.is_err()).count();
+    let failed = outcomes.iter().filter(|(outcome, _)| outcome.is_err()).count();
     ensure!(failed == 0, "{failed} of {} suites failed", suites.len());
     Ok(())
 }

@@ -50,10 +50,8 @@ pub enum Suite {
     Manual,
 }
 
-/// Runs `chosen`, or all.
 pub fn run(chosen: &[Suite], figures: bool) -> Result<()> {
-    let suites = if chosen.is_empty() { Suite::value_variants() } else { chosen };
-    suites.iter().try_for_each(|suite| match suite {
+    crate::suites::run_each(chosen, |suite| match suite {
         Suite::Image => image::run(),
         Suite::Rtl => rtl::run(),
         Suite::Network => network::run(figures),
