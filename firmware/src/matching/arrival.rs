@@ -6,9 +6,9 @@ use ferrule_abi::wire::{Lane, Response, ResponseKind};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use super::Matching;
+use super::blocks::RECORDED;
 use super::finish::with_bytes;
 use super::framing::{MALFORMED, split};
-use super::pool::RECORDED;
 use super::records::{Arrived, Who, announced};
 use super::streams::Piece;
 use crate::dma::Stream;

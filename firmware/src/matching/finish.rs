@@ -3,7 +3,7 @@
 use ferrule_abi::{Completion, Descriptor, Flags, HostAddress, Key, Opcode, Seal, Status};
 use zerocopy::IntoBytes;
 
-use super::pool::RECORDED;
+use super::blocks::RECORDED;
 use super::posted::Posted;
 use super::records::{Arrived, Detail, Head, Index, KIND, NEXT, ORPHAN, Operation, kind, state};
 use super::transaction::Transaction;

@@ -13,6 +13,7 @@
 mod arrival;
 mod assurance;
 mod beside;
+mod blocks;
 mod chores;
 mod finish;
 mod framing;

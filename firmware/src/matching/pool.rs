@@ -3,36 +3,14 @@
 //! A payload takes a block of a power of two, and a freed block waits for another of its size. When
 //! only other sizes are free, the sweep slides the blocks in use together, one at a time.
 
-use core::mem::offset_of;
-
 use ferrule_abi::HostAddress;
-use ferrule_abi::message::{EAGER_BYTES, PortLayout};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use ferrule_abi::message::EAGER_BYTES;
 
-use super::records::{Arrived, Index, state};
-use super::transaction::Transaction;
-use crate::dma::Span;
-use crate::halt::Halt;
-use crate::host::Platform;
 use crate::memory::Memory;
 
 /// Blocks are measured in lines.
-const LINE: u64 = 64;
+pub const LINE: u64 = 64;
 const SIZES: usize = (EAGER_BYTES / LINE).ilog2() as usize + 1;
-
-/// Of a payload, this much is in its record, and its block has a [`Tag`] instead.
-pub const RECORDED: usize = size_of::<Tag>();
-
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Tag {
-    /// None while the block is free.
-    owner: Index,
-    lines: u32,
-    /// As in [`Pool::free`].
-    next: u32,
-    reserved: u32,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pool {
@@ -66,121 +44,90 @@ impl Pool {
     }
 
     #[inline(always)]
+    pub fn first_free(&self, size: usize) -> Option<u32> {
+        self.free[size].checked_sub(1)
+    }
+
+    /// Takes the first free block of `size`, which links to `next`.
+    #[inline(always)]
+    pub fn reuse(&mut self, size: usize, next: u32) {
+        self.free[size] = next;
+        self.blocks += 1;
+    }
+
+    /// Takes a block after all the others, and returns its first line.
+    #[inline(always)]
+    pub fn append(&mut self, lines: u32, cap: u64, memory: &mut impl Memory) -> Option<u32> {
+        let line = self.end;
+        if !self.reaches(line + lines, cap, memory) {
+            return None;
+        }
+        self.end += lines;
+        self.blocks += 1;
+        Some(line)
+    }
+
+    /// Frees the block at `line`, and returns what it is to link to, unless it was the last in use.
+    #[inline(always)]
+    pub fn release(&mut self, line: u32, size: usize) -> Option<u32> {
+        self.blocks -= 1;
+        if self.blocks == 0 {
+            *self = Self { start: self.start, granted: self.granted, ..Self::default() };
+            return None;
+        }
+        let next = self.free[size];
+        // Packing takes up the blocks that it has yet to pass.
+        if self.packing.is_none_or(|(_, packed)| line < packed) {
+            self.free[size] = line + 1;
+        }
+        Some(next)
+    }
+
+    /// Returns whether the packing has started now.
+    #[inline(always)]
+    pub fn start_packing(&mut self) -> bool {
+        // Without free blocks it has failed to grow, and packing would gain nothing.
+        let starts = !self.is_packing() && self.free != [0; _];
+        if starts {
+            (self.free, self.packing) = ([0; _], Some((0, 0)));
+        }
+        starts
+    }
+
+    #[inline(always)]
+    pub fn packing(&self) -> Option<(u32, u32)> {
+        self.packing
+    }
+
+    #[inline(always)]
+    pub fn move_packing(&mut self, next: u32, packed: u32) {
+        self.packing = Some((next, packed));
+    }
+
+    /// Ends the packing if it has passed the last block, and returns whether it has.
+    #[inline(always)]
+    pub fn end_packing(&mut self) -> bool {
+        let Some((_, packed)) = self.packing.filter(|&(next, _)| next == self.end) else {
+            return false;
+        };
+        (self.end, self.packing) = (packed, None);
+        true
+    }
+
+    #[inline(always)]
     pub fn is_packing(&self) -> bool {
         self.packing.is_some()
     }
 
     #[inline(always)]
-    fn at(&self, line: u32) -> HostAddress {
+    pub fn at(&self, line: u32) -> HostAddress {
         self.start + u64::from(line) * LINE
     }
 }
 
 /// The lines of the block for `payload` bytes, and which free list has those.
 #[inline(always)]
-fn block(payload: u64) -> (u32, usize) {
+pub fn block(payload: u64) -> (u32, usize) {
     let lines = (payload as u32).div_ceil(LINE as u32).next_power_of_two();
     (if payload == 0 { 0 } else { lines }, lines.ilog2() as usize)
-}
-
-#[inline(always)]
-fn cost(lines: u32) -> u64 {
-    PortLayout::RECORD_BYTES + u64::from(lines) * LINE
-}
-
-impl<P: Platform> Transaction<'_, P> {
-    /// Counts a message against the cap and finds it a block, unless it must wait.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn make_room(&mut self, message: &mut Arrived) -> Result<bool, Halt> {
-        let (lines, size) = block(message.pooled_bytes());
-        let bytes = self.port.unexpected_bytes + cost(lines);
-        if bytes > self.port.max_unexpected_bytes {
-            return Ok(false);
-        }
-        if lines != 0 {
-            let pool = &mut self.port.pool;
-            let mut line = pool.end;
-            if let Some(free) = pool.free[size].checked_sub(1) {
-                let next = pool.at(free) + offset_of!(Tag, next) as u64;
-                (line, self.port.pool.free[size]) = (free, self.load(next)?);
-            } else if pool.reaches(
-                line + lines,
-                self.port.max_unexpected_bytes,
-                &mut self.host.memory,
-            ) {
-                pool.end += lines;
-            } else {
-                // Without free blocks it has failed to grow, and packing would gain nothing.
-                if !pool.is_packing() && pool.free != [0; _] {
-                    (pool.free, pool.packing, self.state.busy) = ([0; _], Some((0, 0)), true);
-                }
-                return Ok(false);
-            }
-            self.port.pool.blocks += 1;
-            message.place = u64::from(line) * LINE;
-        }
-        self.port.unexpected_bytes = bytes;
-        Ok(true)
-    }
-
-    /// Starts the block of the message in record `owner`, if it has one, with its first `payload`.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn fill_block(&mut self, owner: Index, message: &Arrived, payload: &[u8]) {
-        let (at, (lines, _)) =
-            (self.port.pool.start + message.place, block(message.pooled_bytes()));
-        if let Some(rest) = payload.get(RECORDED..).filter(|_| lines != 0) {
-            self.store(at, Tag { owner, lines, next: 0, reserved: 0 });
-            self.effect(|it| it.host.memory.write(at + RECORDED as u64, rest));
-        }
-    }
-
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub fn free_unexpected(&mut self, index: Index, message: &Arrived) {
-        self.free(index);
-        if message.state & state::HELD != 0 {
-            self.port.spare_records += 1;
-            return;
-        }
-        let (lines, size) = block(message.pooled_bytes());
-        self.port.unexpected_bytes -= cost(lines);
-        if lines == 0 {
-            return;
-        }
-        let (pool, line) = (&mut self.port.pool, (message.place / LINE) as u32);
-        pool.blocks -= 1;
-        if pool.blocks == 0 {
-            *pool = Pool { start: pool.start, granted: pool.granted, ..Pool::default() };
-            return;
-        }
-        let tag = Tag { owner: Index::NONE, lines, next: pool.free[size], reserved: 0 };
-        // Packing takes up the blocks that it has yet to pass.
-        if pool.packing.is_none_or(|(_, packed)| line < packed) {
-            pool.free[size] = line + 1;
-        }
-        self.store(self.port.pool.at(line), tag);
-    }
-
-    /// Moves the packing on by one block.
-    pub fn pack(&mut self) -> Result<(), Halt> {
-        let Some((next, mut packed)) = self.port.pool.packing else { return Ok(()) };
-        if next == self.port.pool.end {
-            (self.port.pool.end, self.port.pool.packing) = (packed, None);
-            self.port.version = self.port.version.wrapping_add(1);
-            return Ok(());
-        }
-        let (from, to) = (self.port.pool.at(next), self.port.pool.at(packed));
-        let tag: Tag = self.load(from)?;
-        if !tag.owner.is_none() {
-            if from != to {
-                let length = u64::from(tag.lines) * LINE - RECORDED as u64;
-                self.copy(to + RECORDED as u64, Span { start: from + RECORDED as u64, length })?;
-                self.store(to, tag);
-                let place = self.port.record(tag.owner) + offset_of!(Arrived, place) as u64;
-                self.store(place, u64::from(packed) * LINE);
-            }
-            packed += tag.lines;
-        }
-        self.port.pool.packing = Some((next + tag.lines, packed));
-        Ok(())
-    }
 }

@@ -13,8 +13,8 @@ use ferrule_abi::{
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use super::assurance::UNASKED;
+use super::blocks::RECORDED;
 use super::framing::{emit, emit_record};
-use super::pool::RECORDED;
 use super::receive::operation;
 use super::records::{Head, Label, ORPHAN, Operation, Who, kind};
 use super::streams::streamed_more;

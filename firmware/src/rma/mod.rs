@@ -7,7 +7,7 @@
 //! | `responder`, `look_ahead` | a request | its window, and a response |
 //! | `completer` | that response | its completion |
 //!
-//! `words` does the first three for runs of single words, `indexed` knows arrays of elements, and
+//! `indexed` knows arrays of elements, `words` has what the loops over single words share, and
 //! `streams` moves long data beside the frames.
 
 mod action;

@@ -1,5 +1,7 @@
 //! Starts a descriptor's put, get, atomic or flush, and remembers the requests that it sends.
 
+mod runs;
+
 use ferrule_abi::wire::{Lane, padded};
 use ferrule_abi::{ContextId, Descriptor, Flags, HostAddress, INLINE_BYTES, Opcode, Status};
 use zerocopy::IntoBytes;

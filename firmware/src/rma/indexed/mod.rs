@@ -1,11 +1,12 @@
 //! One operation on many elements of a window, each named by an entry: its offset, and then its
 //! arguments. Each is checked and applied as it would be alone, up to the first that fails.
 
+mod runs;
+
 use ferrule_abi::wire::padded;
 use ferrule_abi::{Datatype, HostAddress, MAX_ENTRY_BYTES, Region, Status};
 
 use super::action::Action;
-use super::words;
 use crate::atomics::Arguments;
 use crate::dma::{Span, Stream};
 use crate::halt::Halt;
@@ -95,13 +96,13 @@ impl Elements<'_> {
         let (width, first) = (self.indexing.width(), *done);
         if first == 0 {
             *done = match self.action {
-                Action::Get => words::read_offsets(memory, stream, self, results),
-                _ => words::apply_pairs(memory, stream, self, results),
+                Action::Get => runs::read_offsets(memory, stream, self, results),
+                _ => runs::apply_pairs(memory, stream, self, results),
             };
         }
         loop {
             if !M::DIRECT {
-                *done += words::apply_hits(memory, self, *done);
+                *done += runs::apply_hits(memory, self, *done);
             }
             let (Some(at), Some((_, arguments))) = (self.locate(*done), self.entry(*done)) else {
                 return Ok(());

@@ -3,6 +3,8 @@
 //! A request that must wait stays at the head of its frame. Meanwhile the NIC looks ahead, and
 //! announces what the requests behind it will need.
 
+mod runs;
+
 use ferrule_abi::wire::{Lane, Request, RequestFlags, ResponseKind, Sequence, padded};
 use ferrule_abi::{Atomic, HostAddress, Peer, Region, Status};
 use zerocopy::IntoBytes;
