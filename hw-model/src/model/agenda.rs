@@ -3,42 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ferrule_abi::wire::Lane;
-use ferrule_abi::{ContextId, Peer, Presence};
+use ferrule_abi::Peer;
 
-use super::link::Frame;
-use super::network::Datagram;
-use super::pcie::PcieEvent;
+use super::event::{Appointment, Event};
 use super::time::Picoseconds;
-
-pub enum Event {
-    /// The firmware makes a pass.
-    Poll,
-    /// Something that the firmware was refused may be there now.
-    Wake,
-    Pcie(PcieEvent),
-    /// The host's handler runs.
-    Interrupt(ContextId),
-    /// A frame reaches the port, where it may have to queue behind other senders' frames.
-    Frame(Box<Frame>),
-    /// This peer has released a frame.
-    Credit(Peer, Lane),
-    /// Word that the NIC has stopped reaches every other port.
-    Departure(Presence),
-    /// A datagram for this rank reaches the switch.
-    Route(Box<Datagram>),
-    /// It reaches the queue of the rank's port.
-    Arrival(Box<Datagram>),
-    /// A timer of the transport may be due.
-    Timer,
-}
-
-/// An event at one rank.
-pub struct Appointment {
-    pub time: Picoseconds,
-    pub rank: Peer,
-    pub event: Event,
-}
 
 /// The low bits of a key, which hold the appointment's slot.
 const SLOT_BITS: u32 = 28;

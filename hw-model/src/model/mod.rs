@@ -6,6 +6,7 @@
 mod agenda;
 mod backend;
 mod config;
+mod event;
 mod fabric;
 mod hosts;
 mod iommu;
@@ -13,6 +14,7 @@ mod link;
 mod network;
 mod node;
 mod pcie;
+mod platform;
 mod sram;
 mod stepping;
 #[cfg(test)]

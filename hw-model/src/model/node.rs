@@ -1,29 +1,20 @@
 //! One NIC through its life: the firmware, with its bus and its port.
 
 use std::io;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use ferrule_abi::{Boot, Counters, DoorbellPage, Peer, Presence};
-use ferrule_firmware::Platform;
-use ferrule_firmware::platform::Links;
 use ferrule_firmware::{Cached, Nic};
 
-use super::agenda::{Agenda, Appointment, Event};
+use super::agenda::Agenda;
 use super::config::Config;
+use super::event::{Appointment, Event};
 use super::link::Port;
 use super::network::{Directory, Interface, Station};
 use super::pcie::{Pcie, Traffic};
+use super::platform::Modelled;
 use super::sram::Counted;
 use super::time::{Clock, Picoseconds, from_ns};
-
-pub struct Modelled<L>(PhantomData<L>);
-
-impl<L: Links> Platform for Modelled<L> {
-    type Memory = Cached<Pcie, Counted>;
-    type Links = L;
-    type Sram = Counted;
-}
 
 enum Stage {
     /// Memory can be mapped, and frames wait for the firmware.

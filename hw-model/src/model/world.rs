@@ -4,11 +4,12 @@ use std::io;
 
 use ferrule_abi::{Boot, Peer, Presence};
 
-use super::agenda::{Agenda, Appointment, Event};
+use super::agenda::Agenda;
 use super::config::Config;
+use super::event::{Appointment, Datagram, Event};
 use super::hosts::{Caller, Hosts, Signal};
 use super::link::Latency;
-use super::network::{Datagram, Interface, Switch};
+use super::network::{Interface, Switch};
 use super::node::Node;
 use super::time::{Picoseconds, from_ns};
 

@@ -9,9 +9,9 @@ use ferrule_abi::wire::{LANES, Lane, MAX_HEADER};
 use ferrule_abi::{Peer, Presence};
 use ferrule_firmware::platform::Outbound;
 
-use super::{Frame, Latency};
-use crate::model::agenda::{Appointment, Event};
+use super::Latency;
 use crate::model::config::Config;
+use crate::model::event::{Appointment, Event, Frame};
 use crate::model::time::{Clock, Picoseconds, Stalls, Wire};
 
 /// What fresh room holds. It is not zero, which would hide a byte that the firmware did not set.

@@ -14,15 +14,9 @@ use ferrule_abi::{Peer, Presence};
 use ferrule_firmware::platform::{Lanes, Links};
 
 pub use self::egress::{Egress, FILLER};
-use super::agenda::{Appointment, Event};
 use super::config::{Config, LinkConfig};
+use super::event::{Appointment, Event, Frame};
 use super::time::{Clock, Picoseconds, Wire, from_ns};
-
-pub struct Frame {
-    sender: Peer,
-    lane: Lane,
-    bytes: Vec<u8>,
-}
 
 /// How long anything takes from one port to another.
 #[derive(Clone, Copy)]

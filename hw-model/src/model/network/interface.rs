@@ -6,9 +6,9 @@ use ferrule_abi::datagram::{self, Contact};
 use ferrule_abi::{Counters, Peer};
 use ferrule_firmware::transport::{Datagrams, Nanoseconds, Settings, Transport};
 
-use super::{Datagram, Directory};
-use crate::model::agenda::{Appointment, Event};
+use super::Directory;
 use crate::model::config::Config;
+use crate::model::event::{Appointment, Datagram, Event};
 use crate::model::link::FILLER;
 use crate::model::sram::Counted;
 use crate::model::time::{Clock, Picoseconds, Stalls, Wire, from_ns};

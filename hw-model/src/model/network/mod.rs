@@ -16,22 +16,10 @@ pub use self::interface::Interface;
 use self::pcap::Capture;
 pub use self::peers::Directory;
 pub use self::station::Station;
-use super::agenda::{Agenda, Appointment, Event};
+use super::agenda::Agenda;
 use super::config::{Config, FaultConfig};
+use super::event::{Appointment, Datagram, Event};
 use super::time::{Picoseconds, from_ns};
-
-#[derive(Clone)]
-pub struct Datagram {
-    sender: Peer,
-    bytes: Vec<u8>,
-}
-
-impl Datagram {
-    /// One that no rank has sent.
-    pub fn foreign(bytes: &[u8]) -> Self {
-        Self { sender: Peer::MAX, bytes: bytes.into() }
-    }
-}
 
 pub struct Switch {
     pub directory: Directory,

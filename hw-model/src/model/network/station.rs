@@ -9,8 +9,8 @@ use ferrule_firmware::{Cached, Memory, Nic, Pager};
 use super::Interface;
 use super::peers::PeerMemory;
 use crate::model::config::Config;
-use crate::model::node::Modelled;
 use crate::model::pcie::Pcie;
+use crate::model::platform::Modelled;
 use crate::model::sram::Counted;
 
 type Platform = Modelled<Transport<Counted>>;

@@ -14,8 +14,8 @@ use ferrule_abi::{Arm, ContextId, DoorbellPage, HostAddress, Peer};
 use ferrule_firmware::platform::{Arrival, Bus, Dma, Effort};
 
 use self::doorbells::Doorbells;
-use super::agenda::{Appointment, Event};
 use super::config::Config;
+use super::event::{Appointment, Event, PcieEvent, Ticket};
 use super::iommu::Iommu;
 use super::time::{Clock, Picoseconds, Stalls, Wire, from_ns};
 
@@ -34,21 +34,6 @@ pub struct Traffic {
     /// Reads and writes outside every mapping. Each is a bug in the driver or the firmware.
     pub faults: u64,
 }
-
-#[derive(Clone, Copy)]
-pub enum PcieEvent {
-    /// A posted write reaches host memory.
-    Land,
-    /// A read reaches host memory.
-    Sample(Ticket),
-    /// Its bytes are back.
-    Arrive(Ticket),
-    /// The host's stores reach the doorbells.
-    Ring,
-}
-
-#[derive(Clone, Copy)]
-pub struct Ticket(u32);
 
 #[derive(Default)]
 struct Read {
