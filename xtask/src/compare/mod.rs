@@ -3,7 +3,7 @@
 
 mod hpcc;
 mod mpi;
-mod mpi_rows;
+mod mpi_runs;
 mod peers;
 mod pingpong;
 mod placement;
@@ -28,7 +28,7 @@ use crate::figures::{figure, median, middle_pair, spread, table, verified_report
 use crate::mpi::Built;
 use crate::tools;
 use placement::Placement;
-use rows::{ROWS, Row, Target};
+use rows::{Row, Target};
 
 /// What goes before each command of a peer.
 const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
@@ -36,7 +36,7 @@ const TIME_LIMIT: &str = "timeout --foreground --kill-after 5 300";
 #[derive(clap::Args)]
 pub struct Options {
     /// All of them, if none is named.
-    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(all_rows().map(|row| row.name).chain([sweep::NAME, shmem::NAME])))]
+    #[arg(value_name = "ROW", value_parser = PossibleValuesParser::new(rows::all().map(|row| row.name).chain([sweep::NAME, shmem::NAME])))]
     rows: Vec<String>,
     /// Pairs of runs for each row, from 1 to 1000.
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=1000))]
@@ -45,13 +45,9 @@ pub struct Options {
     sweep: sweep::Options,
 }
 
-fn all_rows() -> impl Iterator<Item = &'static Row> {
-    [ROWS, mpi_rows::ROWS, pingpong::ROWS, threads::ROWS].into_iter().flatten()
-}
-
 pub fn run(options: &Options) -> Result<()> {
     let is_chosen = |name: &str| options.rows.is_empty() || options.rows.contains(&name.into());
-    let rows: Vec<_> = all_rows().filter(|row| is_chosen(row.name)).collect();
+    let rows: Vec<_> = rows::all().filter(|row| is_chosen(row.name)).collect();
     if !rows.is_empty() {
         compare(&rows, options)?;
     }
@@ -145,7 +141,7 @@ impl Ferrule {
             return theirs.measure_ours(cpus);
         }
         if let peers::Peer::UnderOpenMpi(_) = row.peer {
-            return mpi_rows::Run { line: row.bench, path: row.path }.measure();
+            return mpi_runs::Run { line: row.bench, path: row.path }.measure();
         }
         let report = self.report(row.bench, row.mtu)?;
         ensure!(report["path"] == row.path, "the run's path was not `{}`: {report}", row.path);
@@ -201,6 +197,7 @@ fn summarise(row: &Row, pairs: &[Pair]) -> [String; 12] {
 
 #[cfg(test)]
 mod tests {
+    use super::rows::ROWS;
     use super::*;
 
     #[test]

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::mpi::{self, Mpi};
 use super::pingpong::PingPong;
 use super::ucx::{self, Ucx};
-use super::{Ferrule, hpcc, mpi_rows, tcp, threads};
+use super::{Ferrule, hpcc, mpi_runs, tcp, threads};
 use crate::mpi::OPEN_MPI_PROGRAMS;
 use crate::tools::Program;
 
@@ -34,7 +34,7 @@ pub enum Peer {
     /// The one-way time of a test of `one_way.c`, on shared memory.
     OpenMpiTime(&'static str),
     /// A program under Open MPI, which then also runs Ferrule's side.
-    UnderOpenMpi(mpi_rows::Run),
+    UnderOpenMpi(mpi_runs::Run),
     /// `fi_pingpong`, which then also runs Ferrule's side.
     PingPong(PingPong),
     /// Another of Ferrule's own benchmarks, which reports a time.

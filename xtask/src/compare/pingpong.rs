@@ -1,4 +1,4 @@
-//! The rows that run libfabric's `fi_pingpong` on our provider and on its own.
+//! Runs libfabric's `fi_pingpong`.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -6,8 +6,6 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 
 use super::TIME_LIMIT;
-use super::peers::Peer;
-use super::rows::{Row, Target, row};
 use super::server::Server;
 use crate::provider;
 use crate::tools::{self, command};
@@ -15,25 +13,6 @@ use crate::tools::{self, command};
 /// A provider, and the bytes of a message.
 #[derive(Clone, Copy, PartialEq)]
 pub struct PingPong(pub &'static str, pub u64);
-
-const SHM: &str = "provider on shm";
-const UDP: &str = "provider on udp";
-
-const fn against(
-    name: &'static str,
-    path: &'static str,
-    provider: &'static str,
-    bytes: u64,
-) -> Row {
-    row(name, "", path, Peer::PingPong(PingPong(provider, bytes)), Target::AtMost(1.0))
-}
-
-pub const ROWS: &[Row] = &[
-    against("pingpong-shm", SHM, "shm", 8),
-    against("pingpong-tcp", UDP, "tcp", 8),
-    against("pingpong-long-shm", SHM, "shm", 1 << 20),
-    against("pingpong-long-tcp", UDP, "tcp", 1 << 20),
-];
 
 impl PingPong {
     /// The microseconds of one way.

@@ -1,7 +1,15 @@
 //! What is compared, and the target for each.
 
+mod mpi;
+mod pingpong;
+mod threads;
+
 use super::peers::Peer;
 use super::ucx::Ucx;
+
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    [ROWS, mpi::ROWS, pingpong::ROWS, threads::ROWS].into_iter().flatten()
+}
 
 pub struct Row {
     pub name: &'static str,
@@ -42,11 +50,11 @@ pub enum Target {
 
 pub const ETHERNET_MTU: u32 = 1500;
 
-pub const MESSAGES: &str = "messages";
-pub const SHARED: &str = "shared window";
-pub const HEAP: &str = "heap window";
+const MESSAGES: &str = "messages";
+const SHARED: &str = "shared window";
+const HEAP: &str = "heap window";
 
-pub const fn row(
+const fn row(
     name: &'static str,
     bench: &'static str,
     path: &'static str,

@@ -1,19 +1,17 @@
-//! The rows that run one MPI program under one Open MPI on both sides.
+//! Runs an MPI program under Open MPI, on our provider or on Open MPI's own paths.
 
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
-use super::peers::Peer;
-use super::rows::{Row, Target, row};
 use super::{TIME_LIMIT, mpi, tcp};
 use crate::mpi::{Built, Installation, STENCIL, Totals};
 use crate::tools::{self, command};
 
-const SHM: &str = "MPI on shm";
-const UDP: &str = "MPI on udp";
-const OWN_SHM: &str = "Open MPI's shared memory";
-const OWN_TCP: &str = "Open MPI's TCP";
+pub const SHM: &str = "MPI on shm";
+pub const UDP: &str = "MPI on udp";
+pub const OWN_SHM: &str = "Open MPI's shared memory";
+pub const OWN_TCP: &str = "Open MPI's TCP";
 
 /// A program's name and arguments, and the path that it takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,31 +20,8 @@ pub struct Run {
     pub path: &'static str,
 }
 
-const fn on(path: &'static str, line: &'static str) -> Peer {
-    Peer::UnderOpenMpi(Run { line, path })
-}
-
-const LATENCY: &str = "one_way latency 0";
-const BEHIND: &str = "one_way latency 10000";
-const RATE: &str = "exchanges stream 8";
-const BANDWIDTH: &str = "exchanges pingpong 1048576";
-
-#[rustfmt::skip]
-pub const ROWS: &[Row] = {
-    use Target::{AtLeast, AtMost};
-    &[
-        row("mpi-latency",          LATENCY,           SHM, on(OWN_SHM, LATENCY),         AtMost(1.25)),
-        row("mpi-message-rate",     RATE,              SHM, on(OWN_SHM, RATE),            AtLeast(1.0)),
-        row("mpi-latency-posted",   BEHIND,            SHM, on(OWN_SHM, BEHIND),          AtMost(0.02)),
-        row("mpi-bandwidth",        BANDWIDTH,         SHM, on(OWN_SHM, BANDWIDTH),       AtLeast(0.9)),
-        row("mpi-udp-latency",      LATENCY,           UDP, on(OWN_TCP, LATENCY),         AtMost(0.8)),
-        row("mpi-udp-message-rate", RATE,              UDP, on(OWN_TCP, RATE),            AtLeast(3.0)),
-        row("mpi-udp-notify",       "notified native", UDP, on(UDP, "notified portable"), AtMost(0.5)),
-        row("stencil-fence",        "stencil native",  UDP, on(UDP, "stencil fence"),     AtMost(1.0)),
-        row("stencil-messages",     "stencil native",  UDP, on(UDP, "stencil messages"),  AtMost(1.0)),
-        row("stencil-portable",     "stencil native",  UDP, on(UDP, "stencil portable"),  AtMost(1.0)),
-    ]
-};
+pub const RATE: &str = "exchanges stream 8";
+pub const BANDWIDTH: &str = "exchanges pingpong 1048576";
 
 impl Run {
     pub fn unit(self) -> &'static str {
