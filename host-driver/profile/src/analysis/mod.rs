@@ -1,5 +1,6 @@
 //! One pass over the traces. Memory grows with distinct locations, sites and pairs, never with events.
 
+mod evidence;
 mod nic;
 mod tally;
 mod threads;
@@ -7,10 +8,10 @@ mod threads;
 use ferrule_trace::{Event, FileError, Recording, Source, Trace};
 use serde::Serialize;
 
+pub(crate) use self::evidence::{Clash, Fault, Findings, Line};
 use self::nic::Nics;
 use self::tally::Tallies;
 use self::threads::Threads;
-pub(crate) use self::threads::{Clash, Fault, Findings, Line};
 use crate::{Metrics, Region, Settings};
 
 /// The figures from one source.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ferrule_trace::{Module, Site, Source};
 use rustc_hash::FxHashMap;
 
-use super::threads::Evidence;
+use super::evidence::{Evidence, Line};
 use crate::spots::Spots;
 use crate::{Analysis, Conflict, Faults, Histogram, Metrics, Pair, Place, Region, Settings, cures};
 
@@ -127,7 +127,22 @@ impl Tallies {
             total: total.metrics(self.actors, settings),
             cost: total_cost,
             regions,
-            findings: self.evidence.findings(self),
+            findings: self.evidence.findings(self.lines()),
         }
+    }
+
+    fn lines(&self) -> Vec<Line> {
+        let spots = self.spots.spots.iter().zip(&self.by_spot).enumerate();
+        spots
+            .map(|(cycle, (spot, tally))| Line {
+                place: spot.place.clone(),
+                region: spot.region.clone(),
+                events: tally.events,
+                faults: tally.faults,
+                new_lines: tally.new_lines,
+                cycle,
+                object: None,
+            })
+            .collect()
     }
 }

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::Fault;
 use super::locks::Locks;
 use super::order::Known;
+use crate::analysis::evidence::Fault;
 
 /// How many stretches are kept apart.
 const STRETCHES: usize = 4;

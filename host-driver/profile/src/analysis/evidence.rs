@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::memory::Position;
-use crate::analysis::tally::Tallies;
 use crate::{Faults, Object, Party, Place};
 
 /// Two lines are in one loop if at least one in this many far uses of each follows the other's.
@@ -124,7 +122,7 @@ impl Evidence {
         *self.turns.entry((one.min(other), one.max(other))).or_default() += 1;
     }
 
-    pub(super) fn add_miss(&mut self, spot: u32, (object, _): Position) {
+    pub(super) fn add_miss(&mut self, spot: u32, object: Option<u32>) {
         object.inspect(|&object| *self.missed.entry((spot, object)).or_default() += 1);
     }
 
@@ -139,20 +137,9 @@ impl Evidence {
         by_spot
     }
 
-    pub(in crate::analysis) fn findings(&self, tallies: &Tallies) -> Findings {
+    /// `lines` has one for each spot, as yet in a loop of its own and with no object.
+    pub(super) fn findings(&self, mut lines: Vec<Line>) -> Findings {
         let object = |number: u32| self.objects[number as usize].clone();
-        let spots = tallies.spots.spots.iter().zip(&tallies.by_spot).enumerate();
-        let mut lines: Vec<_> = spots
-            .map(|(cycle, (spot, tally))| Line {
-                place: spot.place.clone(),
-                region: spot.region.clone(),
-                events: tally.events,
-                faults: tally.faults,
-                new_lines: tally.new_lines,
-                cycle,
-                object: None,
-            })
-            .collect();
         let mut missed = Vec::from_iter(&self.missed);
         missed.sort_unstable_by_key(|&(key, count)| (count, Reverse(key)));
         for (&(spot, number), _) in missed {
