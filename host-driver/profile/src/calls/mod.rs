@@ -12,6 +12,7 @@ use ferrule_trace::{FileError, Recording};
 use serde::Serialize;
 
 pub use self::kinds::{Kind, is_poll};
+pub(crate) use self::spans::first_step_ns;
 pub use self::spans::{Span, spans};
 use crate::Place;
 use crate::units::{bytes, count, percent};

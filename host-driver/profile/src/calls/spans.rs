@@ -95,16 +95,26 @@ struct Pass {
     bounds: Option<(u64, u64)>,
 }
 
+/// None if the run has made no call.
+fn steps(recording: &Recording) -> Result<Option<Steps>, FileError> {
+    for trace in recording.traces(Source::Nic) {
+        if trace?.has_calls()? {
+            let traces = recording.traces(Source::Nic).collect::<Result<_, _>>()?;
+            return Ok(Some(Steps::new(traces, None)));
+        }
+    }
+    Ok(None)
+}
+
+/// A moment that no span starts before, if there can be any.
+pub(crate) fn first_step_ns(recording: &Recording) -> Result<Option<u64>, FileError> {
+    let Some(mut steps) = steps(recording)? else { return Ok(None) };
+    Ok(steps.next_step()?.map(|(_, step)| step.time_ns))
+}
+
 /// Gives each call of a run to `take` as it ends, apart from those that start and end the library.
 pub fn spans(recording: &Recording, mut take: impl FnMut(&Span<'_>)) -> Result<Run, FileError> {
-    let mut has_calls = false;
-    for trace in recording.traces(Source::Nic) {
-        has_calls = has_calls || trace?.has_calls()?;
-    }
-    if !has_calls {
-        return Ok(Run::default());
-    }
-    let mut steps = Steps::new(recording.traces(Source::Nic).collect::<Result<_, _>>()?, None);
+    let Some(mut steps) = steps(recording)? else { return Ok(Run::default()) };
     let (mut pass, mut ranks) = (Pass::default(), 0);
     pass.spots.skips_wrappers = true;
     while let Some((index, step)) = steps.next_step()? {

@@ -7,7 +7,7 @@ use ferrule_trace::{Event, Kind, Recording, Source, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
-use crate::calls::spans;
+use crate::calls::{first_step_ns, spans};
 use crate::spots::{Spot, Spots};
 
 const MOST_SLICES: usize = 1_000_000;
@@ -20,8 +20,9 @@ const CLOSE_NS: u64 = 50_000;
 /// Writes the timeline of a run, and returns a warning if it had to leave the end out.
 pub fn write_timeline(recording: &Recording, out: impl Write) -> io::Result<Option<String>> {
     let first = recording.operations().and_then(|mut merged| merged.next_event());
-    let mut start_ns = first.map_err(io::Error::other)?.map_or(u64::MAX, |(_, it)| it.time_ns);
-    spans(recording, |span| start_ns = start_ns.min(span.start_ns)).map_err(io::Error::other)?;
+    let first_ns = first.map_err(io::Error::other)?.map_or(u64::MAX, |(_, it)| it.time_ns);
+    let start_ns = first_step_ns(recording).map_err(io::Error::other)?;
+    let start_ns = start_ns.map_or(first_ns, |it| it.min(first_ns));
     let (spots, numbers, tracks) = Default::default();
     let mut timeline = Timeline { out, spots, numbers, tracks, slices: 0, start_ns };
     timeline.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n")?;
