@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrule_abi::{Counters, Features, Identity};
 use ferrule_core::Backend;
 
-use crate::{Domain, Rank, Result};
+use crate::{Rank, Result};
 
 /// One rank's NIC. Clones share it, and it closes when they and all that was made from them are
 /// dropped.
@@ -67,11 +67,6 @@ impl Device {
             emulated: features.contains(Features::EMULATED),
             coherent: self.0.is_coherent(),
         }
-    }
-
-    /// A new protection domain.
-    pub fn domain(&self) -> Domain {
-        Domain { device: self.clone(), core: self.0.domain() }
     }
 
     /// The NIC's counters.

@@ -1,10 +1,10 @@
 //! Local memory that yields slices, because the NIC is never writing it while a program holds it.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::{Holder, Piece, Sink, Source, local};
+use crate::{Domain, Result};
 
 /// Registered bytes that move into an operation, and come back with its completion or refusal.
 ///
@@ -29,14 +29,19 @@ use super::{Holder, Piece, Sink, Source, local};
 /// ```
 pub struct Buffer(pub(crate) ferrule_core::Buffer);
 
-impl Buffer {
-    /// The whole buffer, for an operation that uses only `range` of it.
-    #[inline(always)]
-    pub fn slice(self, range: Range<usize>) -> Sink {
-        let segment = local::segment(self.0.region().key, self.0.range(), range);
-        Sink(Piece { segment, holder: Holder::Buffer(self) })
+impl Domain {
+    /// `length` zeroed bytes for the local side of operations.
+    pub fn buffer(&self, length: usize) -> Result<Buffer> {
+        ferrule_core::Buffer::zeroed(&self.core, length).map(Buffer)
     }
 
+    /// Makes a buffer of `bytes`, where they are.
+    pub fn register(&self, bytes: Vec<u8>) -> Result<Buffer> {
+        ferrule_core::Buffer::new(&self.core, bytes).map(Buffer)
+    }
+}
+
+impl Buffer {
     /// Cuts it into buffers of `size` bytes, but for a shorter last one. They share its one
     /// registration, so there can be any number of them.
     ///
@@ -83,16 +88,7 @@ impl DerefMut for Buffer {
 /// # Ok::<(), ferrule::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Frozen(Arc<ferrule_core::Buffer>);
-
-impl Frozen {
-    /// Part of it, to send from.
-    #[inline]
-    pub fn slice(&self, range: Range<usize>) -> Source {
-        let segment = local::segment(self.0.region().key, self.0.range(), range);
-        Source(Piece { segment, holder: Holder::Shared(Arc::clone(self.0.region())) })
-    }
-}
+pub struct Frozen(pub(super) Arc<ferrule_core::Buffer>);
 
 impl Deref for Frozen {
     type Target = [u8];

@@ -57,7 +57,7 @@ pub(crate) struct Piece {
 /// `range` of the bytes `owned` of a region. One that is not inside them becomes too long for any
 /// region, so that the NIC refuses it like any other.
 #[inline(always)]
-pub(super) fn segment(key: Key, owned: &Range<usize>, range: Range<usize>) -> Segment {
+fn segment(key: Key, owned: &Range<usize>, range: Range<usize>) -> Segment {
     if range.start > range.end || range.end > owned.end - owned.start {
         return Segment { key, offset: 1, length: u64::MAX };
     }
@@ -122,6 +122,32 @@ impl Sink {
     /// get.
     pub fn scatter(parts: impl IntoIterator<Item: Into<Self>>) -> Self {
         Self(Piece::join(parts.into_iter().map(|part| part.into().0)))
+    }
+}
+
+impl Buffer {
+    /// The whole buffer, for an operation that uses only `range` of it.
+    #[inline(always)]
+    pub fn slice(self, range: Range<usize>) -> Sink {
+        let segment = segment(self.0.region().key, self.0.range(), range);
+        Sink(Piece { segment, holder: Holder::Buffer(self) })
+    }
+}
+
+impl Frozen {
+    /// Part of it, to send from.
+    #[inline]
+    pub fn slice(&self, range: Range<usize>) -> Source {
+        let segment = segment(self.0.region().key, self.0.range(), range);
+        Source(Piece { segment, holder: Holder::Shared(Arc::clone(self.0.region())) })
+    }
+}
+
+impl Window {
+    /// Part of it, as the local side of an operation.
+    pub fn slice(&self, range: Range<usize>) -> Sink {
+        let segment = segment(self.region.key, &(0..self.len()), range);
+        Sink(Piece { segment, holder: Holder::Shared(Arc::clone(&self.region)) })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Memory that peers can reach.
 
 use std::fmt;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferrule_abi::{Access, ContextId, Policy, Registration};
 use ferrule_core::{Dma, Region, record};
 
-use super::{Holder, Piece, RemoteWindow, Sink, local};
-use crate::{Device, Domain, Element, Error, Queue, Result, SharedQueue, limits};
+use super::RemoteWindow;
+use crate::{Device, Domain, Element, Error, Result, limits};
 
 /// How to make a [`Window`].
 ///
@@ -71,16 +71,8 @@ impl<'a> WindowOptions<'a> {
         Self { heap, ..self }
     }
 
-    /// Gives it notification ids `0..count`, which `queue` waits for.
-    pub fn notifications(self, count: usize, queue: &'a Queue) -> Self {
-        let (context, serial) = (queue.context(), queue.serial());
-        let listener = Listener { device: queue.domain().device(), context, serial };
+    pub(crate) fn notifying(self, count: usize, listener: Listener<'a>) -> Self {
         Self { notifications: Some((count, listener)), ..self }
-    }
-
-    /// The same, for any number of threads that wait through `queue`.
-    pub fn shared_notifications(self, count: usize, queue: &'a SharedQueue) -> Self {
-        Self { notifications: Some((count, queue.listener())), ..self }
     }
 }
 
@@ -103,39 +95,49 @@ impl<'a> WindowOptions<'a> {
 /// # Ok::<(), ferrule::Error>(())
 /// ```
 pub struct Window {
-    region: Arc<Region>,
+    pub(super) region: Arc<Region>,
     /// For each notification id, how many have been taken.
     taken: Arc<[AtomicU64]>,
     /// The serial of the queue that its notifications wake.
     pub(crate) queue: Option<u64>,
 }
 
-impl Window {
-    pub(crate) fn new(domain: &Domain, length: usize, options: WindowOptions<'_>) -> Result<Self> {
-        let (memory, share) = Dma::for_window(domain.device().backend(), length, !options.heap)?;
-        let mut settings = Registration { share, ..Registration::default() };
-        settings.region.is_exclusive = (share == 0).into();
-        Self::register(domain, memory, settings, options)
+impl Domain {
+    /// `length` zeroed bytes that peers may read, write and apply atomics to.
+    pub fn window(&self, length: usize) -> Result<Window> {
+        self.window_with(length, WindowOptions::new())
     }
 
+    /// The same, with options.
+    pub fn window_with(&self, length: usize, options: WindowOptions<'_>) -> Result<Window> {
+        let (memory, share) = Dma::for_window(self.device().backend(), length, !options.heap)?;
+        let mut settings = Registration { share, ..Registration::default() };
+        settings.region.is_exclusive = (share == 0).into();
+        Window::register(self, memory, settings, options)
+    }
+
+    /// Makes a heap window of `bytes`, where they are.
+    ///
     /// # Safety
-    /// As for [`Domain::window_over`].
-    pub(crate) unsafe fn over(
-        domain: &Domain,
+    /// `bytes` stay valid until the window is dropped and no queue holds a slice of it. Until it is
+    /// revoked, the NIC may read and write them as its access and the work on it allow.
+    pub unsafe fn window_over(
+        &self,
         bytes: NonNull<[u8]>,
         options: WindowOptions<'_>,
-    ) -> Result<Self> {
+    ) -> Result<Window> {
         // SAFETY: the caller's promise.
-        let pin =
-            |is_written| unsafe { Dma::borrowed(domain.device().backend(), bytes, is_written) };
+        let pin = |is_written| unsafe { Dma::borrowed(self.device().backend(), bytes, is_written) };
         let memory = match pin(true) {
             // It can still be read from, by peers and by the program's own work.
             Err(_) if !options.access.intersects(Access::WRITE | Access::ATOMIC) => pin(false),
             pinned => pinned,
         };
-        Self::register(domain, memory?, Registration::default(), options)
+        Window::register(self, memory?, Registration::default(), options)
     }
+}
 
+impl Window {
     fn register(
         domain: &Domain,
         memory: Dma,
@@ -188,12 +190,6 @@ impl Window {
             self.region.key.0,
             self.len() as u64,
         )
-    }
-
-    /// Part of it, as the local side of an operation.
-    pub fn slice(&self, range: Range<usize>) -> Sink {
-        let segment = local::segment(self.region.key, &(0..self.len()), range);
-        Sink(Piece { segment, holder: Holder::Shared(Arc::clone(&self.region)) })
     }
 
     /// Copies bytes out with the CPU. Its [`Policy`] says when that sees every atomic.

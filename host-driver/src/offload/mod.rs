@@ -25,7 +25,7 @@ use self::{balance::*, callers::*, hub::*, order::*, pending::Finish};
 pub use self::{options::SharedOptions, pending::Pending};
 use self::{receives::*, standby::Bell, watches::*, worker::*};
 use crate::process::{Departing, at_exit, spawn, with_patience};
-use crate::{Domain, Error, Result, Work, memory::Listener};
+use crate::{Domain, Error, Result, WindowOptions, Work, memory::Listener};
 
 /// It is held briefly, and whoever waits for it would else be polling.
 type Mutex<T> = spin::mutex::SpinMutex<T, spin::Yield>;
@@ -70,18 +70,26 @@ pub struct SharedQueue {
 /// serial are the first endpoint's.
 struct Owner(Arc<Hub>, Option<thread::JoinHandle<()>>, ferrule_abi::ContextId, u64);
 
-impl SharedQueue {
-    pub(crate) fn new(domain: &Domain, options: SharedOptions) -> Result<Self> {
-        let hub = Arc::new(Hub::new(domain, options)?);
+impl Domain {
+    /// A queue that any number of threads and tasks use at once.
+    pub fn shared_queue(&self) -> Result<SharedQueue> {
+        self.shared_queue_with(SharedOptions::new())
+    }
+
+    /// The same, with [`SharedOptions`] or [`QueueOptions`](crate::QueueOptions).
+    pub fn shared_queue_with(&self, options: impl Into<SharedOptions>) -> Result<SharedQueue> {
+        let hub = Arc::new(Hub::new(self, options.into())?);
         let first = |it: &mut Worker| (it.queue.context(), it.queue.serial());
         let ((context, serial), own) = (turn(hub.endpoint(0).lock(), first), hub.clone());
         let start = || spawn("ferrule-offload", move || standby::run(&own, context));
         let failure = |it| Error::system("start a standby thread", it, "check `ulimit -u`");
         let standby = (!hub.is_modelled).then(start).transpose().map_err(failure)?;
         standby.iter().for_each(|_| at_exit(Arc::<Hub>::downgrade(&hub)));
-        Ok(Self { owner: Owner(hub.clone(), standby, context, serial).into(), hub })
+        Ok(SharedQueue { owner: Owner(hub.clone(), standby, context, serial).into(), hub })
     }
+}
 
+impl SharedQueue {
     /// Its protection domain.
     pub fn domain(&self) -> &Domain {
         &self.hub.domain
@@ -92,8 +100,15 @@ impl SharedQueue {
         self.hub.opened()
     }
 
-    pub(crate) fn listener(&self) -> Listener<'_> {
+    fn listener(&self) -> Listener<'_> {
         Listener { device: self.domain().device(), context: self.owner.2, serial: self.owner.3 }
+    }
+}
+
+impl<'a> WindowOptions<'a> {
+    /// Gives it notification ids `0..count`, which any number of threads wait for through `queue`.
+    pub fn shared_notifications(self, count: usize, queue: &'a SharedQueue) -> Self {
+        self.notifying(count, queue.listener())
     }
 }
 

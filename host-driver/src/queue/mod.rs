@@ -97,11 +97,17 @@ pub struct Queue {
     domain: Domain,
 }
 
-impl Queue {
-    pub(crate) fn new(domain: &Domain, options: QueueOptions) -> Result<Self> {
+impl Domain {
+    /// A work queue with its completion queue.
+    pub fn queue(&self) -> Result<Queue> {
+        self.queue_with(QueueOptions::new())
+    }
+
+    /// The same, with options.
+    pub fn queue_with(&self, options: QueueOptions) -> Result<Queue> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
-        let core = Endpoint::new(&domain.core, options.0)?;
-        Ok(Self {
+        let core = Endpoint::new(&self.core, options.0)?;
+        Ok(Queue {
             visitor: core.visitor(),
             unvisited: Key::NONE,
             core,
@@ -114,10 +120,12 @@ impl Queue {
             lent_at: Duration::ZERO,
             counters: 0,
             serial: SERIALS.fetch_add(1, Ordering::Relaxed),
-            domain: domain.clone(),
+            domain: self.clone(),
         })
     }
+}
 
+impl Queue {
     /// Its protection domain.
     pub fn domain(&self) -> &Domain {
         &self.domain

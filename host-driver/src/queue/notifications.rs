@@ -7,7 +7,16 @@ use std::time::Duration;
 use ferrule_core::Senders;
 
 use super::Queue;
-use crate::{Rank, Result, Window};
+use crate::memory::Listener;
+use crate::{Rank, Result, Window, WindowOptions};
+
+impl<'a> WindowOptions<'a> {
+    /// Gives it notification ids `0..count`, which `queue` waits for.
+    pub fn notifications(self, count: usize, queue: &'a Queue) -> Self {
+        let (context, serial) = (queue.context(), queue.serial());
+        self.notifying(count, Listener { device: queue.domain().device(), context, serial })
+    }
+}
 
 impl Queue {
     /// Takes `count` of the window's notifications with this `id`, if that many have come.
