@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
-use super::{loaded, pmpi};
+use super::loaded;
 
 /// Open MPI's handles are pointers, and MPICH's are `int`s. Either is passed in a word, of which
 /// MPICH reads and writes only the lower half. So its handles can be passed on, but not compared.
@@ -40,9 +40,14 @@ impl Abi {
             return Some(Self::Mpich { int: MPICH_INT, unweighted });
         }
         let mut text = [0u8; 8192];
-        // SAFETY: no MPI's `MPI_MAX_LIBRARY_VERSION_STRING` is longer.
-        unsafe { pmpi::Get_library_version(text.as_mut_ptr(), &mut 0) }.ok()?;
-        let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
+        // SAFETY: the standard gives it this type, and no `MPI_MAX_LIBRARY_VERSION_STRING` is longer.
+        let code = unsafe {
+            let get: unsafe extern "C" fn(*mut u8, &mut c_int) -> Code =
+                std::mem::transmute(loaded::own(c"PMPI_Get_library_version"));
+            get(text.as_mut_ptr(), &mut 0)
+        };
+        let text = CStr::from_bytes_until_nul(&text).ok().filter(|_| code == SUCCESS)?;
+        let text = text.to_string_lossy();
         if text.starts_with("MPICH") {
             // Its second library, which has the ABI of the MPI standard.
             return Some(Self::Mpich { int: Handle(0x209), unweighted: 10 });

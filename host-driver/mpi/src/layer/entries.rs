@@ -16,18 +16,12 @@ use super::faults::accumulates::accumulate;
 use super::faults::persistent_sends::{self, Send};
 use super::faults::{graphs, matched_receives, swaps, synchronous_sends, windows};
 use super::pmpi::{self, Result, symbol};
+use super::rebind::Entry;
 use super::rma::creation::{self, Flavor, Wish};
 use super::rma::passed::{self, Count};
 use super::rma::{self, Remote, Side};
 use super::{PROVIDER, loaded, timed};
 use crate::nic::add_in_lane;
-
-#[derive(Clone, Copy)]
-pub struct Entry {
-    /// With its `P`.
-    pub name: &'static CStr,
-    pub address: fn() -> usize,
-}
 
 fn kept(count: c_int, is_whole: bool) -> c_int {
     if is_whole { count } else { 0 }

@@ -61,7 +61,6 @@ pub(super) use functions;
 
 // A status is Open MPI's only where it is looked into.
 functions! {
-    Get_library_version(text: *mut u8, length: &mut c_int);
     Initialized(is_initialized: &mut c_int);
     Query_thread(level: &mut c_int);
     Errhandler_free(handler: &mut Handle);

@@ -7,7 +7,6 @@ use std::{io, slice};
 
 use libc::{Elf64_Rela, Elf64_Sym, PROT_READ, PROT_WRITE, PT_DYNAMIC, PT_GNU_RELRO};
 
-use super::entries::Entry;
 use super::loaded::{self, Object};
 
 // Tags of the dynamic section.
@@ -16,6 +15,14 @@ const NAMES: usize = 5;
 /// Of a table of relocations and of its size: those made at once, and those made at the first call.
 const EAGER: [usize; 2] = [7, 8];
 const LAZY: [usize; 2] = [23, 2];
+
+/// One of the MPI's functions, and where its calls are to go.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    /// With its `P`.
+    pub name: &'static CStr,
+    pub address: fn() -> usize,
+}
 
 pub fn take_over(entries: &[Entry]) {
     let Some(mpi) = loaded::mpi() else { return };

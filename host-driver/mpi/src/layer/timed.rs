@@ -10,9 +10,9 @@ pub use ferrule_core::record::is_on;
 use ferrule_device::variables::PROFILE;
 
 use super::abi::{Code, Handle, SUCCESS};
-use super::entries::Entry;
+use super::loaded;
 use super::pmpi::{self, symbol};
-use super::{loaded, rebind};
+use super::rebind::{self, Entry};
 
 /// `MPI_IN_PLACE` of Open MPI and the standard's ABI, and of MPICH.
 const IN_PLACE: [usize; 2] = [1, usize::MAX];

@@ -9,13 +9,12 @@ use ferrule_abi::{Key, Policy};
 use ferrule_device::variables::{WINDOWS, Windows};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::attachments::Region;
 use super::dialect::Dialect;
 use super::error::Result;
 use super::passed::{self, Count};
 pub use super::window::Flavor;
-use super::window::{Target, Window};
-use super::{control, progress, table};
+use super::window::{Region, Target, Window, control};
+use super::{progress, requests, table};
 use crate::layer::abi::open_mpi::THREAD_MULTIPLE;
 use crate::layer::abi::{Buffer, Code, Handle};
 use crate::layer::{is_preloaded, pmpi};
@@ -186,7 +185,8 @@ impl Wish {
             if !*IS_WANTED || !is_valid || is_initialized == 0 {
                 return Ok(None);
             }
-            let (nic, alone) = (Nic::open()?, progress::begin(dialect).map_err(refusal)?);
+            let nic = Nic::open()?;
+            let alone = progress::begin(dialect, requests::serve).map_err(refusal)?;
             let policy = self.policy(dialect).map_err(refusal)?;
             let host = |address, length, policy| nic.lock().driver.host(address, length, policy, 0);
             let control = host(None, control::bytes(self.flavor, ranks), Policy::Transient)?;

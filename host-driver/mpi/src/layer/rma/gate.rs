@@ -14,10 +14,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::{AtomicOp, Flags, Opcode};
 
-use super::control::{COURTESY, GATE};
 use super::error::Result;
 use super::layout::Data;
 use super::transfer::{Action, Piece};
+use super::window::control::{COURTESY, GATE};
 use super::window::{Target, Window};
 use crate::nic::Then;
 

@@ -8,12 +8,10 @@
 mod error;
 
 mod access;
-mod attachments;
-mod control;
 pub mod creation;
 mod dialect;
 mod elements;
-mod epochs;
+mod emulation;
 mod gate;
 mod layout;
 pub mod passed;

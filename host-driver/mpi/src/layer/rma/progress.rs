@@ -4,10 +4,9 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use super::dialect::Dialect;
-use super::requests;
 use crate::layer::abi::Handle;
 use crate::layer::{PROVIDER, pmpi};
-use crate::nic::{Nic, PAUSE};
+use crate::nic::PAUSE;
 
 /// A turn of the MPI takes as long as several of the NIC.
 const POLLS_PER_POKE: u32 = 256;
@@ -15,11 +14,11 @@ const POLLS_PER_POKE: u32 = 256;
 /// A communicator of this process alone, on which errors return and no message is ever sent.
 static ALONE: OnceLock<pmpi::Result<Handle>> = OnceLock::new();
 
-/// Returns that communicator.
+/// Has the MPI call `serve` whenever it is idle, and returns that communicator.
 ///
 /// # Safety
 /// The MPI has been initialized.
-pub unsafe fn begin(dialect: &Dialect) -> pmpi::Result<Handle> {
+pub unsafe fn begin(dialect: &Dialect, serve: extern "C" fn()) -> pmpi::Result<Handle> {
     *ALONE.get_or_init(|| {
         let mut alone = Handle(0);
         // SAFETY: the caller's promise. A duplicate would copy the program's attributes.
@@ -31,16 +30,6 @@ pub unsafe fn begin(dialect: &Dialect) -> pmpi::Result<Handle> {
         (PROVIDER.wait().when_idle)(serve);
         Ok(alone)
     })
-}
-
-extern "C" fn serve() {
-    if let Some(nic) = Nic::opened() {
-        nic.serve_beside_mpi();
-        // MPICH may hold its lock here, and asks about a request itself.
-        if Dialect::get().is_open_mpi {
-            requests::complete_finished(nic);
-        }
-    }
 }
 
 /// After the `polls`th poll of a wait.

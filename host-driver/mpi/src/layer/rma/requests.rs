@@ -96,7 +96,18 @@ impl Unfinished {
     }
 }
 
-pub fn complete_finished(nic: &Nic) {
+/// The layer's turn while the program waits in the MPI.
+pub extern "C" fn serve() {
+    if let Some(nic) = Nic::opened() {
+        nic.serve_beside_mpi();
+        // MPICH may hold its lock here, and asks about a request itself.
+        if Dialect::get().is_open_mpi {
+            complete_finished(nic);
+        }
+    }
+}
+
+fn complete_finished(nic: &Nic) {
     if !HAS_UNFINISHED.load(Relaxed) {
         return;
     }

@@ -9,9 +9,8 @@ use ferrule_core::gather::deliver;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
-use super::attachments::Region;
 use super::layout::Data;
-use super::window::{Target, Window};
+use super::window::{Region, Target, Window};
 use crate::nic::{Lane, Peer, Queue, Then};
 
 /// Up to this, what a put or an accumulate sends is copied, so that the program need not wait for
@@ -40,6 +39,13 @@ impl Piece {
     #[inline]
     pub fn of(region: Region, offset: usize, length: usize) -> Self {
         Self { region, offset, length }
+    }
+
+    /// Whether it is whole numbers of this type, where the NIC can update them.
+    #[inline]
+    pub fn suits(&self, datatype: Datatype) -> bool {
+        (self.region.address + self.offset) & (datatype.alignment() - 1) == 0
+            && self.length & (datatype.width() - 1) == 0
     }
 }
 

@@ -1,14 +1,19 @@
 //! A window that the layer serves.
 
+mod attachments;
+pub mod control;
+mod epochs;
+
 use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use ferrule_abi::{Key, Policy};
 
-use super::attachments::{Attachments, Region};
+use self::attachments::Attachments;
+pub use self::attachments::Region;
+use self::epochs::{Epochs, Permit};
 use super::dialect::Dialect;
-use super::epochs::{Epochs, Permit};
 use super::error::{Class, Error, Result};
 use crate::layer::abi::{Code, Handle, SUCCESS};
 use crate::layer::pmpi;

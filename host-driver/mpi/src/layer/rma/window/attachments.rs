@@ -8,15 +8,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ferrule_abi::{AtomicOp, Descriptor, Key, Opcode};
 use slab::Slab;
 
-use super::control::{List, SLOTS};
-use super::error::{Class, Error, Result};
-use super::window::{Flavor, Target, Window};
+use super::control::{List, SLOTS, TABLE_SLOTS};
+use super::{Flavor, Target, Window};
+use crate::layer::rma::error::{Class, Error, Result};
 use crate::nic::Then;
 use crate::nic::driver::Hosted;
-
-const MOST: usize = 16_384;
-/// A slot has an address, a length, a key, and their `digest`.
-pub const TABLE_WORDS: usize = 4 * MOST;
 
 /// Memory that one key opens.
 #[derive(Clone, Copy, Default)]
@@ -61,7 +57,11 @@ impl Window {
         self.check_dynamic()?;
         require!(size >= 0, Size, "the size is {size}; give at least 0");
         let Attachments(slots) = &mut *self.attachments.lock().unwrap();
-        require!(slots.len() < MOST, Attach, "the window has {MOST} attachments; detach one");
+        require!(
+            slots.len() < TABLE_SLOTS,
+            Attach,
+            "the window has {TABLE_SLOTS} attachments; detach one"
+        );
         // SAFETY: the program keeps the memory until it detaches it, or frees the window.
         let memory =
             unsafe { self.nic.lock().driver.host(Some(address), size as usize, self.policy, 0) };
@@ -119,7 +119,8 @@ impl Window {
     fn read_table(&self, target: &Target) -> Result<Vec<Region>> {
         let enrol = (self.listed(List::Readers, self.rank), AtomicOp::Write, [1, 0]);
         let [_, count] = self.fetch(target, [enrol, (SLOTS, AtomicOp::Read, [0; 2])])?;
-        let (mut slots, mut queue) = (vec![[0_u64; 4]; MOST.min(count as usize)], self.nic.lock());
+        let (mut slots, mut queue) =
+            (vec![[0_u64; 4]; TABLE_SLOTS.min(count as usize)], self.nic.lock());
         let get = Descriptor {
             opcode: Opcode::Get as u8,
             key: target.control,

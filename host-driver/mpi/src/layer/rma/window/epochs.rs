@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 use ferrule_core::record::Sight;
 
 use super::control::{COMPLETES, EPOCH_LOCK, List, READER, WRITER};
-use super::error::Result;
-use super::progress;
-use super::window::{Target, Window};
+use super::{Target, Window};
 use crate::layer::abi::Handle;
 use crate::layer::pmpi;
+use crate::layer::rma::error::Result;
+use crate::layer::rma::progress;
 use crate::nic::Peer;
 
 /// Why a rank may access a target, if it may. From `UNCHECKED` on, it has a lock there.

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, Opcode};
 use ferrule_core::record::Sight;
 
-use super::attachments::TABLE_WORDS;
-use super::error::Result;
-use super::window::{Flavor, Target, Window};
+use super::{Flavor, Target, Window};
+use crate::layer::rma::error::Result;
+use crate::layer::rma::progress;
 use crate::nic::{Queue, Then};
 
 /// Two fair locks: the tickets that have been drawn, and in the next word those given back.
@@ -23,13 +23,17 @@ pub const ACCUMULATE_LOCK: usize = 8;
 pub const COMPLETES: usize = 16;
 /// The slots of the table of attachments that have ever been used.
 pub const SLOTS: usize = 17;
-/// How many more times this rank is to leave a [gate](super::gate).
+/// How many more times this rank is to leave a [gate](crate::layer::rma::gate).
 pub const COURTESY: usize = 18;
 /// For each round of a barrier, the signals that have come.
 const ROUNDS: usize = 24;
 /// It has a cache line to itself.
 pub const GATE: usize = ROUNDS + 32;
 const LISTS: usize = GATE + 8;
+
+pub const TABLE_SLOTS: usize = 16_384;
+/// A slot has an address, a length, a key, and their digest.
+const TABLE_WORDS: usize = 4 * TABLE_SLOTS;
 
 /// These have a word for each rank.
 #[derive(Clone, Copy)]
@@ -210,7 +214,7 @@ impl Window {
     /// Between two looks at something that any rank may hold. Fails if one has crashed.
     pub fn pause_for_holder(&self, polls: &mut u32) -> Result {
         *polls = polls.wrapping_add(1);
-        super::progress::pause(*polls, false);
+        progress::pause(*polls, false);
         if polls.is_multiple_of(POLLS_PER_CHECK) {
             let mut queue = self.nic.lock();
             self.targets.iter().try_for_each(|it| queue.check_alive(it.peer, self.owner))?;
