@@ -1,18 +1,16 @@
 //! A domain, which owns all of its objects. They name each other by their places in it.
 
-use std::collections::BTreeMap;
-
 use ferrule::raw;
-use ferrule_abi::{Access, Key};
+use ferrule_abi::Access;
 use ferrule_core::WindowKey;
 use ferrule_ofi_abi::*;
 use slab::Slab;
 
-use crate::addresses::AddressVector;
 use crate::completions::{Outlet, Sink};
 use crate::endpoint::{Endpoint, LOOK, Settings};
 use crate::error::{Errno, Result, require};
 use crate::limits;
+use crate::resources::{Resources, Window};
 
 /// The place of a region that has no window. The lowest slots are the driver's own.
 const NO_WINDOW: usize = 0;
@@ -25,25 +23,6 @@ pub struct Domain {
     pub chooses_keys: bool,
 }
 
-/// What endpoints share.
-#[derive(Default)]
-pub struct Resources {
-    pub sinks: Slab<Sink>,
-    pub vectors: Slab<AddressVector>,
-    /// By their keys' slots.
-    pub windows: BTreeMap<u16, Window>,
-}
-
-/// Registered memory. Every endpoint's NIC has it under the same key.
-pub struct Window {
-    pub key: WindowKey,
-    /// Counts the operations that change it.
-    pub counter: Option<usize>,
-    address: usize,
-    length: usize,
-    access: Access,
-}
-
 impl Window {
     fn expose(&self, endpoint: &mut Endpoint) -> Result {
         // The window closes with the endpoint whose address leads to it.
@@ -53,17 +32,6 @@ impl Window {
         let (&Self { address, length, access, .. }, ids) = (self, endpoint.notifications());
         // SAFETY: the promise made to `register`.
         Ok(unsafe { endpoint.nic.expose(&self.key, address, length, access, ids) }?)
-    }
-}
-
-impl Resources {
-    /// Whether a NIC of the domain would accept this write.
-    pub fn admits_write(&self, key: Key, offset: u64, length: u64) -> bool {
-        self.windows.get(&key.slot()).is_some_and(|window| {
-            window.key.get() == key
-                && window.access.contains(Access::WRITE)
-                && offset.checked_add(length).is_some_and(|end| end <= window.length as u64)
-        })
     }
 }
 

@@ -13,8 +13,6 @@ use std::sync::{Once, OnceLock};
 
 use ferrule::process::say;
 
-use crate::synchronous::{begin as begin_synchronous, end as end_synchronous};
-
 const ATTACH: &CStr = c"ferrule_layer_attach_v2";
 
 thread_local! {
@@ -101,7 +99,7 @@ pub fn prepare() {
 }
 
 /// For a program that has chosen the provider.
-pub fn attach() {
+pub fn attach(begin_synchronous: extern "C" fn(), end_synchronous: extern "C" fn()) {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| match find(None, ATTACH).or_else(|| find(Some(&beside()?), ATTACH)) {
         Some(function) => {

@@ -98,6 +98,6 @@ mod lock;
 mod offer;
 mod open_mpi;
 mod pieces;
+mod resources;
 mod services;
-mod synchronous;
 mod wait;

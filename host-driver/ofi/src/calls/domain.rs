@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use ferrule_ofi_abi::*;
 
-use super::fabric::Fabric;
+use super::objects::{Fabric, OpenDomain};
 use super::{Member, Object, atomics, closing, counter, endpoint, given, given_mut, info, list};
 use super::{queue, unsupported, vector};
 use crate::domain::Domain;
-use crate::error::{Errno, Result, require, status};
+use crate::error::{Errno, require, status};
 use crate::limits;
 use crate::lock::Lock;
 
-type Opened = Object<fid_domain, (Arc<Lock<Domain>>, Arc<()>)>;
 type Region = Object<fid_mr, Member>;
 
 static BASE: fi_ops = fi_ops { bind, ..closing(close) };
@@ -35,18 +34,6 @@ static REGISTRATION: fi_ops_mr = fi_ops_mr { size: size_of::<fi_ops_mr>(), reg, 
 static REGION_BASE: fi_ops =
     fi_ops { bind: bind_region, control: control_region, ..closing(close_region) };
 
-impl Member {
-    /// Adds an object to `domain`. `add` returns its place.
-    ///
-    /// # Safety
-    /// `domain` is an open domain.
-    pub unsafe fn new(domain: Fid, add: impl FnOnce(&mut Domain) -> Result<usize>) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let (domain, _) = unsafe { Opened::body(domain) };
-        Ok(Self { place: domain.with(add)?, domain: Arc::clone(domain) })
-    }
-}
-
 pub unsafe extern "C" fn open(
     fabric: Fid,
     wanted: *mut fi_info,
@@ -62,14 +49,14 @@ pub unsafe extern "C" fn open(
         let domain = Lock::new(domain, wanted.threading != FI_THREAD_DOMAIN);
         let fid = fid { fclass: FI_CLASS_DOMAIN, context, ops: &BASE };
         let body = (Arc::new(domain), Arc::clone(Fabric::body(fabric)));
-        Opened::publish(fid_domain { fid, ops: &OPS, mr: &REGISTRATION }, body, out);
+        OpenDomain::publish(fid_domain { fid, ops: &OPS, mr: &REGISTRATION }, body, out);
         Ok(())
     })
 }
 
 unsafe extern "C" fn close(domain: Fid) -> c_int {
     // SAFETY: the contract.
-    unsafe { Opened::close(domain, |(it, _)| require(Arc::strong_count(it) == 1, FI_EBUSY)) }
+    unsafe { OpenDomain::close(domain, |(it, _)| require(Arc::strong_count(it) == 1, FI_EBUSY)) }
 }
 
 /// An event queue may be bound, and never gets an event.

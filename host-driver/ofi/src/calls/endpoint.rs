@@ -6,17 +6,14 @@ use std::sync::Arc;
 use ferrule_ofi_abi::*;
 use zerocopy::IntoBytes;
 
+use super::objects::{OpenEndpoint, with_endpoint};
 use super::queue::Sink;
 use super::vector::Vector;
-use super::{
-    Member, Object, atomics, closing, given, given_mut, hand_out, info, transfers, unsupported,
-};
-use crate::domain::Resources;
+use super::{Member, atomics, closing, given, given_mut, hand_out, info, transfers, unsupported};
 use crate::endpoint::{Endpoint, Settings};
-use crate::error::{Errno, Result, counted, require, status};
+use crate::error::{Errno, Result, require, status};
 use crate::limits;
-
-type Opened = Object<fid_ep, Member>;
+use crate::resources::Resources;
 
 static BASE: fi_ops = fi_ops { bind, control, ..closing(close) };
 static OPS: fi_ops_ep = fi_ops_ep {
@@ -43,30 +40,6 @@ static NAMING: fi_ops_cm = fi_ops_cm {
 };
 static COLLECTIVES: Refusals =
     Refusals { size: size_of::<Refusals>(), functions: [unsupported; _] };
-
-/// What C gets from `work` on an endpoint.
-///
-/// # Safety
-/// `endpoint` is an open endpoint.
-#[inline(always)]
-pub unsafe fn with(
-    endpoint: Fid,
-    work: impl FnOnce(&mut Endpoint, &mut Resources) -> Result,
-) -> isize {
-    // SAFETY: the caller's promise.
-    let &Member { ref domain, place } = unsafe { Opened::body(endpoint) };
-    counted(|| {
-        domain
-            .with(
-                #[inline(always)]
-                move |it| {
-                    let (endpoint, resources) = (&mut it.endpoints[place], &mut it.resources);
-                    work(endpoint, resources).inspect_err(|_| endpoint.start_held(resources))
-                },
-            )
-            .map(|()| 0)
-    })
-}
 
 pub unsafe extern "C" fn open(
     domain: Fid,
@@ -101,7 +74,7 @@ pub unsafe extern "C" fn open(
             atomic: &atomics::OPS,
             collective: &COLLECTIVES,
         };
-        Opened::publish(header, member, out);
+        OpenEndpoint::publish(header, member, out);
         Ok(())
     })
 }
@@ -112,13 +85,13 @@ unsafe extern "C" fn close(endpoint: Fid) -> c_int {
         Ok(())
     };
     // SAFETY: the contract.
-    unsafe { Opened::close(endpoint, release) }
+    unsafe { OpenEndpoint::close(endpoint, release) }
 }
 
 unsafe extern "C" fn bind(endpoint: Fid, other: Fid, flags: u64) -> c_int {
     // SAFETY: the contract, and the class tells the other's type.
     status(|| unsafe {
-        let (own, class) = (Opened::body(endpoint), given(other)?.fclass);
+        let (own, class) = (OpenEndpoint::body(endpoint), given(other)?.fclass);
         let other = match class {
             FI_CLASS_AV => Vector::body(other),
             FI_CLASS_CQ | FI_CLASS_CNTR => &Sink::body(other).member,
@@ -143,7 +116,7 @@ unsafe extern "C" fn bind(endpoint: Fid, other: Fid, flags: u64) -> c_int {
 unsafe extern "C" fn control(endpoint: Fid, command: c_int, argument: Any) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        with(endpoint, |endpoint, resources| match command {
+        with_endpoint(endpoint, |endpoint, resources| match command {
             FI_ENABLE => endpoint.enable(resources),
             FI_GETOPSFLAG | FI_SETOPSFLAG => {
                 exchange_defaults(endpoint, given_mut(argument.cast())?, command == FI_SETOPSFLAG)
@@ -176,7 +149,7 @@ unsafe extern "C" fn cancel(endpoint: Fid, context: Any) -> isize {
         Ok(())
     };
     // SAFETY: the contract.
-    unsafe { with(endpoint, cancel) }
+    unsafe { with_endpoint(endpoint, cancel) }
 }
 
 fn check_option(level: c_int, name: c_int) -> Result {
@@ -192,7 +165,7 @@ unsafe extern "C" fn getopt(
 ) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        with(it, |endpoint, _| {
+        with_endpoint(it, |endpoint, _| {
             check_option(level, name)?;
             let value = endpoint.least_room as usize;
             require(hand_out(value.as_bytes(), to, given_mut(room)?), FI_ETOOSMALL)
@@ -203,7 +176,7 @@ unsafe extern "C" fn getopt(
 unsafe extern "C" fn setopt(it: Fid, level: c_int, name: c_int, from: Any, length: usize) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        with(it, |endpoint, _| {
+        with_endpoint(it, |endpoint, _| {
             check_option(level, name)?;
             require(length == size_of::<usize>(), FI_EINVAL)?;
             let value = u32::try_from(*given(from.cast::<usize>())?);
@@ -216,7 +189,7 @@ unsafe extern "C" fn setopt(it: Fid, level: c_int, name: c_int, from: Any, lengt
 unsafe extern "C" fn getname(endpoint: Fid, to: Any, room: *mut usize) -> c_int {
     // SAFETY: the contract.
     unsafe {
-        with(endpoint, |endpoint, _| {
+        with_endpoint(endpoint, |endpoint, _| {
             require(hand_out(endpoint.nic.name().as_bytes(), to, given_mut(room)?), FI_ETOOSMALL)
         }) as c_int
     }

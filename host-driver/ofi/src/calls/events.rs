@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferrule_ofi_abi::*;
 
-use super::fabric::Fabric;
+use super::objects::Fabric;
 use super::{Object, closing, describe_bell, given, given_mut, hand_out, list, strerror};
 use crate::error::{Errno, Result, counted, require, status};
 use crate::lock::Lock;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use ferrule_ofi_abi::*;
 
-use super::{Object, closing, domain, events, given, given_mut, info, list, queue, unsupported};
+use super::objects::Fabric;
+use super::{
+    closing, domain, events, given, given_mut, info, list, queue, synchronous, unsupported,
+};
 use crate::error::{Errno, require, status};
-
-/// Each domain and event queue holds a clone.
-pub type Fabric = Object<fid_fabric, Arc<()>>;
 
 static BASE: fi_ops = closing(close);
 static OPS: fi_ops_fabric = fi_ops_fabric {
@@ -27,7 +27,7 @@ pub unsafe extern "C" fn open(wanted: *mut fi_fabric_attr, out: *mut Fid, contex
         // SAFETY: the contract.
         let (is_ours, out) = unsafe { (info::is_ours(given(wanted)?.name), given_mut(out)?) };
         require(is_ours, FI_ENODATA)?;
-        crate::layer::attach();
+        crate::layer::attach(synchronous::begin, synchronous::end);
         let fid = fid { fclass: FI_CLASS_FABRIC, context, ops: &BASE };
         Fabric::publish(fid_fabric { fid, ops: &OPS, api_version: 0 }, Arc::default(), out);
         Ok(())

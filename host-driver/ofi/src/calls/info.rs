@@ -1,38 +1,20 @@
-//! The provider's entry point, and `fi_getinfo`.
+//! `fi_getinfo`, and what other calls read of its answers.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::zeroed;
 
 use ferrule_ofi_abi::*;
 
-use super::{fabric, given_mut};
+use super::given_mut;
 use crate::error::{Errno, Result, require, status};
 use crate::offer::Attributes;
 use crate::services::{Address, Service};
 
 /// Of the provider, its fabric and its domain.
-const NAME: &CStr = c"ferrule";
+pub const NAME: &CStr = c"ferrule";
 
-const fn version(major: u32, minor: u32) -> u32 {
+pub const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor
-}
-
-/// libfabric writes to its `context`.
-static mut PROVIDER: fi_provider = fi_provider {
-    version: version(0, 1),
-    // libfabric skips a provider that is older than its caller. Within 2.x structures only grow.
-    fi_version: version(2, 99),
-    context: fi_context { internal: [0; 4] },
-    name: NAME.as_ptr(),
-    getinfo,
-    fabric: fabric::open,
-    cleanup: None,
-};
-
-#[unsafe(no_mangle)]
-extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    crate::layer::prepare();
-    &raw mut PROVIDER
 }
 
 /// The attributes in `info`, with zeros for those that it lacks.
@@ -93,7 +75,7 @@ fn allocated_name() -> *mut c_char {
     allocated(*b"ferrule\0").cast()
 }
 
-unsafe extern "C" fn getinfo(
+pub unsafe extern "C" fn getinfo(
     api: u32,
     node: *const c_char,
     service: *const c_char,

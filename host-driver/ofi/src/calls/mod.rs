@@ -12,11 +12,12 @@ mod events;
 mod fabric;
 mod info;
 mod inherited;
+mod objects;
+mod provider;
 mod queue;
+mod synchronous;
 mod transfers;
 mod vector;
-
-pub use self::endpoint::with as with_endpoint;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;

@@ -2,11 +2,11 @@
 
 use ferrule_ofi_abi::*;
 
-use super::{given, list};
+use super::{given, list, synchronous};
 use crate::endpoint::{Call, Place};
 use crate::error::{Errno, Result};
+use crate::layer;
 use crate::pieces::Pieces;
-use crate::{layer, synchronous};
 
 /// A table of functions that each call one of an endpoint's methods.
 macro_rules! table {
@@ -17,7 +17,7 @@ macro_rules! table {
         $(unsafe extern "C" fn $name(endpoint: Fid, $($argument: $kind),*) -> isize {
             // SAFETY: the contract.
             unsafe {
-                super::endpoint::with(endpoint, #[inline(always)] move |it, resources| it.$method(resources, $($passed),*))
+                super::objects::with_endpoint(endpoint, #[inline(always)] move |it, resources| it.$method(resources, $($passed),*))
             }
         })*
         $table { size: size_of::<$table>(), $($name,)* $($other: $value,)* }
@@ -115,7 +115,7 @@ pub static TAGGED: fi_ops_tagged = {
                     endpoint, start, length, descriptor, from, tag, ignore, context,
                 );
             };
-            super::endpoint::with(endpoint, move |it, resources| {
+            super::objects::with_endpoint(endpoint, move |it, resources| {
                 it.receive_handed_over(
                     resources,
                     Call::new(from, context),

@@ -13,9 +13,9 @@ use super::messages::HAS_DATA;
 use super::posting::{Rest, UNHEARD};
 use super::{Call, Endpoint};
 use crate::completions::Entry;
-use crate::domain::Resources;
 use crate::error::{Result, require};
 use crate::pieces::Pieces;
+use crate::resources::Resources;
 
 /// A notice's tag has this bit, over its write's length. Its payload is the key and the offset.
 const NOTICE_TAG: u64 = 1 << 63;

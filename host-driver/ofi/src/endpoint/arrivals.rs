@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use ferrule_ofi_abi::*;
 
 use super::Endpoint;
-use crate::domain::Resources;
 use crate::error::{Result, require};
+use crate::resources::Resources;
 
 /// The notification of each kind of operation.
 #[derive(Clone, Copy)]

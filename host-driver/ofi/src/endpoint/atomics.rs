@@ -9,10 +9,10 @@ use zerocopy::IntoBytes;
 use super::arrivals::Arrival;
 use super::posting::Rest;
 use super::{Call, Endpoint, Place};
-use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::limits;
 use crate::pieces::{self, Pieces};
+use crate::resources::Resources;
 
 /// libfabric's three families of atomic calls.
 #[derive(Clone, Copy, PartialEq, Eq)]

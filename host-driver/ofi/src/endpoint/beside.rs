@@ -7,8 +7,8 @@ use ferrule_ofi_abi::*;
 use super::Endpoint;
 use super::posting::Draft;
 use crate::completions::Entry;
-use crate::domain::Resources;
 use crate::pieces::Pieces;
+use crate::resources::Resources;
 use crate::{limits, wait};
 
 /// The NIC may store a longer payload past the caches.

@@ -6,8 +6,8 @@ use ferrule_ofi_abi::*;
 use super::Endpoint;
 use super::posting::Rest;
 use crate::completions::Entry;
-use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
+use crate::resources::Resources;
 
 impl Endpoint {
     /// Lets the peer at `address` be heard, which may send first.

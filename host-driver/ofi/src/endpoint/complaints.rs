@@ -6,8 +6,8 @@ use ferrule_abi::{Completion, Opcode, Peer, Status};
 use ferrule_ofi_abi::*;
 
 use super::Endpoint;
-use crate::domain::Resources;
 use crate::error::Errno;
+use crate::resources::Resources;
 
 /// What has had its line.
 #[derive(PartialEq, Eq, Hash)]

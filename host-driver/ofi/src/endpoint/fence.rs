@@ -7,8 +7,8 @@ use ferrule_ofi_abi::*;
 
 use super::Endpoint;
 use super::posting::{Pending, Rest};
-use crate::domain::Resources;
 use crate::error::{Result, require};
+use crate::resources::Resources;
 
 impl Endpoint {
     /// Makes the program try again until its messages to `peer` are there and its reads are back.

@@ -9,9 +9,9 @@ use super::messages::{HAS_DATA, ticket};
 use super::posting::{Pending, Rest, UNRECORDED};
 use super::{COUNTED, Endpoint, Half};
 use crate::completions::{Entry, Outlet};
-use crate::domain::Resources;
 use crate::error::Errno;
 use crate::limits;
+use crate::resources::Resources;
 use crate::wait;
 
 /// The most further runs of the NIC in one read.

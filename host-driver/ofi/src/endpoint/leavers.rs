@@ -9,8 +9,8 @@ use ferrule_ofi_abi::*;
 
 use super::Endpoint;
 use super::posting::Rest;
-use crate::domain::Resources;
 use crate::error::Result;
+use crate::resources::Resources;
 
 /// Stands for a peer that had gone before it was met. No NIC has a peer of this number.
 pub const UNMET: Peer = ANY_SOURCE - 1;

@@ -7,15 +7,21 @@ use ferrule_ofi_abi::*;
 use super::leavers::UNMET;
 use super::posting::{Draft, Pending, Rest, UNHEARD};
 use super::{Call, Endpoint};
-use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::pieces::Pieces;
-use crate::synchronous::{TICKET_BITS, answer_tag};
+use crate::resources::Resources;
 
 /// Set in a message's immediate data if the bits below are remote CQ data.
 pub const HAS_DATA: u64 = 1 << 32;
 /// The bits above that are a ticket.
 const TICKET_SHIFT: u32 = 64 - TICKET_BITS;
+/// Of a synchronous send's ticket. The MPIs' own bits lie above so many of a tag.
+pub const TICKET_BITS: u32 = 31;
+
+/// With both of an MPI's bits set, it matches none of that MPI's own receives.
+pub fn answer_tag(ticket: u32) -> u64 {
+    !u64::from(ticket)
+}
 
 /// Of a completed receive: the ticket that its sender wants answered, or zero.
 #[inline(always)]

@@ -30,15 +30,16 @@ pub use self::access::Place;
 use self::arrivals::Arrivals;
 pub use self::atomics::{Form, Operands, Request, element_bytes};
 use self::complaints::Complaint;
+pub use self::messages::{TICKET_BITS, answer_tag};
 use self::numbers::Numbers;
 use self::pace::Pace;
 pub use self::posting::Call;
 use self::posting::Pending;
 pub use self::vigil::LOOK;
 use self::vigil::Vigil;
-use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::limits;
+use crate::resources::Resources;
 use crate::services::Service;
 
 /// How long closing waits for descriptors that the work queue has had no room for.

@@ -5,9 +5,9 @@ use ferrule_abi::{Completion, Descriptor, Flags, INLINE_BYTES, Opcode, Peer};
 use ferrule_ofi_abi::*;
 
 use super::Endpoint;
-use crate::domain::Resources;
 use crate::error::{Errno, Result, require};
 use crate::pieces::{self, Pieces};
+use crate::resources::Resources;
 use crate::{limits, wait};
 
 /// Ids of descriptors with no record: one whose failure gets an entry, and one whose does not.

@@ -10,7 +10,7 @@ use ferrule_abi::message::Pressure;
 use super::Endpoint;
 use super::complaints::speaker;
 use super::leavers::UNMET;
-use crate::domain::Resources;
+use crate::resources::Resources;
 
 /// The time between two looks at the NIC's traffic, and how many must find no more of it.
 pub const LOOK: Duration = Duration::from_secs(1);

@@ -14,14 +14,11 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use ferrule_ofi_abi::*;
 
-use crate::calls::with_endpoint;
-use crate::domain::Resources;
-use crate::endpoint::{Call, Endpoint};
+use super::objects::with_endpoint;
+use crate::endpoint::{Call, Endpoint, TICKET_BITS, answer_tag};
 use crate::error::Result;
 use crate::pieces::Pieces;
-
-/// The MPIs' own bits lie above so many of a tag.
-pub const TICKET_BITS: u32 = 31;
+use crate::resources::Resources;
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -63,11 +60,6 @@ thread_local!(static STAGE: Cell<Stage> = const { Cell::new(Stage::Over) });
 
 /// The threads that are starting one. It spares other calls the look at their thread.
 static STARTING: AtomicUsize = AtomicUsize::new(0);
-
-/// With both of an MPI's bits set, it matches none of that MPI's own receives.
-pub fn answer_tag(ticket: u32) -> u64 {
-    !u64::from(ticket)
-}
 
 #[inline(always)]
 pub fn is_any_starting() -> bool {
