@@ -9,10 +9,11 @@ use ferrule_abi::{AtomicOp, Datatype, Descriptor, Flags, INLINE_BYTES, Opcode};
 use ferrule_core::gather::deliver;
 use zerocopy::IntoBytes;
 
+use crate::caller::Caller;
 use crate::channel::{Pending, Ticket, copy};
-use crate::context::{Caller, Handle};
+use crate::context::Handle;
 use crate::segments::Segment;
-use crate::{Call, die, sleepers, visits};
+use crate::{Call, die, visits};
 
 /// A blocking put of up to this many bytes is copied. A longer one waits for its target.
 const COPIED_BYTES: usize = 16 << 10;
@@ -356,7 +357,7 @@ pub unsafe fn put_signal(
         match put.filter(|put| caller.visit(&put.0).is_none()) {
             Some((put, record)) => caller.start_put((put.0, record), Some(notifying)),
             None if caller.visit(&signal).is_none() => caller.start(notifying, None),
-            None => sleepers::wake(caller.world, call, notifying.peer),
+            None => caller.world.peers.wake(call, notifying.peer),
         }
     }
 }

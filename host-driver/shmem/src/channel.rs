@@ -16,7 +16,7 @@ use spin::mutex::SpinMutex;
 
 pub use self::turn::Turn;
 use crate::batch::Batch;
-use crate::{Call, Pe, die, sleepers, watcher};
+use crate::{Call, Pe, die, ending, sleepers};
 
 /// A nap takes this share of the wait so far, up to a limit. A plain put wakes nobody.
 const NAP: (u32, Duration) = (16, Duration::from_millis(10));
@@ -78,7 +78,7 @@ struct State {
 
 #[cold]
 pub fn lose(call: Call, pe: Pe) -> ! {
-    watcher::await_notice();
+    ending::await_notice();
     die(call, format_args!("PE {pe} has died, or ended without shmem_finalize; see its output"))
 }
 
@@ -120,7 +120,7 @@ impl Channel {
             match self.state.try_lock() {
                 Some(state) => return Turn { channel: self, state, call },
                 // An exit handler may have called, on the thread that has the turn.
-                None if watcher::is_ending() => watcher::end_job(1),
+                None if ending::is_ending() => ending::end_job(1),
                 None => std::thread::yield_now(),
             }
         }
@@ -225,11 +225,11 @@ impl Channel {
     }
 
     /// The same for the watcher, unless the program is at it. Returns whether anything was held.
-    pub fn try_release(&self) -> bool {
+    pub fn try_release(&self, call: Call) -> bool {
         let holds = self.holds();
         if let Some(state) = holds.then(|| self.state.try_lock()).flatten() {
             self.streak.end();
-            let mut turn = Turn { channel: self, state, call: watcher::EARLIER };
+            let mut turn = Turn { channel: self, state, call };
             turn.release();
             turn.ring();
         }

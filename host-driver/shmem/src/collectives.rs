@@ -10,10 +10,9 @@ use zerocopy::IntoBytes;
 
 use crate::Call;
 use crate::channel::{Ticket, disagree};
-use crate::context::no_such_pe;
-use crate::notes::{NOTE_BYTES, Note};
-use crate::teams::Members;
-use crate::world::World;
+use crate::members::{Members, no_such_pe};
+use crate::notes::{NOTE_BYTES, Note, Notes};
+use crate::peers::Peers;
 
 /// The most members that one sends to at a time.
 const FAN: usize = 32;
@@ -27,7 +26,8 @@ pub fn part(member: u32, start: *const u8, length: usize) -> Part {
 
 /// The members of a team or an active set, during one call.
 pub struct Group {
-    pub world: &'static World,
+    pub peers: &'static Peers,
+    pub notes: Option<&'static Notes>,
     pub call: Call,
     pub members: Members,
     pub me: u32,
@@ -55,8 +55,8 @@ impl Group {
 
     /// Sends and receives, and returns when all those bytes are free again.
     pub unsafe fn trade(&self, sends: &[Part], receives: &[Part]) {
-        let (channel, ticket) = (self.world.channels.first(), Ticket::default());
-        self.world.channels.iter().for_each(|channel| channel.fence(self.call));
+        let (channel, ticket) = (self.peers.channels.first(), Ticket::default());
+        self.peers.channels.iter().for_each(|channel| channel.fence(self.call));
         let message = |opcode: Opcode, &(member, bytes): &Part| Descriptor {
             opcode: opcode as u8,
             peer: self.members.get(member as i32).expect("it is a member"),
@@ -103,8 +103,8 @@ impl Group {
     /// fitted too; longer ones are not touched.
     #[inline]
     pub unsafe fn trade_notes(&self, send: Option<Part>, receive: Option<Part>) -> bool {
-        let Some(notes) = &self.world.notes else { return false };
-        self.world.channels.iter().for_each(|channel| channel.fence(self.call));
+        let Some(notes) = self.notes else { return false };
+        self.peers.channels.iter().for_each(|channel| channel.fence(self.call));
         let pe = |member: u32| self.members.get(member as i32).expect("it is a member");
         let is_long = |(_, bytes): &Part| bytes.len() > NOTE_BYTES;
         // SAFETY: the module's rule, and a note has room for what is not long.
@@ -114,10 +114,10 @@ impl Group {
                 if !is_long(&part) {
                     copy(bytes.cast(), note.bytes.as_mut_ptr(), bytes.len());
                 }
-                notes.send((self.world, self.call), pe(member), &note);
+                notes.send((self.peers, self.call), pe(member), &note);
             }
             if let Some(part @ (member, bytes)) = receive {
-                let note = notes.receive((self.world, self.call), pe(member), self.tag);
+                let note = notes.receive((self.peers, self.call), pe(member), self.tag);
                 if note.length != bytes.len() as u64 {
                     disagree(self.call, pe(member), note.length, bytes.len() as u64);
                 } else if !is_long(&part) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use crate::arithmetic::{Operator, kernel};
-use crate::world::World;
+use crate::collectives::Group;
 use crate::{Call, die, environment, segments};
 
 /// The least that it grows by.
@@ -74,6 +74,8 @@ struct Arena {
 
 #[derive(Default)]
 pub struct Heap {
+    /// The PEs whose heaps take this host's memory.
+    neighbours: usize,
     /// The bytes that `SHMEM_SYMMETRIC_SIZE` leaves.
     room: usize,
     arenas: Vec<Arena>,
@@ -83,50 +85,47 @@ pub struct Heap {
 }
 
 /// The greatest of every PE's `values`, one by one. It is a barrier too.
-fn greatest<const N: usize>(world: &'static World, call: Call, mut values: [u64; N]) -> [u64; N] {
-    world.context.channel.quiet(call);
+fn greatest<const N: usize>(everyone: &Group, mut values: [u64; N]) -> [u64; N] {
+    everyone.peers.channels.first().quiet(everyone.call);
     let at = values.as_mut_ptr().cast();
     // SAFETY: they are `N` such values.
-    unsafe { world.everyone.group(world, call).reduce(at, at, N, kernel::<u64>(Operator::Max)) };
+    unsafe { everyone.reduce(at, at, N, kernel::<u64>(Operator::Max)) };
     values
 }
 
 impl Heap {
+    pub fn new(neighbours: usize) -> Self {
+        Self { neighbours, ..Self::default() }
+    }
+
     /// Every PE takes the greatest limit that one has.
-    pub fn limit(&mut self, world: &'static World, call: Call, bytes: Option<usize>) {
-        let [most] = greatest(world, call, [bytes.map_or(0, |bytes| bytes as u64 + 1)]);
+    pub fn limit(&mut self, everyone: &Group, bytes: Option<usize>) {
+        let [most] = greatest(everyone, [bytes.map_or(0, |bytes| bytes as u64 + 1)]);
         self.room = (most as usize).checked_sub(1).unwrap_or(isize::MAX as usize);
     }
 
     /// It succeeds on every PE or on none.
-    fn grow(
-        &mut self,
-        world: &'static World,
-        call: Call,
-        size: usize,
-        alignment: usize,
-    ) -> Result<(), String> {
+    fn grow(&mut self, everyone: &Group, size: usize, alignment: usize) -> Result<(), String> {
+        let peers = everyone.peers;
         let total = self.arenas.iter().fold(size, |sum, arena| sum.saturating_add(arena.size));
         let window = ferrule::Error::check_limit(
             "parts of the heap",
-            world.segments.count() + 1,
+            peers.segments.count() + 1,
             segments::MOST,
         )
-        .and_then(|()| {
-            ferrule_core::check_size(total.saturating_mul(world.neighbours.members.size as usize))
-        })
-        .and_then(|()| world.channels.first().host(None, size.saturating_add(alignment - PAGE)));
-        let has_failed = greatest(world, call, [window.is_err().into()]) != [0];
+        .and_then(|()| ferrule_core::check_size(total.saturating_mul(self.neighbours)))
+        .and_then(|()| peers.channels.first().host(None, size.saturating_add(alignment - PAGE)));
+        let has_failed = greatest(everyone, [window.is_err().into()]) != [0];
         let window = window.map_err(|error| error.to_string())?;
         if has_failed {
             return Err(format!("another PE cannot have {size} bytes more"));
         }
         let address = window.address().next_multiple_of(alignment);
-        let meet = |own| Ok(world.everyone.group(world, call).all_gather_words(own));
+        let meet = |own| Ok(everyone.all_gather_words(own));
         let added =
-            world.segments.add(address..address + size, address - window.address(), window, meet);
+            peers.segments.add(address..address + size, address - window.address(), window, meet);
         added.map_err(|error| error.to_string())?;
-        environment::debug(format_args!("the heap of PE {} has grown to {total} bytes", world.me));
+        environment::debug(format_args!("the heap of PE {} has grown to {total} bytes", peers.me));
         self.holes.give((self.arenas.len(), 0), size);
         self.arenas.push(Arena { address, size, alignment });
         Ok(())
@@ -135,22 +134,16 @@ impl Heap {
     /// An address, or zero. `prepare` gets it before any other PE can use it.
     pub fn allocate(
         &mut self,
-        (world, call): (&'static World, Call),
+        everyone: &Group,
         (size, alignment): (usize, usize),
         prepare: impl FnOnce(usize),
     ) -> usize {
-        let address = self.take(world, call, size, alignment).inspect(|&address| prepare(address));
-        check_agreement(world, call, size);
+        let address = self.take(everyone, size, alignment).inspect(|&address| prepare(address));
+        check_agreement(everyone, size);
         address.unwrap_or(0)
     }
 
-    fn take(
-        &mut self,
-        world: &'static World,
-        call: Call,
-        asked: usize,
-        alignment: usize,
-    ) -> Option<usize> {
+    fn take(&mut self, everyone: &Group, asked: usize, alignment: usize) -> Option<usize> {
         self.room.checked_sub(asked)?;
         let (size, alignment) = (asked.checked_next_multiple_of(GRAIN)?, alignment.max(GRAIN));
         let find = |heap: &mut Self| {
@@ -158,11 +151,11 @@ impl Heap {
         };
         let spot = find(self).or_else(|| {
             let least = size.checked_next_multiple_of(PAGE)?;
-            check_agreement(world, call, asked);
+            check_agreement(everyone, asked);
             let so_far =
                 self.arenas.iter().filter(|_| alignment <= HUGE_PAGE).map(|arena| arena.size);
             let ample = least.max(STEP).max(so_far.sum::<usize>() / 2 / PAGE * PAGE);
-            let mut grow = |size| self.grow(world, call, size, alignment.max(HUGE_PAGE));
+            let mut grow = |size| self.grow(everyone, size, alignment.max(HUGE_PAGE));
             grow(ample)
                 .or_else(|_| grow(least))
                 .inspect_err(|cause| environment::debug(cause))
@@ -220,11 +213,11 @@ impl Heap {
 }
 
 /// A barrier, which ends the job unless every PE has asked for `size`.
-pub fn check_agreement(world: &'static World, call: Call, size: usize) {
-    let [most, least] = greatest(world, call, [size as u64, !(size as u64)]);
+pub fn check_agreement(everyone: &Group, size: usize) {
+    let [most, least] = greatest(everyone, [size as u64, !(size as u64)]);
     if most != !least {
         die(
-            call,
+            everyone.call,
             format_args!("the PEs ask for {} to {most} bytes; all must ask for the same", !least),
         );
     }

@@ -3,11 +3,11 @@
 //! | File | Has |
 //! |---|---|
 //! | `exports` | the calls, in all their types |
-//! | `world`, `watcher`, `environment` | the job's start and end |
+//! | `world`, `peers`, `watcher`, `ending`, `environment` | the job, its start and its end |
 //! | `segments`, `globals`, `heap` | symmetric memory |
-//! | `access`, `context`, `channels`, `channel`, `batch`, `visits` | puts, gets and atomics, from a call to its descriptor |
+//! | `access`, `caller`, `context`, `channels`, `channel`, `batch`, `alarm`, `visits` | puts, gets and atomics, from a call to its descriptor |
 //! | `waits`, `locks`, `sleepers` | waiting for a word |
-//! | `teams`, `collectives`, `reductions`, `arithmetic`, `notes` | what PEs do together |
+//! | `teams`, `members`, `collectives`, `reductions`, `arithmetic`, `notes` | what PEs do together |
 //! | `timed` | what the profiler is told |
 //!
 //! Pointers are the program's, and are valid as the specification asks. A mistake that can be seen
@@ -17,18 +17,23 @@
 mod timed;
 
 mod access;
+mod alarm;
 mod arithmetic;
 mod batch;
+mod caller;
 mod channel;
 mod channels;
 mod collectives;
 mod context;
+mod ending;
 mod environment;
 mod exports;
 mod globals;
 mod heap;
 mod locks;
+mod members;
 mod notes;
+mod peers;
 mod reductions;
 mod segments;
 mod sleepers;
@@ -38,19 +43,10 @@ mod waits;
 mod watcher;
 mod world;
 
-use std::fmt::Display;
+use self::ending::die;
 
 /// The name of the call that the program has made. It fits one register.
 type Call = &'static &'static str;
 
 /// A PE's number in the world team.
 type Pe = u32;
-
-/// Ends the job, with a line that names the call, this PE and the cause.
-#[cold]
-#[inline(never)]
-fn die(call: Call, cause: impl Display) -> ! {
-    let who = world::try_get().map_or(String::new(), |world| format!(" on PE {}", world.me));
-    ferrule::process::say(format_args!("{call}{who}: {cause}"));
-    watcher::end_job(1)
-}

@@ -6,9 +6,10 @@
 use ferrule_abi::{AtomicOp, Opcode};
 
 use crate::access::{Action, action, compare_swap, fetch};
-use crate::context::{DEFAULT, not_symmetric};
+use crate::caller::not_symmetric;
+use crate::context::DEFAULT;
 use crate::world::{self, World};
-use crate::{Call, die, sleepers, timed, waits};
+use crate::{Call, die, timed, waits};
 
 const GRANTED: u32 = 1 << 31;
 
@@ -26,8 +27,10 @@ pub struct Lock {
 impl Lock {
     pub fn at(call: Call, tail: usize) -> Self {
         let world = world::get(call);
-        let Some((_, offset)) = world.segments.find(tail, 8) else { not_symmetric(call, tail, 8) };
-        Self { call, world, tail, home: (offset / 8 % world.pes as usize) as i32 }
+        let Some((_, offset)) = world.peers.segments.find(tail, 8) else {
+            not_symmetric(call, tail, 8)
+        };
+        Self { call, world, tail, home: (offset / 8 % world.peers.pes as usize) as i32 }
     }
 
     fn apply<const ACTION: Action>(&self, address: usize, operand: u32, pe: i32) -> u32 {
@@ -53,7 +56,7 @@ impl Lock {
     }
 
     pub fn set(&self) {
-        let me = self.world.me + 1;
+        let me = self.world.peers.me + 1;
         match self.apply::<SWAP>(self.tail, me, self.home) {
             0 => {}
             last if last == me => die(self.call, "this PE has the lock already"),
@@ -66,21 +69,21 @@ impl Lock {
 
     /// Returns whether this PE has got it.
     pub fn test(&self) -> bool {
-        let is_ours = self.swap_tail_if(0, self.world.me + 1);
+        let is_ours = self.swap_tail_if(0, self.world.peers.me + 1);
         waits::watch(self.world, self.call, false, || is_ours)
     }
 
     pub fn clear(&self) {
         self.world.context.channel.quiet(self.call);
-        let is_last = self.swap_tail_if(self.world.me + 1, 0);
+        let is_last = self.swap_tail_if(self.world.peers.me + 1, 0);
         if !is_last && self.apply::<READ>(self.tail, 0, self.home) == 0 {
             die(self.call, "no PE has the lock");
         }
         let next = (!is_last).then(|| self.await_own(!GRANTED));
-        self.apply::<SWAP>(self.tail + 4, 0, self.world.me as i32);
+        self.apply::<SWAP>(self.tail + 4, 0, self.world.peers.me as i32);
         if let Some(next) = next {
             self.apply::<OR>(self.tail + 4, GRANTED, next as i32 - 1);
-            sleepers::wake(self.world, self.call, next - 1);
+            self.world.peers.wake(self.call, next - 1);
         }
     }
 }

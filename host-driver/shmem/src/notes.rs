@@ -11,9 +11,9 @@ use ferrule_abi::{Descriptor, Flags, Opcode};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::channel::lose;
-use crate::segments::Segment;
-use crate::world::{self, World};
-use crate::{Call, Pe, sleepers, visits};
+use crate::peers::Peers;
+use crate::segments::{Segment, own_word};
+use crate::{Call, Pe, visits};
 
 const LINE: usize = 64;
 const RING: u64 = 16;
@@ -124,17 +124,17 @@ impl Notes {
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {
-        world::own_word(self.address + offset)
+        own_word(self.address + offset)
     }
 
-    pub fn send(&self, (world, call): (&World, Call), pe: Pe, note: &Note) {
-        let lines = Lines { segment: world.own_segment(), pe };
+    pub fn send(&self, (peers, call): (&Peers, Call), pe: Pe, note: &Note) {
+        let lines = Lines { segment: peers.own_segment(), pe };
         let add = || {
-            let added = lines.add(world.me, &mut self.books().peers[pe as usize], note);
+            let added = lines.add(peers.me, &mut self.books().peers[pe as usize], note);
             added.unwrap_or_else(|| lose(call, pe))
         };
-        world.channels.first().wait(call, add, || {});
-        sleepers::wake(world, call, pe);
+        peers.channels.first().wait(call, add, || {});
+        peers.wake(call, pe);
     }
 
     /// Where the next note from `pe` is, if that has come.
@@ -162,15 +162,15 @@ impl Notes {
         }
     }
 
-    pub fn receive(&self, (world, call): (&World, Call), pe: Pe, tag: u64) -> Note {
+    pub fn receive(&self, (peers, call): (&Peers, Call), pe: Pe, tag: u64) -> Note {
         let found = std::cell::Cell::new(None);
         let has_come = || {
             (0..LOOKS).find_map(|_| self.next(pe));
             found.set(found.get().or_else(|| self.take(pe, tag)));
             found.get().is_some()
         };
-        world.channels.first().wait(call, has_come, || {
-            if !world.device.is_reachable(pe) && !has_come() {
+        peers.channels.first().wait(call, has_come, || {
+            if !peers.device.is_reachable(pe) && !has_come() {
                 lose(call, pe);
             }
         });

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use ferrule::Result;
 use ferrule_abi::{Descriptor, Key};
@@ -103,4 +103,11 @@ impl Segments {
             (length <= room).then_some((segment, offset))
         })
     }
+}
+
+/// One of the library's own symmetric words: the notice, the count of sleepers, or one of the notes.
+#[inline(always)]
+pub fn own_word(address: usize) -> &'static AtomicU64 {
+    // SAFETY: it is an aligned word of a window that lasts as long as the process.
+    unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) }
 }

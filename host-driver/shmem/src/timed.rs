@@ -46,8 +46,8 @@ pub fn enter(
 pub fn saw(address: usize, length: usize) {
     Sight::note(|| {
         let world = world::try_get()?;
-        let (segment, offset) = world.segments.find(address, length)?;
-        let place = segment.aim(world.me, offset);
+        let (segment, offset) = world.peers.segments.find(address, length)?;
+        let place = segment.aim(world.peers.me, offset);
         Some(Sight::Value(place.key, place.offset, length))
     });
 }

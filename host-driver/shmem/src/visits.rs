@@ -2,12 +2,18 @@
 
 use std::cell::Cell;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ferrule_abi::Descriptor;
+use ferrule_core::Backend;
 use ferrule_soft::{LastingVisitor, LastingWindow};
 
-use crate::world;
+/// The device, and the domain of local memory. None while every operation needs a queue, as for a trace.
+static SOURCE: OnceLock<(Backend, u32)> = OnceLock::new();
+
+pub fn enable(backend: Backend, domain: u32) {
+    SOURCE.get_or_init(|| (backend, domain));
+}
 
 /// Makes a thread's engine idle as the thread ends.
 struct Lease;
@@ -32,11 +38,10 @@ impl Drop for Lease {
 
 #[cold]
 fn take_engine() -> Option<NonNull<LastingVisitor>> {
-    let world = world::try_get()?;
-    let domain = world.channels.visiting_domain()?;
+    let (backend, domain) = SOURCE.get()?;
     // An exit handler may come after the lease's end. Its engine then stays taken.
     let _ = LEASE.try_with(|_| ());
-    let new = || LastingVisitor::new(world.device.backend(), domain).map(Box::new).map(Box::leak);
+    let new = || LastingVisitor::new(backend, *domain).map(Box::new).map(Box::leak);
     ENGINE.set(idle_engines().pop().or_else(new).map(NonNull::from));
     ENGINE.get()
 }

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
+use crate::caller::not_symmetric;
 use crate::channel::lose;
-use crate::context::not_symmetric;
 use crate::world::{self, World};
 use crate::{Call, die, timed};
 
@@ -17,17 +17,17 @@ pub const NOT_EQUAL: c_int = 0b101;
 /// Serves the NIC until `is_over`, or only once unless it `blocks`.
 pub fn watch(world: &World, call: Call, blocks: bool, is_over: impl Fn() -> bool) -> bool {
     thread_local!(static VAIN_TESTS: Cell<u32> = const { Cell::new(0) });
-    world.channels.iter().for_each(|channel| channel.fence(call));
-    let channel = world.channels.first();
+    world.peers.channels.iter().for_each(|channel| channel.fence(call));
+    let channel = world.peers.channels.first();
     let is_over = || {
         is_over() || {
-            world.channels.iter().for_each(|channel| _ = channel.tend(call));
+            world.peers.channels.iter().for_each(|channel| _ = channel.tend(call));
             false
         }
     };
     if blocks {
         channel.wait(call, is_over, || {
-            let gone = (0..world.pes).find(|&pe| !world.device.is_reachable(pe));
+            let gone = (0..world.peers.pes).find(|&pe| !world.peers.device.is_reachable(pe));
             if let Some(pe) = gone.filter(|_| !is_over()) {
                 lose(call, pe);
             }
@@ -63,7 +63,7 @@ impl<T: Copy + Ord> Words<T> {
         values: (*const T, usize),
     ) -> Self {
         let (address, length) = (words.addr(), count.saturating_mul(size_of::<T>()));
-        if count != 0 && world::get(call).segments.find(address, length).is_none() {
+        if count != 0 && world::get(call).peers.segments.find(address, length).is_none() {
             not_symmetric(call, address, length);
         }
         if !(1..=6).contains(&comparison) {

@@ -1,37 +1,31 @@
 //! The job, from the first `shmem_init` until the process ends.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ferrule::{Job, Result};
-use ferrule_core::{Device, Space};
+use ferrule_core::Space;
 
 use crate::channels::Channels;
+use crate::collectives::Group;
 use crate::context::Context;
+use crate::ending::{self, Notices};
 use crate::heap::Heap;
+use crate::members::Members;
 use crate::notes::Notes;
-use crate::segments::{Segment, Segments};
-use crate::teams::{Members, Team};
-use crate::{Call, Pe, die, environment, globals, watcher};
+use crate::peers::Peers;
+use crate::segments::{Segments, own_word};
+use crate::teams::{self, Team, TeamHandle};
+use crate::{Call, Pe, die, environment, globals, sleepers, visits, watcher};
 
 pub struct World {
-    pub me: Pe,
-    pub pes: u32,
-    pub device: Device,
-    pub segments: Segments,
-    /// Which of them has the library's own words. The notes are at its start.
-    own_segment: usize,
+    pub peers: Peers,
     /// If every PE can visit every other.
-    pub notes: Option<Notes>,
-    pub channels: Channels,
+    notes: Option<Notes>,
     pub context: Context,
     pub everyone: Team,
     pub neighbours: Team,
-    /// The address of the word that ends the job.
-    pub notice: usize,
-    /// That of the one that counts threads that sleep.
-    pub sleepers: usize,
     pub thread_level: AtomicI32,
     heap: Mutex<Heap>,
     _job: Mutex<Job>,
@@ -50,24 +44,19 @@ pub fn get(call: Call) -> &'static World {
     WORLD.get().unwrap_or_else(|| die(call, "call shmem_init first"))
 }
 
-/// One of the library's own symmetric words: the notice, the count of sleepers, or one of the notes.
-#[inline(always)]
-pub fn own_word(address: usize) -> &'static AtomicU64 {
-    // SAFETY: it is an aligned word of a window that lasts as long as the process.
-    unsafe { AtomicU64::from_ptr(std::ptr::with_exposed_provenance_mut(address)) }
-}
-
 pub fn is_initialized() -> bool {
     USERS.load(Relaxed) != 0
 }
 
 impl World {
-    fn join() -> Result<Self> {
+    fn join() -> Result<&'static Self> {
         // Before Ferrule's own threads start.
         let is_alone = globals::has_one_thread();
         let mut job = Job::join()?;
         let (me, pes, device) = (job.rank(), job.ranks(), ferrule::raw::core_of(job.device()));
-        let channels = Channels::new(Space::new(&device)?)?;
+        let space = Space::new(&device)?;
+        let (channels, herald) = (Channels::new(Arc::clone(&space))?, ending::open_herald(&space)?);
+        let visiting_domain = herald.visitor().map(|visitor| visitor.domain());
         let segments = Segments::new(device.backend().clone());
         let mut meet = |own: [u64; 2]| job.all_gather(&own);
         for range in globals::ranges() {
@@ -81,49 +70,85 @@ impl World {
         let own_segment = segments.count();
         let own = segments.add(start..sleepers + size_of::<u64>(), 0, window, &mut meet)?;
         let near: Arc<[Pe]> = (0..pes).filter(|&pe| pe == me || own.view(pe).is_some()).collect();
-        let visits_all = near.len() == pes as usize && channels.visiting_domain().is_some();
+        let visits_all = near.len() == pes as usize && visiting_domain.is_some();
         let has_notes = !job.all_gather(&[u64::from(visits_all)])?.contains(&0);
         environment::debug(format_args!("PE {me} shares memory with {} of {pes}", near.len()));
         let everyone = Members::all(pes);
-        Ok(Self {
-            context: Context::new(channels.first(), everyone.clone(), crate::teams::WORLD),
+        let backend = device.backend().clone();
+        let world = WORLD.get_or_init(|| Self {
+            context: Context::new(channels.first(), everyone.clone(), teams::WORLD),
             everyone: Team::new(everyone, me, 1),
             neighbours: Team::new(
                 Members::listed(near.clone()),
                 near.partition_point(|&pe| pe < me) as u32,
                 2,
             ),
-            heap: Mutex::default(),
+            heap: Heap::new(near.len()).into(),
             thread_level: 0.into(),
             _job: job.into(),
-            me,
-            pes,
-            device,
-            segments,
-            own_segment,
             notes: has_notes.then(|| Notes::new(start, pes)),
-            channels,
-            notice,
-            sleepers,
-        })
-    }
-
-    #[inline(always)]
-    pub fn own_segment(&self) -> &Segment {
-        self.segments.at(self.own_segment)
+            peers: Peers { me, pes, device, segments, own_segment, sleepers, channels },
+        });
+        sleepers::COUNT.get_or_init(|| own_word(sleepers));
+        visiting_domain.inspect(|&domain| visits::enable(backend.clone(), domain));
+        let (segment, herald) = (world.peers.own_segment(), herald.into());
+        Notices { me, pes, backend, segment, address: notice, herald }.enable();
+        Ok(world)
     }
 
     pub fn heap(&self) -> MutexGuard<'_, Heap> {
         self.heap.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn group(&'static self, call: Call, team: &Team) -> Group {
+        let (peers, notes, members) = (&self.peers, self.notes.as_ref(), team.members.clone());
+        Group { peers, notes, call, members, me: team.me, tag: team.tag }
+    }
+
+    /// The group of every PE.
+    pub fn all(&'static self, call: Call) -> Group {
+        self.group(call, &self.everyone)
+    }
+
     pub fn barrier(&'static self, call: Call) {
         // An exit handler may call while the job ends.
-        if !watcher::is_ending() {
+        if !ending::is_ending() {
             self.context.channel.quiet(call);
-            self.everyone.group(self, call).sync();
+            self.all(call).sync();
         }
     }
+}
+
+/// None for `SHMEM_TEAM_INVALID`.
+///
+/// # Safety
+/// It has not been destroyed.
+pub unsafe fn team(call: Call, handle: TeamHandle) -> Option<&'static Team> {
+    match handle {
+        teams::WORLD => Some(&get(call).everyone),
+        teams::SHARED => Some(&get(call).neighbours),
+        // SAFETY: the caller's promise.
+        _ => unsafe { std::ptr::with_exposed_provenance::<Team>(handle).as_ref() },
+    }
+}
+
+/// The set of a deprecated collective. Its `sync` array only tells it from sets that other threads use meanwhile.
+pub fn active_set(call: Call, (start, log_stride, size): (i32, i32, i32), sync: usize) -> Group {
+    let world = get(call);
+    let stride = u32::try_from(log_stride).ok().and_then(|shift| 1_i32.checked_shl(shift));
+    let members = stride.and_then(|stride| world.everyone.members.subset(start, stride, size));
+    let Some((me, members)) = members.and_then(|it| Some((it.position(world.peers.me)?, it)))
+    else {
+        die(
+            call,
+            format_args!(
+                "the set of {size} PEs from {start} in steps of 2^{log_stride} is not within the job's {}, or lacks this PE",
+                world.peers.pes
+            ),
+        )
+    };
+    let offset = world.peers.segments.find(sync, 1).map_or(0, |(_, offset)| offset);
+    Group { members, me, tag: !(offset as u64), ..world.all(call) }
 }
 
 /// Every level of threading is served, at no cost to the others.
@@ -133,12 +158,11 @@ pub fn init(call: Call, thread_level: i32) {
     if WORLD.get().is_none() {
         let heap_bytes = environment::heap_bytes().unwrap_or_else(|cause| die(call, cause));
         let world = World::join().unwrap_or_else(|error| die(call, error));
-        let world = WORLD.get_or_init(|| world);
-        watcher::start(world).unwrap_or_else(|error| die(call, error));
-        if world.me == 0 {
+        watcher::start(&world.peers, is_initialized).unwrap_or_else(|error| die(call, error));
+        if world.peers.me == 0 {
             environment::introduce();
         }
-        world.heap().limit(world, call, heap_bytes);
+        world.heap().limit(&world.all(call), heap_bytes);
     }
     if USERS.fetch_add(1, Relaxed) == 0 {
         get(call).thread_level.store(thread_level, Relaxed);
@@ -152,10 +176,10 @@ pub fn finalize(call: Call) {
         return;
     };
     let world = get(call);
-    if watcher::is_ending() {
+    if ending::is_ending() {
         return;
     }
-    world.channels.iter().for_each(|channel| channel.quiet(call));
+    world.peers.channels.iter().for_each(|channel| channel.quiet(call));
     world.barrier(call);
     if users == 1 {
         world.heap().clear(call);

@@ -10,7 +10,7 @@ use spin::mutex::SpinMutexGuard;
 use zerocopy::IntoBytes;
 
 use super::{Channel, Pending, State, Ticket, disagree, lose};
-use crate::{Call, Pe, die, watcher};
+use crate::{Call, Pe, alarm, die};
 
 /// Emptied batches that are kept for their memory.
 const SPARES: usize = 16;
@@ -95,7 +95,7 @@ impl Turn<'_> {
         batch.push(leader, sink);
         if !self.channel.holds.load(Relaxed) {
             self.channel.holds.store(true, SeqCst);
-            watcher::rouse();
+            alarm::rouse();
         }
     }
 

@@ -7,7 +7,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::bytes;
 use crate::access::{self, SIGNAL_ADD, SIGNAL_SET};
-use crate::context::{Caller, DEFAULT, Handle};
+use crate::caller::Caller;
+use crate::context::{DEFAULT, Handle};
 
 #[inline(always)]
 fn bits<T: IntoBytes + Immutable>(value: T) -> u64 {

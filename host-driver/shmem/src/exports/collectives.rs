@@ -5,17 +5,18 @@ use std::ffi::c_int;
 use super::bytes;
 use crate::arithmetic::{LongDouble, Operator, kernel};
 use crate::collectives::Group;
-use crate::teams::{Team, TeamHandle, active_set};
+use crate::teams::TeamHandle;
+use crate::world::active_set;
 use crate::{Call, die, world};
 
 unsafe fn on_team(call: Call, team: TeamHandle, work: &dyn Fn(&Group)) -> c_int {
     // SAFETY: the module's rule.
-    let team = unsafe { Team::of(call, team) };
-    team.map(|team| work(&team.group(world::get(call), call))).map_or(-1, |()| 0)
+    let team = unsafe { world::team(call, team) };
+    team.map(|team| work(&world::get(call).group(call, team))).map_or(-1, |()| 0)
 }
 
 export!(["barrier_all"] () { world::get(CALL).barrier(CALL) });
-export!(["sync_all"] () { world::get(CALL).everyone.group(world::get(CALL), CALL).sync() });
+export!(["sync_all"] () { world::get(CALL).all(CALL).sync() });
 export!(["team_sync"] (team: TeamHandle) -> c_int { on_team(CALL, team, &Group::sync) });
 export!(["sync"] (start: c_int, log_stride: c_int, size: c_int, sync: usize) {
     active_set(CALL, (start, log_stride, size), sync).sync()

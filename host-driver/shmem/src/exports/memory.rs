@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr::with_exposed_provenance_mut;
 
 use crate::heap::check_agreement;
-use crate::teams::{Team, TeamHandle, WORLD};
+use crate::teams::{TeamHandle, WORLD};
 use crate::{Call, world};
 
 fn allocate(call: Call, size: usize, alignment: usize, prepare: impl FnOnce(usize)) -> usize {
@@ -12,7 +12,7 @@ fn allocate(call: Call, size: usize, alignment: usize, prepare: impl FnOnce(usiz
     if size == 0 || !alignment.is_power_of_two() {
         return 0;
     }
-    world.heap().allocate((world, call), (size, alignment), prepare)
+    world.heap().allocate(&world.all(call), (size, alignment), prepare)
 }
 
 fn free(call: Call, address: usize) {
@@ -28,7 +28,7 @@ fn reallocate(call: Call, old: usize, size: usize) -> usize {
         return allocate(call, size, 1, drop);
     }
     let world = world::get(call);
-    check_agreement(world, call, size);
+    check_agreement(&world.all(call), size);
     if world.heap().resize(call, old, size) {
         world.barrier(call);
         return old;
@@ -59,14 +59,14 @@ export!(["calloc"] (count: usize, width: usize) -> usize {
 
 unsafe fn pointer(call: Call, team: TeamHandle, address: usize, member: c_int) -> Option<usize> {
     // SAFETY: the module's rule.
-    let (world, pe) = (world::get(call), unsafe { Team::of(call, team) }?.members.get(member)?);
-    let (segment, offset) = world.segments.find(address, 1)?;
-    if pe == world.me { Some(address) } else { Some(segment.view(pe)? + offset) }
+    let (world, pe) = (world::get(call), unsafe { world::team(call, team) }?.members.get(member)?);
+    let (segment, offset) = world.peers.segments.find(address, 1)?;
+    if pe == world.peers.me { Some(address) } else { Some(segment.view(pe)? + offset) }
 }
 
 export!(["ptr"] (address: usize, pe: c_int) -> usize { pointer(CALL, WORLD, address, pe).unwrap_or(0) });
 export!(["team_ptr"] (team: TeamHandle, address: usize, pe: c_int) -> usize { pointer(CALL, team, address, pe).unwrap_or(0) });
 export!(["addr_accessible"] (address: usize, pe: c_int) -> c_int {
     let world = world::get(CALL);
-    ((pe as u32) < world.pes && world.segments.find(address, 1).is_some()).into()
+    ((pe as u32) < world.peers.pes && world.peers.segments.find(address, 1).is_some()).into()
 });

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::context::{Caller, Handle};
+use crate::caller::Caller;
+use crate::context::Handle;
 use crate::teams::{SHARED, Team, TeamHandle, WORLD};
 use crate::{Call, die, world};
 
@@ -24,14 +25,14 @@ fn status(outcome: Option<()>) -> c_int {
     outcome.map_or(-1, |()| 0)
 }
 
-export!(["team_my_pe"] (team: TeamHandle) -> c_int { Team::of(CALL, team).map_or(-1, |it| it.me as c_int) });
-export!(["team_n_pes"] (team: TeamHandle) -> c_int { Team::of(CALL, team).map_or(-1, |it| it.members.size as c_int) });
+export!(["team_my_pe"] (team: TeamHandle) -> c_int { world::team(CALL, team).map_or(-1, |it| it.me as c_int) });
+export!(["team_n_pes"] (team: TeamHandle) -> c_int { world::team(CALL, team).map_or(-1, |it| it.members.size as c_int) });
 export!(["team_translate_pe"] (from: TeamHandle, member: c_int, to: TeamHandle) -> c_int {
-    let translate = || Team::of(CALL, to)?.members.position(Team::of(CALL, from)?.members.get(member)?);
+    let translate = || world::team(CALL, to)?.members.position(world::team(CALL, from)?.members.get(member)?);
     translate().map_or(-1, |member| member as c_int)
 });
 export!(["team_get_config"] (team: TeamHandle, mask: i64, settings: *mut c_int) -> c_int {
-    status(Team::of(CALL, team).filter(|_| contexts(settings, mask).is_some()).map(|team| {
+    status(world::team(CALL, team).filter(|_| contexts(settings, mask).is_some()).map(|team| {
         if mask == CONTEXTS {
             *settings = team.promised_contexts.load(Relaxed);
         }
@@ -39,14 +40,14 @@ export!(["team_get_config"] (team: TeamHandle, mask: i64, settings: *mut c_int) 
 });
 
 export!(["team_split_strided"] (parent: TeamHandle, start: c_int, stride: c_int, size: c_int, settings: *const c_int, mask: i64, new: *mut TeamHandle) -> c_int {
-    let split = || Team::of(CALL, parent)?.split(world::get(CALL).me, (start, stride, size), contexts(settings, mask)?);
+    let split = || world::team(CALL, parent)?.split(world::get(CALL).peers.me, (start, stride, size), contexts(settings, mask)?);
     let team = split();
     *new = team.unwrap_or(0);
     status(team.map(drop))
 });
 export!(["team_split_2d"] (parent: TeamHandle, width: c_int, row_settings: *const c_int, row_mask: i64, row: *mut TeamHandle, column_settings: *const c_int, column_mask: i64, column: *mut TeamHandle) -> c_int {
     let split = || {
-        let (parent, pe) = (Team::of(CALL, parent).filter(|_| width > 0)?, world::get(CALL).me);
+        let (parent, pe) = (world::team(CALL, parent).filter(|_| width > 0)?, world::get(CALL).peers.me);
         let (me, size) = (parent.me as c_int, parent.members.size as c_int);
         let (width, promised) = (width.min(size), (contexts(row_settings, row_mask)?, contexts(column_settings, column_mask)?));
         let (x, first) = (me % width, me - me % width);
@@ -61,7 +62,7 @@ export!(["team_destroy"] (handle: TeamHandle) {
     if handle == WORLD || handle == SHARED {
         die(CALL, "a predefined team cannot be destroyed");
     }
-    if let Some(team) = Team::of(CALL, handle) {
+    if let Some(team) = world::team(CALL, handle) {
         team.destroy_contexts(CALL);
         drop(Box::from_raw(std::ptr::with_exposed_provenance_mut::<Team>(handle)));
     }
@@ -70,8 +71,8 @@ export!(["team_destroy"] (handle: TeamHandle) {
 unsafe fn create_context(call: Call, handle: TeamHandle, new: *mut Handle) -> c_int {
     // SAFETY: the module's rule.
     unsafe {
-        let context =
-            Team::of(call, handle).map(|team| team.create_context(world::get(call), handle));
+        let context = world::team(call, handle)
+            .map(|team| team.create_context(&world::get(call).peers.channels, handle));
         *new = context.unwrap_or(0);
         status(context.map(drop))
     }
@@ -81,7 +82,7 @@ export!(["ctx_create"] (_options: i64, new: *mut Handle) -> c_int { create_conte
 export!(["team_create_ctx"] (team: TeamHandle, _options: i64, new: *mut Handle) -> c_int { create_context(CALL, team, new) });
 export!(["ctx_destroy"] (context: Handle) {
     if context != 0 {
-        let team = Team::of(CALL, Caller::new(CALL, context).context.team);
+        let team = world::team(CALL, Caller::new(CALL, context).context.team);
         team.into_iter().for_each(|team| team.destroy_context(CALL, context));
     }
 });
