@@ -1,7 +1,16 @@
 //! What an archive has in `lib/ferrule`, inside the command: `cargo install` installs nothing else.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 /// A path in that folder, and its contents.
 pub type File = (&'static str, &'static [u8]);
+
+/// The hash and the bytes of the first few files, which are too long to hash at every start.
+#[cfg(feature = "libraries")]
+static LIBRARIES: (u64, [&[u8]; 3]) =
+    ferrule_embed::libraries!("libferrule_fi.so", "libferrule_mpi.so", "libferrule_shmem.so");
 
 #[cfg(feature = "libraries")]
 static FILES: &[File] = {
@@ -11,9 +20,9 @@ static FILES: &[File] = {
         };
     }
     &[
-        ("libferrule-fi.so", ferrule_embed::library!("libferrule_fi.so")),
-        ("libferrule_mpi.so", ferrule_embed::library!("libferrule_mpi.so")),
-        ("libferrule_shmem.so", ferrule_embed::library!("libferrule_shmem.so")),
+        ("libferrule-fi.so", LIBRARIES.1[0]),
+        ("libferrule_mpi.so", LIBRARIES.1[1]),
+        ("libferrule_shmem.so", LIBRARIES.1[2]),
         openshmem!("bin/oshc++"),
         openshmem!("bin/oshcc"),
         openshmem!("bin/oshrun"),
@@ -30,10 +39,18 @@ static FILES: &[File] = {
 };
 
 #[cfg(not(feature = "libraries"))]
+static LIBRARIES: (u64, [&[u8]; 0]) = (0, []);
+#[cfg(not(feature = "libraries"))]
 static FILES: &[File] = &[];
 
 /// All of them, if this build has them.
 pub fn files() -> Option<&'static [File]> {
     Some(FILES)
         .filter(|files| !files.is_empty() && files.iter().all(|(_, bytes)| !bytes.is_empty()))
+}
+
+/// A name that differs whenever their contents do.
+pub fn version() -> String {
+    let (hash, libraries) = &LIBRARIES;
+    format!("{:016x}", FxBuildHasher.hash_one((hash, &FILES[libraries.len()..])))
 }

@@ -5,7 +5,6 @@ mod unpack;
 
 use std::env;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
@@ -26,10 +25,7 @@ pub fn library(name: &str) -> Result<PathBuf> {
         return Ok(file);
     }
     if let Some(files) = embedded::files() {
-        // Finding it hashes all the libraries.
-        static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-        let folder = FOLDER.get().cloned().map_or_else(|| unpack::folder_with(files), Ok)?;
-        return Ok(FOLDER.get_or_init(|| folder).join(name));
+        return Ok(unpack::folder_with(files, &embedded::version())?.join(name));
     }
     find(name, near(LIBRARIES)).with_context(|| {
         format!(

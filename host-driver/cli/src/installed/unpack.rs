@@ -5,13 +5,11 @@
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
-use std::hash::BuildHasher;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use rustc_hash::FxBuildHasher;
 use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
 use rustix::process::geteuid;
 
@@ -21,10 +19,9 @@ const NAME: &str = "ferrule-libraries";
 const PRIVATE: u32 = 0o700;
 
 /// The folder that has `files`, of which it writes any that are missing.
-pub fn folder_with(files: &[File]) -> Result<PathBuf> {
-    let version = format!("{:016x}", FxBuildHasher.hash_one(files));
-    let top = place(&version);
-    unpack(files, &top, &version).map_err(|cause| {
+pub fn folder_with(files: &[File], version: &str) -> Result<PathBuf> {
+    let top = place(version);
+    unpack(files, &top, version).map_err(|cause| {
         anyhow!(
             "cannot unpack Ferrule's libraries in {}: {cause}; set XDG_DATA_HOME to another folder of yours",
             top.display()
