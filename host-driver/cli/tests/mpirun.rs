@@ -254,6 +254,6 @@ fn a_device_that_cannot_run_the_job_is_refused() {
 fn bad_options_are_refused() {
     let mpi = Installation::new(MPICH);
     fails_saying(&mut mpi.mpirun("-n 0 app"), &["-n", "65536"]);
-    fails_saying(&mut mpi.mpirun("--link tcp app"), &["shm, udp"]);
+    fails_saying(&mut mpi.mpirun("--link tcp app"), &["use shm or udp"]);
     fails_saying(&mut mpi.mpirun("-n 2"), &["ARGUMENTS"]);
 }

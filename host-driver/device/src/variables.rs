@@ -38,7 +38,7 @@ pub const CONFIG: Text = Text("FERRULE_CONFIG");
 
 /// The only link between software NICs.
 pub const LINK: Variable<Link> = Variable::new("FERRULE_LINK", "shm or udp", |text| {
-    keyword(text, [("shm", Link::Shm), ("udp", Link::Udp)])
+    keyword(text, [Link::Shm, Link::Udp].map(|link| (link.name(), link)))
 });
 /// The interface, subnet or address to listen on.
 pub const INTERFACE: Text = Text("FERRULE_INTERFACE");
@@ -139,6 +139,16 @@ pub enum Link {
     Shm,
     /// Datagrams.
     Udp,
+}
+
+impl Link {
+    /// What [`LINK`] calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Udp => "udp",
+        }
+    }
 }
 
 /// Who serves an MPI program's windows.

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ferrule::WindowOptions;
-pub use ferrule::variables::Device;
-use ferrule::variables::{self, DEVICE};
+pub use ferrule::variables::{self, DEVICE, Device, LINK, Link};
 use indicatif::HumanBytes;
 
-use crate::launch::{Link, rank_count};
+use crate::launch::rank_count;
 
 const MAX_SECONDS: f64 = 86_400.0;
 
@@ -23,8 +22,8 @@ pub struct Options {
     /// The model's parameters: a TOML file, or a preset such as pcie5.
     #[arg(long, global = true, value_name = "FILE|PRESET")]
     pub config: Option<PathBuf>,
-    /// What carries frames between software NICs [default: FERRULE_LINK].
-    #[arg(long, global = true, ignore_case = true)]
+    /// What carries frames between software NICs: shm, or udp as between hosts [default: FERRULE_LINK].
+    #[arg(long, global = true, value_parser = |text: &str| LINK.parse(text))]
     pub link: Option<Link>,
     /// How many ranks, from 1 to 256 [default: 2, or as many as a launcher started].
     #[arg(short = 'n', long, global = true, value_name = "N", value_parser = rank_count())]

@@ -17,7 +17,7 @@ use std::{env, io, iter};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
-use ferrule::variables::{Device, LINK};
+use ferrule::variables::{Device, LINK, Link};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 pub use rank::tie_to_parent;
@@ -29,36 +29,13 @@ pub const MAX_RANKS: usize = ferrule::limits::SOFT_RANKS as usize;
 /// Tells the supervisor that its parent is gone.
 const ORPHANED: Signal = Signal::USR1;
 
-/// What carries frames between ranks.
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Link {
-    /// Rings in shared memory.
-    Shm,
-    /// UDP on the loopback interface, as between hosts.
-    Udp,
-}
-
-impl Link {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shm => "shm",
-            Self::Udp => "udp",
-        }
-    }
-
-    /// Refuses a wrong value that ranks would inherit for want of an `option`, before they start.
-    pub fn check_inherited(option: Option<Self>) -> ferrule::Result<()> {
-        option.map_or_else(|| LINK.get().map(drop), |_| Ok(()))
-    }
-}
-
 #[derive(clap::Args)]
 pub struct Job {
     /// How many ranks to start, from 1 to 256.
     #[arg(short = 'n', long, value_name = "N", value_parser = rank_count())]
     pub ranks: usize,
-    /// What carries frames between ranks [default: FERRULE_LINK].
-    #[arg(long, ignore_case = true)]
+    /// What carries frames between ranks: shm, or udp as between hosts [default: FERRULE_LINK].
+    #[arg(long, value_parser = |text: &str| LINK.parse(text))]
     pub link: Option<Link>,
     /// Do not pin each rank to its own share of the CPUs.
     #[arg(long)]
@@ -85,7 +62,8 @@ pub fn rank_count() -> RangedU64ValueParser<usize> {
 
 /// Runs `job` to its end. This forks, so call it before starting any thread.
 pub fn run(job: &Job) -> Result<ExitCode> {
-    Link::check_inherited(job.link)?;
+    // Ranks would inherit a wrong value.
+    LINK.unless(job.link)?;
     let signals = Signals::take_over(&[Signal::CHILD, Signal::INT, Signal::TERM, ORPHANED])?;
     let launcher = process::getpid();
     // A shell that `exec`s us leaves us its children, which are not the job's.

@@ -7,17 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ferrule::variables::{LINK, MPIRUN, NOTIFY, NOTIFY_LIBRARY, WINDOWS, Windows};
+use ferrule::variables::{LINK, Link, MPIRUN, NOTIFY, NOTIFY_LIBRARY, WINDOWS, Windows};
 
 use super::device;
 use super::family::{Family, Variables};
-use crate::launch::Link;
 use crate::{installed, shell};
 
 #[derive(clap::Args)]
 pub struct Choices {
-    /// What carries frames between ranks [default: FERRULE_LINK].
-    #[arg(long, ignore_case = true)]
+    /// What carries frames between ranks: shm, or udp as between hosts [default: FERRULE_LINK].
+    #[arg(long, value_parser = |text: &str| LINK.parse(text))]
     link: Option<Link>,
     /// The launcher of the MPI that the program was built with [default: FERRULE_MPIRUN, or mpirun].
     #[arg(long, value_name = "LAUNCHER")]
@@ -37,7 +36,7 @@ pub struct Settings {
 impl Settings {
     /// Unless it `preloads` the layer, the provider loads that.
     pub fn new(choices: &Choices, is_on_card: bool, preloads: bool) -> Result<Self> {
-        Link::check_inherited(choices.link)?;
+        LINK.unless(choices.link)?;
         let name = choices.mpirun.clone().or_else(|| MPIRUN.path()).unwrap_or("mpirun".into());
         let launcher = shell::program(&name).with_context(|| {
             let name = name.display();
