@@ -46,41 +46,6 @@ fn no_crate_depends_on_one_above_it() {
     assert_eq!(packages.len(), rows.len(), "docs/architecture.md lists a crate that is gone");
 }
 
-/// The modules that may lie on circles, each because it and its users name each other's types.
-const HUBS: &[&str] = &[
-    // A port holds its pool, whose fields are private to the code that runs in a transaction.
-    "firmware/src/matching/pool",
-    // The loops over single words are the fast paths of their own importers.
-    "firmware/src/rma/words",
-    // As in verbs, a domain makes queues and memory that refer to it, and windows notify queues.
-    "host-driver/src/domain",
-    "host-driver/src/memory",
-    // An operation holds any kind of memory, and each kind converts to that.
-    "host-driver/src/memory/local",
-    // Our entries wrap the MPI's, and the MPI's ABI is found by calling it.
-    "host-driver/mpi/src/layer/entries",
-    "host-driver/mpi/src/layer/abi",
-    // A window holds its parts, whose methods are the window's, and some lie in its control words.
-    "host-driver/mpi/src/layer/rma/window",
-    "host-driver/mpi/src/layer/rma/attachments",
-    // libfabric's objects open each other through tables of calls, and point back to their makers.
-    "host-driver/ofi/src/calls/fabric",
-    "host-driver/ofi/src/calls/endpoint",
-    "host-driver/ofi/src/domain",
-    // The MPI layer and the endpoints both take part in a synchronous send.
-    "host-driver/ofi/src/synchronous",
-    // The tallies hold the evidence about threads, which names their spots.
-    "host-driver/profile/src/analysis/tally",
-    // OpenSHMEM's calls find all state through one global, and teams and contexts own each other.
-    "host-driver/shmem/src/world",
-    "host-driver/shmem/src/teams",
-    // The agenda holds every part's events, and a node is its station's platform.
-    "hw-model/src/model/agenda",
-    "hw-model/src/model/node",
-    // A row names its peer, and a peer is run by the file that has its rows.
-    "xtask/src/compare/peers",
-];
-
 fn add_crates(folder: &Path, imports: &mut Imports) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         match path.file_name().unwrap().to_str().unwrap() {
@@ -93,24 +58,52 @@ fn add_crates(folder: &Path, imports: &mut Imports) {
     }
 }
 
-/// Whether `module`'s imports lead back to it, without passing through any of `avoided`.
-fn is_on_circle(imports: &Imports, module: &PathBuf, avoided: &[PathBuf]) -> bool {
-    let (mut reached, mut next) = (BTreeSet::new(), vec![module]);
-    while let Some(user) = next.pop() {
-        let used = imports.get(user).into_iter().flatten();
-        next.extend(used.filter(|&it| !avoided.contains(it) && reached.insert(it)));
-    }
-    reached.contains(module)
+/// The modules whose imports lead back to them.
+fn on_circles(imports: &Imports) -> Vec<&PathBuf> {
+    let is_on_circle = |&module: &&PathBuf| {
+        let (mut reached, mut next) = (BTreeSet::new(), vec![module]);
+        while let Some(user) = next.pop() {
+            next.extend(imports.get(user).into_iter().flatten().filter(|&it| reached.insert(it)));
+        }
+        reached.contains(module)
+    };
+    imports.keys().filter(is_on_circle).collect()
 }
 
 #[test]
-fn sibling_modules_import_each_other_in_no_circle_but_through_a_hub() {
+fn sibling_modules_import_each_other_in_no_circle() {
     let mut imports = Imports::new();
     add_crates(&checkout(), &mut imports);
-    let hubs: Vec<_> = HUBS.iter().map(|hub| checkout().join(hub)).collect();
-    let circles: Vec<_> = imports.keys().filter(|it| is_on_circle(&imports, it, &hubs)).collect();
+    // One table gives each MPI call's signature both to our entry and to the MPI's own function, and
+    // `pmpi` passes the latter on. Otherwise those signatures would be written twice.
+    let layer = checkout().join("host-driver/mpi/src/layer");
+    assert!(imports.get_mut(&layer.join("pmpi")).unwrap().remove(&layer.join("entries")));
+    let circles = on_circles(&imports);
     assert!(circles.is_empty(), "move what these share to a module below them: {circles:#?}");
-    // This also shows that the search finds circles.
-    let idle: Vec<_> = hubs.iter().filter(|hub| !is_on_circle(&imports, hub, &[])).collect();
-    assert!(idle.is_empty(), "these are on no circle; take them out of HUBS: {idle:#?}");
+}
+
+// The search skips such a module, and so does not take this case's text for code.
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_circle_is_found_through_children_exports_and_paths() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("one")).unwrap();
+        for (file, text) in [
+            ("lib.rs", "mod one; mod two; mod three; mod below; mod above; pub use three::Three;"),
+            ("one/mod.rs", "mod part; use crate::below::Below; // use crate::above::Above;"),
+            ("one/part.rs", "use crate::{below, two::Two};"),
+            ("two.rs", "use crate::Three;"),
+            ("three.rs", "fn call() { super::one::call() }"),
+            ("below.rs", "pub struct Below;"),
+            ("above.rs", "use crate::two::Two;"),
+        ] {
+            fs::write(folder.path().join(file), text).unwrap();
+        }
+        let mut imports = Imports::new();
+        add_crates(folder.path(), &mut imports);
+        let expected = ["one", "three", "two"].map(|module| folder.path().join(module));
+        assert_eq!(on_circles(&imports), expected.each_ref());
+    }
 }
