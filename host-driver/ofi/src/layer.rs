@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
 use ferrule::process::say;
+use ferrule_ofi_abi::mpi_layer::Provider;
 
 const ATTACH: &CStr = c"ferrule_layer_attach_v2";
 
@@ -37,18 +38,6 @@ pub fn handed_over() -> Option<usize> {
 /// The claim that a plain peek is to make. Calls that follow while the MPI waits for it are its own.
 pub fn take_handed_over() -> Option<usize> {
     handed_over().inspect(|_| CLAIM.set(HANDED_OVER.take()))
-}
-
-/// The layer has the same definition.
-#[repr(C)]
-struct Provider {
-    take_claim: extern "C" fn() -> usize,
-    hand_over: extern "C" fn(usize),
-    when_idle: extern "C" fn(extern "C" fn()),
-    when_inserting: extern "C" fn(extern "C" fn()),
-    pause: extern "C" fn(bool),
-    begin_synchronous: extern "C" fn(),
-    end_synchronous: extern "C" fn(),
 }
 
 static WHEN_IDLE: OnceLock<extern "C" fn()> = OnceLock::new();

@@ -21,25 +21,7 @@ mod yielding;
 use std::ffi::c_char;
 use std::sync::OnceLock;
 
-/// What the provider does for the layer, each on the calling thread. A claim is named by its
-/// context, and none by zero. The provider's `layer.rs` has the same definition.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Provider {
-    /// Takes the claim that was last tried.
-    take_claim: extern "C" fn() -> usize,
-    /// Has a plain tagged receive take this claim's message, or the next plain peek make this claim.
-    hand_over: extern "C" fn(usize),
-    /// Has every poll of the MPI that finds nothing call this.
-    when_idle: extern "C" fn(extern "C" fn()),
-    /// Has every insertion of addresses call this first.
-    when_inserting: extern "C" fn(extern "C" fn()),
-    /// Counts a poll of the layer's own. After some that found no work, it yields the core.
-    pause: extern "C" fn(bool),
-    /// Between these, the MPI starts a synchronous send, which gets an answer of its own.
-    begin_synchronous: extern "C" fn(),
-    end_synchronous: extern "C" fn(),
-}
+use ferrule_ofi_abi::mpi_layer::Provider;
 
 static PROVIDER: OnceLock<Provider> = OnceLock::new();
 

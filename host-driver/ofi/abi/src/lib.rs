@@ -40,6 +40,7 @@ macro_rules! structures {
 
 mod constants;
 mod data;
+pub mod mpi_layer;
 mod objects;
 
 pub use constants::*;
