@@ -3,7 +3,7 @@
 //! `cargo run -p ferrule --example capture -- ferrule.pcap`
 
 use ferrule::model::{Config, Fabric};
-use ferrule::{AtomicOp, Match, QueueOptions, To, Work, entry};
+use ferrule::{AtomicOp, Match, QueueOptions, To, Work};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args_os().nth(1).ok_or("name the file to write")?;
@@ -27,9 +27,6 @@ fn capture() -> ferrule::Result<Vec<u8>> {
     queue.post(Work::atomic(remote.at(32), AtomicOp::Sum, 1_u32).more())?;
     queue.post(Work::get(remote.at(40), domain.buffer(5000)?))?;
     queue.flush()?;
-    let entries = domain.register([entry(64, 1_u16), entry(2, 1_u16), entry(8, 1_u16)].concat())?;
-    queue.post(Work::atomic_indexed::<u16>(remote.at(48), AtomicOp::Sum, entries))?;
-    queue.wait()?.result()?;
     queue.send(To::rank(1).tag(5), b"eager")?;
     queue.send(To::rank(1).tag(6), &[1; 100_000])?;
     drop(receiver.wait()?);

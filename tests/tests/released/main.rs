@@ -8,6 +8,7 @@ use ferrule::model::{Config, Fabric};
 /// The CRC-32 of each example as it was released. Other tests build and run them.
 const EXAMPLES: &[(&str, u32)] = &[
     ("examples/breadth_first.rs", 0x1b87c9bf),
+    ("examples/capture.rs", 0xa00d0104),
     ("examples/counter.rs", 0xc6c080e0),
     ("examples/halo.rs", 0x63d4f171),
     ("examples/halo_2d.rs", 0x2da4fa82),

@@ -10,15 +10,24 @@ use crate::tools::{self, command};
 
 /// Each field's values over the whole capture of the `capture` example.
 const EXPECTED: [(&str, &str); 11] = [
-    ("ferrule.request.opcode", "1,4,4,3,2,2,3"),
-    ("ferrule.request.length", "7,8,8,4,4096,904,6"),
-    ("ferrule.request.offset", "8,16,24,32,40,4136,48"),
+    ("ferrule.request.opcode", "1,4,4,3,2,2"),
+    ("ferrule.request.length", "7,8,8,4,4096,904"),
+    ("ferrule.request.offset", "8,16,24,32,40,4136"),
     ("ferrule.request.beyond", "904"),
     ("ferrule.message.kind", "1,3"),
     ("ferrule.message.tag", "5,6"),
     ("ferrule.message.length", "5,100000"),
     ("ferrule.bulk.kind", "1,2"),
     ("ferrule.bulk.bytes", "8,100"),
+    ("ferrule.malformed", ""),
+    ("_ws.lua.error", ""),
+];
+
+/// The same for the `indexed` example.
+const INDEXED: [(&str, &str); 5] = [
+    ("ferrule.request.opcode", "3"),
+    ("ferrule.request.length", "6"),
+    ("ferrule.request.offset", "48"),
     ("ferrule.malformed", ""),
     ("_ws.lua.error", ""),
 ];
@@ -37,8 +46,12 @@ const GOLDEN: [(&str, &str); 7] = [
 pub fn check(built: &Path) -> Result<()> {
     tools::install([("tshark", "tshark")])?;
     let folder = tempfile::tempdir()?;
-    let capture = folder.path().join("model.pcap");
-    tools::run(Command::new(built.join("examples/capture")).arg(&capture))?;
+    let run = |example: &str| {
+        let capture = folder.path().join(example);
+        tools::run(Command::new(built.join("examples").join(example)).arg(&capture))
+            .map(|()| capture)
+    };
+    let (capture, indexed) = (run("capture")?, run("indexed")?);
     let golden = capture_golden(folder.path())?;
     let values = |capture: &Path, field: &str| -> Result<Vec<String>> {
         let tshark = format!(
@@ -47,7 +60,7 @@ pub fn check(built: &Path) -> Result<()> {
         let printed = tools::read(command(&tshark).arg(capture))?;
         Ok(printed.split([',', '\n']).filter(|value| !value.is_empty()).map(Into::into).collect())
     };
-    for (capture, fields) in [(&capture, &EXPECTED[..]), (&golden, &GOLDEN)] {
+    for (capture, fields) in [(&capture, &EXPECTED[..]), (&indexed, &INDEXED), (&golden, &GOLDEN)] {
         for &(field, expected) in fields {
             let found = values(capture, field)?.join(",");
             ensure!(found == expected, "tshark read {field} as `{found}`, not `{expected}`");

@@ -31,7 +31,7 @@ pub fn run(figures: bool) -> Result<()> {
         .into_iter()
         .chain(super::slurm::PROGRAMS.iter().copied()),
     )?;
-    let targets = "-p ferrule --bin ferrule --example tickets --example capture";
+    let targets = "-p ferrule --bin ferrule --example tickets --example capture --example indexed";
     let built = tools::build(&format!("{} {targets}", crate::provider::COMMAND), !figures)?;
     let provider = crate::provider::build(!figures)?;
     dissector::check(&built)?;
