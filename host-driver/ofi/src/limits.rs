@@ -50,5 +50,3 @@ pub const OPERATIONS: usize = (1 << 21) - OWN_OPERATIONS;
 
 /// Endpoints of a domain, and how many completion queues and counters it is meant for.
 pub const OBJECTS: usize = 1024;
-/// An endpoint's peers on other hosts, unless `FI_UNIVERSE_SIZE` is higher.
-pub const FAR_PEERS: usize = 4096;

@@ -26,8 +26,18 @@ pub use crate::job::Launcher;
 use crate::job::Settings;
 #[cfg(feature = "model")]
 use crate::model::ModelledNic;
-use crate::variables::{self, Link};
+use crate::variables::{self, Link, Variable};
 use crate::{Error, Rank, Result, limits};
+
+/// How many peers on other hosts a front makes room for.
+pub fn far_peers() -> Result<usize> {
+    const LEAST: u32 = 4096;
+    const UNIVERSE_SIZE: Variable<u32> =
+        Variable::new("FI_UNIVERSE_SIZE", "a number of peers from 0 to 65536", |text| {
+            variables::within(text, 0..=limits::JOB_RANKS)
+        });
+    Ok(UNIVERSE_SIZE.get()?.map_or(LEAST, |size| size.max(LEAST)) as usize)
+}
 
 /// What an endpoint is opened for.
 #[derive(Clone, Copy, Debug)]

@@ -15,7 +15,6 @@ pub type Result<T = ()> = std::result::Result<T, String>;
 
 /// Descriptors that may be unfinished at once.
 const DEPTH: usize = 1024;
-const FAR_PEERS: usize = 4096;
 
 /// Whether the environment chooses a card, whose share this process's provider has taken.
 pub fn is_on_card() -> bool {
@@ -41,14 +40,11 @@ impl Crank {
 
 impl<T: Record> Driver<T> {
     pub fn open() -> Result<Self> {
-        let far_peers =
-            std::env::var("FI_UNIVERSE_SIZE").ok().and_then(|it| it.trim().parse().ok());
-        let far_peers = FAR_PEERS.max(far_peers.unwrap_or(0));
         let needs = Needs {
             depth: DEPTH,
             operations: 0,
             cap: None,
-            far_peers,
+            far_peers: raw::far_peers().map_err(|error| error.to_string())?,
             has_messages: false,
             is_notified: false,
         };

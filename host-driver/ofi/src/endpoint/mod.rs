@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use ferrule::process::Kept;
 use ferrule::raw;
-use ferrule::variables::{self, Variable};
+use ferrule::variables;
 use ferrule_abi::{Completion, Descriptor, Peer};
 use ferrule_ofi_abi::*;
 
@@ -105,23 +105,17 @@ pub struct Endpoint {
     vigil: Vigil,
 }
 
-const UNIVERSE_SIZE: Variable<u32> =
-    Variable::new("FI_UNIVERSE_SIZE", "a number of peers from 0 to 65536", |text| {
-        variables::within(text, 0..=ferrule::limits::JOB_RANKS)
-    });
-
 impl Endpoint {
     /// One that only starts RMA and atomics rides on the NIC of one of the `others` with no messages.
     pub fn open<'a>(settings: Settings, others: impl Iterator<Item = &'a Self>) -> Result<Self> {
         const MESSAGES: u64 = FI_MSG | FI_TAGGED;
         let invalid = |error: ferrule::Error| Errno::explained(FI_EINVAL, error.to_string());
-        let universe = UNIVERSE_SIZE.get().map_err(invalid)?.unwrap_or(0) as usize;
         let cap_mib = variables::UNEXPECTED_MIB.get().map_err(invalid)?;
         let needs = raw::Needs {
             depth: settings.depth,
             operations: settings.receives + limits::OWN_OPERATIONS,
             cap: cap_mib.map(|mib| (mib << 20) as usize),
-            far_peers: limits::FAR_PEERS.max(universe),
+            far_peers: raw::far_peers().map_err(invalid)?,
             has_messages: settings.caps & MESSAGES != 0,
             is_notified: settings.caps & FI_RMA_EVENT != 0,
         };
