@@ -23,8 +23,8 @@ pub struct Options {
     /// Makes the survivors misbehave, to show that a check can fail.
     #[arg(long)]
     pub fault: Option<Fault>,
-    /// The workloads to run, of `rust`, `open-mpi`, `mpich` and `openshmem`. All, by default.
-    #[arg(long, value_delimiter = ',')]
+    /// The workloads to run. All, by default.
+    #[arg(long, value_delimiter = ',', value_parser = ["rust", "open-mpi", "mpich", "openshmem"])]
     only: Vec<String>,
     /// A C program that `cargo xtask soak` has built, as JSON.
     #[arg(long = "program", hide = true, value_parser = Program::parse)]

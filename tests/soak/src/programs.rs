@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 
 const RANKS: usize = 2;
-const LONGEST_START: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const GLANCE: Duration = Duration::from_millis(20);
 
 /// A C program, and the words that start it.
@@ -55,7 +55,7 @@ impl Launcher {
                 Err(_) => thread::sleep(GLANCE),
             }
             ensure!(launcher.0.try_wait()?.is_none(), "its launcher has ended");
-            ensure!(start.elapsed() < LONGEST_START, "hang: not started in {LONGEST_START:?}");
+            ensure!(start.elapsed() < LONGEST_WAIT, "hang: not started in {LONGEST_WAIT:?}");
         }
         Ok((launcher, ranks))
     }
@@ -79,7 +79,8 @@ impl Drop for Launcher {
         // A launcher that is killed outright may leave its ranks.
         if let Ok(None) = self.0.try_wait() {
             let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-            let _ = self.0.wait();
+            let _ = self.finish(LONGEST_WAIT);
+            let _ = self.0.kill().and_then(|()| self.0.wait());
         }
     }
 }

@@ -33,6 +33,9 @@ const STAND_INS: [(&str, &str); 6] = [
     ("./openshmem-or-rust-program", "ferrule bench atomic-latency --seconds 0.1"),
 ];
 
+/// A server whose client has failed would keep our pipes open.
+const END_JOBS: &str = "trap 'kill $(jobs -p) 2> /dev/null || :' EXIT";
+
 /// The lines of a page's shell blocks that run here.
 fn script(page: &str) -> String {
     let blocks = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
@@ -56,7 +59,8 @@ fn furnish(folder: &Path, script: &str, app: &Path) -> Result<()> {
 }
 
 pub fn run() -> Result<()> {
-    tools::install(OPEN_MPI_PROGRAMS.iter().copied().chain([("fi_info", "libfabric-bin")]))?;
+    let others = [("fi_info", "libfabric-bin"), ("ip", "iproute2")];
+    tools::install(OPEN_MPI_PROGRAMS.iter().copied().chain(others))?;
     let (built, scratch) = (Built::new(true)?, tempfile::tempdir()?);
     let (bin, app) = (scratch.path().join("bin"), scratch.path().join("app"));
     Installation::open_mpi().compile(STENCIL, &app)?;
@@ -80,7 +84,7 @@ pub fn run() -> Result<()> {
         let (script, folder) = (script(&fs::read_to_string(page)?), tempfile::tempdir()?);
         furnish(folder.path(), &script, &app)?;
         let mut shell = built.job();
-        shell.args(NAMESPACE).args(["bash", "-euxc", &script]);
+        shell.args(NAMESPACE).args(["bash", "-euxc", &format!("{END_JOBS}\n{script}")]);
         tools::read(shell.env("PATH", &path).current_dir(&folder))
             .with_context(|| page.display().to_string())?;
         lines += script.lines().count();

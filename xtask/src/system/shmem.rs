@@ -70,6 +70,8 @@ pub fn run() -> Result<()> {
                 if link == "udp" && pes > 1 { "atomics_served" } else { "direct_operations" },
             )?;
         }
+        // Uncounted, since the thread that writes counters also runs the NIC.
+        tools::read(job(2).arg(&program).env("FERRULE_LINK", link))?;
         check_gathering(job(2).arg(&program).env("FERRULE_LINK", link))?;
         for (mistake, status, words) in ENDINGS {
             let mut job = job(3);

@@ -207,7 +207,10 @@ impl Subject<'_> {
                 self.check(Layout::OneHost { link, ranks })?;
             }
             for link in LINKS {
-                self.pass(Layout::OneHost { link, ranks: 2 }, "changing-sizes")?;
+                let pair = Layout::OneHost { link, ranks: 2 };
+                self.pass(pair, "changing-sizes")?;
+                // Uncounted, since the thread that writes counters also runs the NIC.
+                tools::read(self.mpirun(pair).arg(self.programs.join("checks")).arg("progress"))?;
             }
             self.pass_on_own_windows(layer::PAIR, ONE_SIDED)?;
             let layer = layer.join().expect("a job's thread panicked");
