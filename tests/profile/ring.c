@@ -1,8 +1,9 @@
 /* Four pthreads pass blocks around a ring, by loads, by memcpy and by atomics. The first argument
- * names the region of the loads. A second makes it `crash` or `fork` at its end. */
+ * names the region of the loads. A second makes it `crash`, `kill` itself or `fork` at its end. */
 
 #include <assert.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -68,7 +69,12 @@ int main(int argc, char **argv) {
         pthread_join(workers[number].thread, NULL);
     if (argc > 2 && !strcmp(argv[2], "crash"))
         abort();
-    if (argc > 2 && !strcmp(argv[2], "fork") && fork())
+    if (argc > 2 && !strcmp(argv[2], "kill"))
+        raise(SIGKILL);
+    pid_t child = argc > 2 && !strcmp(argv[2], "fork") ? fork() : -1;
+    if (child > 0)
         wait(NULL);
     blocks[0].round = 0;
+    if (child == 0)
+        _exit(0);
 }

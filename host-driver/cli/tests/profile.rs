@@ -42,6 +42,10 @@ fn program() {
     }
     queue.flush().unwrap();
     job.barrier().unwrap();
+    if env::var_os("IS_KILLED").is_some() {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
     // With its queue still open.
     std::process::exit(0);
 }
@@ -140,6 +144,19 @@ fn short_traces_warn_and_corrupt_ones_are_refused() {
     bytes[40] ^= 1;
     fs::write(&trace, bytes).unwrap();
     fails_saying(ferrule("profile --trace").arg(&trace), &[".trace: it is corrupt at byte 20"]);
+}
+
+#[test]
+fn a_killed_program_loses_no_event() {
+    let folder = tempfile::tempdir().unwrap();
+    let events = || report(folder.path())["analyses"][0]["total"]["events"].clone();
+    // Enough for several blocks.
+    succeeds(&mut profile(folder.path(), "--keep whole", "20"));
+    assert_eq!(fs::read_dir(folder.path().join("whole")).unwrap().count(), 2, "a tail is left");
+    let all = events();
+    let killed = profile(folder.path(), "", "20").env("IS_KILLED", "1").output().unwrap();
+    assert!(killed.status.code() == Some(137) && stderr(&killed).contains("cut short"));
+    assert_eq!(events(), all);
 }
 
 #[test]

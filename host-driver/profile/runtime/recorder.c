@@ -141,11 +141,11 @@ static void finish(void) {
     leave();
 }
 
-/* Saves the last events, and dies as the program would have. The trace has no end record. */
+/* Saves the last events, in case the tail is private, and dies as the program would have. The trace has no end record. */
 static void crash(int signal_number) {
     if (enter()) {
         flush();
-        recording = false;
+        stop_recording();
         leave();
     }
     raise(signal_number);
@@ -153,6 +153,7 @@ static void crash(int signal_number) {
 
 /* Also in a forked child, which gets a trace of its own. */
 static void restart(void) {
+    int programs_errno = errno;
     atomic_flag_clear(&lock);
     if (self.ordinal != 1)
         first_regions = self.regions, self.regions.depth = 0;
@@ -164,6 +165,7 @@ static void restart(void) {
         give_up(strerror(errno), "free some memory");
     else if (gap.is_open)
         put(ON_DEMAND | LAST, CALLER, (uint64_t[FIELDS]){0});
+    errno = programs_errno;
 }
 
 static bool read_settings(void) {

@@ -57,8 +57,6 @@ static uint64_t hash_text(const char *text) {
     return hash;
 }
 
-void *__real_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset);
-
 static bool start_sites(void) {
     size_t bytes = SITE_SLOTS * sizeof *sites.slots;
     if (sites.slots)

@@ -12,50 +12,66 @@ enum { MAX_ACTORS = 1 << 16, MAX_SITES = 1 << 20, MAX_ACCESS = 1 << 16 };
 
 static atomic_bool recording;
 
-static struct {
-    char folder[PATH_MAX];
-    /* Empty until the first block, so that a child that only calls exec leaves no file. */
-    char path[PATH_MAX + 64];
+/* The block that is being filled. In a shared mapping of a file, it outlives the process. */
+struct tail {
+    _Atomic uint64_t offset;
+    _Atomic uint32_t length;
+    uint32_t is_forked;
     uint8_t block[BLOCK_HEADER + MAX_BLOCK];
-    size_t used;
+};
+
+/* For a file system that has no shared mappings. */
+static struct tail private_tail;
+
+static struct {
+    char folder[PATH_MAX], path[PATH_MAX + 64], tail_path[PATH_MAX + 64];
+    struct tail *tail;
+    uint8_t *next;
     uint64_t history[HISTORIES][FIELDS];
     uint32_t crc_table[256];
 } trace;
 
-static void give_up(const char *cause, const char *cure) {
+void *__real_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset);
+
+static void stop_recording(void) {
+    int programs_errno = errno;
     recording = false;
+    unlink(trace.tail_path);
+    errno = programs_errno;
+}
+
+static void give_up(const char *cause, const char *cure) {
+    stop_recording();
     /* A write to a pipe with no reader would end the program. */
     struct pollfd stream = {.fd = STDERR_FILENO};
     if (syscall(SYS_ppoll, &stream, 1, &(struct timespec){0}, NULL, 0) <= 0)
         dprintf(STDERR_FILENO, "ferrule: recording has stopped: %s; %s\n", cause, cure);
 }
 
-static void start_block(void) {
-    trace.used = BLOCK_HEADER;
+/* Says that the records so far are whole, and returns their length. */
+static inline size_t commit(void) {
+    size_t length = (size_t)(trace.next - trace.tail->block) - BLOCK_HEADER;
+    atomic_store_explicit(&trace.tail->length, htole32((uint32_t)length), memory_order_release);
+    return length;
+}
+
+static void start_block(uint64_t offset) {
+    trace.next = trace.tail->block + BLOCK_HEADER;
+    commit();
+    trace.tail->offset = htole64(offset);
     memset(trace.history, 0, sizeof trace.history);
 }
 
-static void start_trace(void) {
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
-        trace.crc_table[byte] = crc;
-    }
-    trace.path[0] = 0;
-    start_block();
-}
-
-/* Opens the trace. Meanwhile plugs hold the numbers of closed standard streams, so that another
+/* Opens a file. Meanwhile plugs hold the numbers of closed standard streams, so that another
  * thread's output cannot go into it. */
-static long open_trace(int flags) {
+static long open_file(const char *path, int flags) {
     long plugs[STDERR_FILENO + 2], count = 0;
     do
         plugs[count] = syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC);
     while ((unsigned long)plugs[count++] <= STDERR_FILENO && count <= STDERR_FILENO + 1);
     /* The last is no plug, and its number may be the only one that is free. */
     syscall(SYS_close, plugs[--count]);
-    long file = syscall(SYS_openat, AT_FDCWD, trace.path, O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0666);
+    long file = syscall(SYS_openat, AT_FDCWD, path, O_CLOEXEC | flags, 0666);
     while (count)
         syscall(SYS_close, plugs[--count]);
     return file;
@@ -63,8 +79,8 @@ static long open_trace(int flags) {
 
 /* Opens the file each time, since the program may close any descriptor. These are raw system
  * calls, because the library's may cancel the thread while it holds the lock. */
-static bool append(const uint8_t *bytes, size_t length, int flags) {
-    long file = open_trace(flags);
+static bool append(const char *path, const uint8_t *bytes, size_t length, int flags) {
+    long file = open_file(path, O_WRONLY | O_APPEND | flags);
     if (file < 0)
         return false;
     while (length) {
@@ -78,36 +94,74 @@ static bool append(const uint8_t *bytes, size_t length, int flags) {
     return length == 0;
 }
 
-static bool create_file(void) {
+/* The file is written whole first, since a store to a hole would raise SIGBUS on a full disk. */
+static void map_tail(void) {
+    if (!append(trace.tail_path, (const uint8_t *)&private_tail, sizeof private_tail, O_CREAT | O_EXCL))
+        return;
+    long file = open_file(trace.tail_path, O_RDWR);
+    void *mapping = __real_mmap(NULL, sizeof private_tail, PROT_READ | PROT_WRITE, MAP_SHARED, (int)file, 0);
+    syscall(SYS_close, file);
+    if (mapping != MAP_FAILED)
+        trace.tail = mapping;
+}
+
+/* Also in a forked child, which has its parent's tail until then. */
+static void start_trace(void) {
     static const uint8_t header[20] = {'F', 'E', 'R', 'R', 'T', 'R', 'A', 'C', 2, 0, 0, 0, 1};
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+        trace.crc_table[byte] = crc;
+    }
+    bool is_forked = trace.tail != NULL;
+    if (is_forked && trace.tail != &private_tail)
+        munmap(trace.tail, sizeof private_tail);
+    trace.tail = &private_tail;
+    private_tail.offset = 0;
+
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    snprintf(trace.path, sizeof trace.path, "%s/threads-%lld%09ld-%d.trace", trace.folder,
-             (long long)now.tv_sec, now.tv_nsec, (int)getpid());
-    return append(header, sizeof header, O_CREAT | O_EXCL);
+    char name[48];
+    snprintf(name, sizeof name, "threads-%lld%09ld-%d", (long long)now.tv_sec, now.tv_nsec, (int)getpid());
+    snprintf(trace.path, sizeof trace.path, "%s/%s.trace", trace.folder, name);
+    snprintf(trace.tail_path, sizeof trace.tail_path, "%s/%s.tail", trace.folder, name);
+    if (recording && !append(trace.path, header, sizeof header, O_CREAT | O_EXCL))
+        give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
+    if (recording)
+        map_tail();
+    trace.tail->is_forked = htole32(is_forked);
+    start_block(sizeof header);
 }
 
-static void flush(void) {
+/* Returns the offset of the next. */
+static uint64_t write_block(void) {
     int programs_errno = errno;
-    uint32_t length = (uint32_t)(trace.used - BLOCK_HEADER), crc = ~0u;
-    for (size_t at = BLOCK_HEADER; at < trace.used; at++)
-        crc = crc >> 8 ^ trace.crc_table[(uint8_t)crc ^ trace.block[at]];
+    uint8_t *block = trace.tail->block;
+    uint32_t length = (uint32_t)(trace.next - block) - BLOCK_HEADER, crc = ~0u;
+    for (const uint8_t *at = block + BLOCK_HEADER, *end = trace.next; at < end; at++)
+        crc = crc >> 8 ^ trace.crc_table[(uint8_t)crc ^ *at];
     uint32_t words[] = {length, ~length, ~crc};
     for (int at = 0; at < BLOCK_HEADER; at++)
-        trace.block[at] = (uint8_t)(words[at / 4] >> at % 4 * 8);
-    if (recording && !((trace.path[0] || create_file()) && append(trace.block, trace.used, 0)))
+        block[at] = (uint8_t)(words[at / 4] >> at % 4 * 8);
+    if (recording && !append(trace.path, block, BLOCK_HEADER + length, 0))
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
-    start_block();
     errno = programs_errno;
+    return le64toh(trace.tail->offset) + BLOCK_HEADER + length;
 }
 
-static inline void put_byte(uint8_t byte) { trace.block[trace.used++] = byte; }
+SHARED_CODE void flush(void) { start_block(write_block()); }
 
-static inline void put_number(uint64_t number) {
+static inline void put_byte(uint8_t byte) { *trace.next++ = byte; }
+
+static inline uint8_t *with_number(uint8_t *next, uint64_t number) {
     for (; number >= 0x80; number >>= 7)
-        put_byte((uint8_t)number | 0x80);
-    put_byte((uint8_t)number);
+        *next++ = (uint8_t)number | 0x80;
+    *next++ = (uint8_t)number;
+    return next;
 }
+
+static inline void put_number(uint64_t number) { trace.next = with_number(trace.next, number); }
 
 static void put_text(const char *text) {
     put_number(strlen(text));
@@ -116,29 +170,27 @@ static void put_text(const char *text) {
 }
 
 static inline void end_record(void) {
-    if (trace.used >= FULL_BLOCK)
+    if (commit() >= FULL_BLOCK - BLOCK_HEADER)
         flush();
 }
 
 static inline void put_event(enum kind kind, uint32_t site, const uint64_t fields[FIELDS]) {
     uint64_t *before = trace.history[site % HISTORIES];
-    put_byte((uint8_t)kind);
-    uint8_t *changed = &trace.block[trace.used];
-    put_byte((uint8_t)(kind >> 8));
-    put_number(site);
+    uint8_t *start = trace.next, *next = with_number(start + 2, site), changed = (uint8_t)(kind >> 8);
     for (int field = 0; field < FIELDS; field++) {
         uint64_t difference = fields[field] - before[field];
         if (difference) {
-            *changed |= 1 << field;
-            put_number(difference << 1 ^ -(difference >> 63));
+            changed |= 1 << field;
+            next = with_number(next, difference << 1 ^ -(difference >> 63));
             before[field] = fields[field];
         }
     }
+    start[0] = (uint8_t)kind, start[1] = changed, trace.next = next;
     end_record();
 }
 
 static void end_trace(enum tag how) {
     put_byte(how);
-    flush();
-    recording = false;
+    write_block();
+    stop_recording();
 }

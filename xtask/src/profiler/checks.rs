@@ -74,13 +74,13 @@ fn scaling(installed: &Installed) -> Result<()> {
     Ok(())
 }
 
-/// The ring's matrices are exact, whether it ends, crashes or forks.
+/// The ring's matrices are exact, whether it ends, crashes, is killed or forks.
 fn pthreads(installed: &Installed) -> Result<()> {
     installed.run("./ferrule cc -O1 -D_FORTIFY_SOURCE=2 -fsanitize=thread -flto -c ring.c")?;
     installed.run("./ferrule cc ring.o -o ring")?;
     installed.run("./ring unrecorded")?;
     let copy = installed.line_of("ring.c", "The copy.")?;
-    for (ending, code, actors) in [("crash", 134, 5), ("fork", 0, 6), ("exit", 0, 5)] {
+    for (ending, code, actors) in [("crash", 134, 5), ("kill", 137, 5), ("fork", 0, 6), ("exit", 0, 5)] {
         let output =
             installed.profiler("--html ring.html -- ./ring").args([HOSTILE, ending]).output()?;
         let report = installed.report().with_context(|| format!("{output:?}"))?;

@@ -8,6 +8,7 @@ mod process;
 mod sites;
 mod stack;
 mod streak;
+mod tail;
 mod tracer;
 
 use std::marker::PhantomData;

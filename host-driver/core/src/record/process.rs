@@ -15,16 +15,17 @@ use ferrule_trace::{DEFAULT_EVENT_LIMIT, EXTENSION};
 use rustc_hash::FxHashMap;
 
 use super::stack;
+use super::tail::Tail;
 use crate::process::{Kept, PerProcess, say, with_patience};
 
-/// A slow program's operations are written this often, so that a crash loses few of them.
+/// A slow program's operations are written this often, so that a host that goes down loses few.
 const FLUSH_NS: u64 = 100_000_000;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static TRACE: PerProcess<Mutex<Option<Trace>>> = PerProcess::new();
 
 pub(super) struct Trace {
-    writer: Writer<Kept<File>>,
+    writer: Writer<Kept<File>, Tail>,
     modules: FxHashMap<PathBuf, u32>,
     sites: FxHashMap<(String, Vec<usize>), u32>,
     events_left: u64,
@@ -106,8 +107,9 @@ impl Trace {
         fs::create_dir_all(folder)?;
         // Processes on different hosts may have the same id.
         let now = now_ns();
-        let name = format!("nic-{now}-{}.{EXTENSION}", std::process::id());
-        let writer = Writer::new(Kept::open(|| File::create_new(folder.join(name)))?, Source::Nic)?;
+        let path = folder.join(format!("nic-{now}-{}.{EXTENSION}", std::process::id()));
+        let file = Kept::open(|| File::create_new(&path))?;
+        let writer = Writer::with_tail(file, Source::Nic, Tail::of(&path)?)?;
         let (modules, sites) = Default::default();
         Ok(Self { writer, modules, sites, events_left, last_ns: 0, flushed_ns: now })
     }

@@ -28,6 +28,12 @@ pub const BLOCK_HEADER_BYTES: usize = 12;
 pub const FULL_BLOCK_BYTES: usize = 1 << 15;
 pub const MAX_BLOCK_BYTES: usize = 1 << 16;
 
+pub fn block_header(payload: &[u8]) -> [u8; BLOCK_HEADER_BYTES] {
+    let length = payload.len() as u32;
+    let words = [length, !length, crc32fast::hash(payload)].map(u32::to_le_bytes);
+    std::array::from_fn(|at| words.as_flattened()[at])
+}
+
 /// The first bytes of records that are not events.
 pub mod tag {
     pub const MODULE: u8 = 64;

@@ -36,6 +36,10 @@
 //! - 66 and 67: the end, of the program or at the limit on events.
 //! - 96 to 108: a step of that [`Act`]. A byte has a bit for each field that differs from the
 //!   block's last step of that act, and those differences follow.
+//!
+//! Until its end, `NAME.trace` has a *tail* in `NAME.tail`: the block that is being filled. Its first
+//! 8 bytes are that block's offset in the trace, and the next 4 the length of its whole records, which
+//! start at byte 28. Byte 12 is 1 for a forked child, whose trace counts as complete wherever it stops.
 
 mod error;
 mod event;
@@ -44,6 +48,7 @@ mod reader;
 mod recording;
 mod step;
 mod steps;
+mod tail;
 mod writer;
 
 pub use error::{Error, FileError};
@@ -55,4 +60,5 @@ pub use reader::{Ending, Reader};
 pub use recording::{DEFAULT_EVENT_LIMIT, Merged, Recording, Trace};
 pub use step::{Act, Header, STRANGER, Step};
 pub use steps::Steps;
+pub use tail::{TAIL_BYTES, tail_path};
 pub use writer::Writer;

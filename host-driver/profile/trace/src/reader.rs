@@ -43,6 +43,8 @@ pub struct Reader<R> {
     modules: Vec<Module>,
     sites: Vec<Site>,
     ending: Option<Ending>,
+    /// Where its tail starts. That had no checksum, and a host that went down may have torn it.
+    pub(crate) tail_offset: u64,
 }
 
 impl<R: Read> Reader<R> {
@@ -75,6 +77,7 @@ impl<R: Read> Reader<R> {
             modules: Vec::new(),
             sites: Vec::new(),
             ending: None,
+            tail_offset: u64::MAX,
         })
     }
 
@@ -152,17 +155,27 @@ impl<R: Read> Reader<R> {
                 }
                 return Ok(None);
             };
-            let corrupt = |what| Error::Corrupt { offset, what };
             if let Some(kind) = Kind::decode(code, self.source) {
-                let event = self.event(kind).ok_or_else(|| corrupt("a bad event"))?;
+                let Some(event) = self.event(kind) else { return self.refuse(offset, "a bad event") };
                 return Ok(Some(Record::Event(event)));
             }
             if let Some(act) = Act::decode(code).filter(|_| self.source == Source::Nic) {
-                let step = self.step(act).ok_or_else(|| corrupt("a bad step"))?;
+                let Some(step) = self.step(act) else { return self.refuse(offset, "a bad step") };
                 return Ok(Some(Record::Step(step)));
             }
-            self.definition(code).ok_or_else(|| corrupt("a bad record"))?;
+            if self.definition(code).is_none() {
+                return self.refuse(offset, "a bad record");
+            }
         }
+    }
+
+    #[inline(always)]
+    fn refuse(&mut self, offset: u64, what: &'static str) -> Result<Option<Record>, Error> {
+        if offset < self.tail_offset {
+            return Err(Error::Corrupt { offset, what });
+        }
+        (self.cursor, self.ending) = (self.block.len(), Some(Ending::CutShort { offset }));
+        Ok(None)
     }
 
     #[inline(never)]

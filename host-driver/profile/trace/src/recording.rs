@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::{EXTENSION, Ending, Error, Event, FileError, Kind, MAX_ACTORS};
-use crate::{Module, Reader, Site, Source, Step};
+use crate::{Module, Reader, Site, Source, Step, tail};
 
 /// After how many events a process stops recording, unless it is told otherwise.
 pub const DEFAULT_EVENT_LIMIT: u64 = 500_000_000;
@@ -93,11 +93,18 @@ fn list(path: &Path) -> io::Result<Vec<PathBuf>> {
 struct Reopened {
     path: PathBuf,
     offset: u64,
+    /// Where the rest is this block, in place of whatever the file has of it.
+    tail_offset: u64,
+    tail: io::Cursor<Vec<u8>>,
 }
 
 impl Read for Reopened {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let count = File::open(&self.path)?.read_at(into, self.offset)?;
+        let length = (self.tail_offset - self.offset).min(into.len() as u64) as usize;
+        if length == 0 {
+            return self.tail.read(into);
+        }
+        let count = File::open(&self.path)?.read_at(&mut into[..length], self.offset)?;
         self.offset += count as u64;
         Ok(count)
     }
@@ -110,10 +117,13 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Reads the header.
+    /// Reads the header, and the tail if its process has left one.
     pub fn open(path: &Path) -> Result<Self, FileError> {
-        let reader = Reader::new(Reopened { path: path.into(), offset: 0 });
-        Ok(Self { path: path.into(), reader: reader.map_err(|error| FileError::new(path, error))? })
+        let (tail_offset, tail) = tail::rescue(path).unwrap_or((u64::MAX, Vec::new()));
+        let file = Reopened { path: path.into(), offset: 0, tail_offset, tail: io::Cursor::new(tail) };
+        let mut reader = Reader::new(file).map_err(|error| FileError::new(path, error))?;
+        reader.tail_offset = tail_offset;
+        Ok(Self { path: path.into(), reader })
     }
 
     /// See [`Reader::next_event`].

@@ -131,6 +131,38 @@ fn a_trace_cut_anywhere_gives_its_whole_blocks() {
 }
 
 #[test]
+fn a_tail_gives_the_events_that_were_not_written() {
+    let (events, folder) = (drawn(4, 40), tempfile::tempdir().unwrap());
+    let (mut bytes, mut tail) = (Vec::new(), vec![0; TAIL_BYTES]);
+    let mut writer = Writer::with_tail(&mut bytes, Source::Nic, &mut tail[..]).unwrap();
+    (0..70).for_each(|_| _ = writer.site(&Site::default()).unwrap());
+    for block in events.chunks(30) {
+        writer.flush().unwrap();
+        block.iter().for_each(|event| writer.event(event).unwrap());
+    }
+    drop(writer);
+    assert_eq!(tail[..8], (bytes.len() as u64).to_le_bytes());
+    let path = folder.path().join("killed.trace");
+    let read = |bytes: &[u8], tail: &[u8]| {
+        std::fs::write(&path, bytes).and(std::fs::write(tail_path(&path), tail)).unwrap();
+        let mut trace = Trace::open(&path).unwrap();
+        let found: Vec<_> = std::iter::from_fn(|| trace.next_event().unwrap()).collect();
+        assert!(events.starts_with(&found));
+        (found.len(), trace.warning().is_some())
+    };
+    assert_eq!(read(&bytes, &tail), (40, true));
+    // The kill came in the middle of the block's write.
+    assert_eq!(read(&[&bytes, &tail[16..50]].concat(), &tail), (40, true));
+    // The host went down, and has lost a part of either file.
+    assert_eq!(read(&bytes[..bytes.len() - 1], &tail), (0, true));
+    assert_eq!(read(&bytes, &[&tail[..28], &[0; 4096]].concat()), (30, true));
+    assert_eq!(read(&bytes, &tail[..40]), (30, true));
+    // It is a forked child's.
+    tail[12] = 1;
+    assert_eq!(read(&bytes, &tail), (40, false));
+}
+
+#[test]
 fn any_changed_bit_is_refused_at_its_block() {
     let bytes = write(&drawn(2, 40), 10);
     for at in 0..bytes.len() {

@@ -1,0 +1,45 @@
+//! The memory in which a trace's last records wait. It is a file's, so a kill loses none.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use ferrule_device::Pages;
+use ferrule_trace::{TAIL_BYTES, tail_path};
+
+use crate::process::Kept;
+
+pub(super) struct Tail {
+    pages: Pages,
+    path: PathBuf,
+    /// A network's file system sends the pages on as this closes.
+    _file: Kept<File>,
+}
+
+impl Tail {
+    pub fn of(trace: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(tail_path(trace))?;
+        let mut file = Kept::open(|| File::create_new(&path))?;
+        // A store to a hole would raise `SIGBUS` on a full disk.
+        file.write_all(&vec![0; TAIL_BYTES])?;
+        // A few file systems have no shared mappings.
+        let pages = Pages::shared(file.as_fd(), 0, TAIL_BYTES);
+        Ok(Self { pages: pages.or_else(|_| Pages::private(TAIL_BYTES))?, path, _file: file })
+    }
+}
+
+impl AsMut<[u8]> for Tail {
+    #[inline(always)]
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the pages have that size, and others only read their file.
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start(), TAIL_BYTES) }
+    }
+}
+
+impl Drop for Tail {
+    fn drop(&mut self) {
+        // One that stays is empty, and does no harm.
+        let _ = fs::remove_file(&self.path);
+    }
+}
