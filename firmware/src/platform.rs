@@ -294,6 +294,11 @@ pub trait Outbound {
     fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize);
     /// Sends every committed record.
     fn transmit(&mut self);
+    /// Whether `room` may be asked for `peer`, a number that nobody may have had yet.
+    #[inline]
+    fn has_lanes(&self, _peer: Peer) -> bool {
+        true
+    }
     /// Says that the host waits for a message from `peer`, which may be any number. Its death must
     /// then be noticed, though no frame has passed between the two.
     #[inline]

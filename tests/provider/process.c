@@ -112,35 +112,57 @@ static void an_exit_with_open_endpoints_delivers_what_was_sent(struct side *a, s
     free(got);
 }
 
-static void injects_behind_the_cap_outlast_a_close_and_an_exit(struct side *a, struct side *b) {
+/* Each exits, perhaps after a close. Two have injects behind the cap, beside a send that is far longer. */
+static void sends_outlast_an_exit_and_injects_a_close_too(struct side *a, struct side *b) {
     (void)a, (void)b;
-    enum { MESSAGES = 5000, SENDERS = 2 };
+    enum { EXITS, CLOSES, ONLY_LONG, NEVER_RECEIVED, CHILDREN };
+    enum { MESSAGES = 5000, BYTES = 1 << 20, VAST = 1 << 30, LONG_TAG = 8 };
+    unsigned char *bytes = pattern(BYTES, 1), *got = calloc(BYTES, 1);
     OK(setenv("FERRULE_UNEXPECTED_MIB", "1", 1));
     struct side slow = open_side((struct options){0});
     OK(unsetenv("FERRULE_UNEXPECTED_MIB"));
     char name[FI_NAME_MAX];
     OK(fi_getname(&slow.ep->fid, name, &(size_t){sizeof name}));
-    pid_t children[SENDERS];
-    for (int closes = 0; closes < SENDERS; closes++) {
-        if ((children[closes] = fork()) != 0) continue;
+    pid_t children[CHILDREN];
+    for (int child = 0; child < CHILDREN; child++) {
+        if ((children[child] = fork()) != 0) continue;
+        alarm(2 * PATIENCE_MS / 1000);
         struct side c = open_side((struct options){0});
         EQUAL(fi_av_insert(c.av, name, 1, NULL, 0, NULL), 1);
-        for (int words[32] = {0}; words[0] < MESSAGES; words[0]++) {
+        if (child == NEVER_RECEIVED) {
+            struct side d = open_side((struct options){0}), e = open_side((struct options){0});
+            struct side *pairs[][2] = {{&c, &d}, {&d, &e}, {&e, &d}, {&e, &e}};
+            for (int at = 0; at < 4; at++)
+                POST(fi_send(pairs[at][0]->ep, bytes, BYTES, NULL, introduce(pairs[at][0], pairs[at][1]->ep), NULL));
+            exit(0);
+        }
+        bool has_injects = child != ONLY_LONG;
+        POST(fi_tsend(c.ep, has_injects ? calloc(VAST, 1) : bytes, has_injects ? VAST : BYTES, NULL, 0, LONG_TAG + child, NULL));
+        for (int words[32] = {0}; has_injects && words[0] < MESSAGES; words[0]++) {
             ssize_t posted;
-            while ((posted = fi_tinject(c.ep, words, sizeof words, 0, closes)) == -FI_EAGAIN) fi_cq_read(c.cq, NULL, 0);
+            while ((posted = fi_tinject(c.ep, words, sizeof words, 0, child)) == -FI_EAGAIN) fi_cq_read(c.cq, NULL, 0);
             OK(posted);
         }
-        if (closes) close_side(&c);
+        if (child == CLOSES) close_side(&c);
         exit(0);
     }
     sleep(3);
-    for (int number = 0, words[32]; number < SENDERS * MESSAGES; number++) {
-        OK(fi_trecv(slow.ep, words, sizeof words, NULL, FI_ADDR_UNSPEC, number % SENDERS, 0, NULL));
+    for (int number = 0, words[32]; number < 2 * MESSAGES; number++) {
+        OK(fi_trecv(slow.ep, words, sizeof words, NULL, FI_ADDR_UNSPEC, number % 2, 0, NULL));
         success(&slow);
-        EQUAL(words[0], number / SENDERS);
+        EQUAL(words[0], number / 2);
     }
-    for (int at = 0; at < SENDERS; at++) expect_success(children[at]);
+    OK(fi_trecv(slow.ep, got, BYTES, NULL, FI_ADDR_UNSPEC, LONG_TAG + ONLY_LONG, 0, NULL));
+    CHECK(success(&slow).len == BYTES && !memcmp(got, bytes, BYTES));
+    for (int child = CHILDREN - 1; child != EXITS; child--) expect_success(children[child]);
+    for (int child = EXITS; child <= CLOSES; child++) {
+        OK(fi_trecv(slow.ep, got, BYTES, NULL, FI_ADDR_UNSPEC, LONG_TAG + child, 0, NULL));
+        EQUAL(failure(&slow).err, child == EXITS ? FI_ETRUNC : FI_ECONNRESET);
+    }
+    expect_success(children[EXITS]);
     close_side(&slow);
+    free(bytes);
+    free(got);
 }
 
 const struct test process_tests[] = {
@@ -148,6 +170,6 @@ const struct test process_tests[] = {
     TEST(a_signal_that_is_blocked_later_waits_for_the_program),
     TEST(a_child_is_refused_its_parents_objects_and_may_close_them),
     TEST_ON(SOFT, an_exit_with_open_endpoints_delivers_what_was_sent),
-    TEST_ON(SOFT, injects_behind_the_cap_outlast_a_close_and_an_exit),
+    TEST_ON(SOFT, sends_outlast_an_exit_and_injects_a_close_too),
     {0},
 };

@@ -70,7 +70,7 @@ layout! {
         pub send_bytes: u64,
         /// How many those are.
         pub sends: u32,
-        /// Changes whenever its work advances, in mid-operation too. It includes [`Activity::BUSY`].
+        /// Changes whenever its work advances, in mid-operation too. Its lowest two bits are flags.
         pub moves: u32,
     }
 }
@@ -78,6 +78,8 @@ layout! {
 impl Activity {
     /// Set in `moves` while a descriptor waits, or a put, get or atomic is in flight.
     pub const BUSY: u32 = 1;
+    /// Set in `moves` while an unfinished send has at most [`EAGER_BYTES`].
+    pub const SHORT_SENDS: u32 = 2;
 }
 
 layout! {

@@ -82,6 +82,7 @@ fn device_and_admin_layouts() {
         reserved: 23..24, senders: 24..28, padding: 28..32,
     });
     assert_layout!(Activity { send_bytes: 0..8, sends: 8..12, moves: 12..16 });
+    assert_eq!([Activity::BUSY, Activity::SHORT_SENDS], [1, 2]);
     assert_layout!(Orphanage { context: 0..2, reserved: 2..8, memory: 8..16, bytes: 16..24 });
     assert_layout!(Orphan { peer: 0..4, state: 4..5, status: 5..6, reserved: 6..8 });
     assert_eq!([Orphan::PENDING, Orphan::OVER], [1, 2]);

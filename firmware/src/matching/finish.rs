@@ -276,8 +276,7 @@ impl<P: Platform> Transaction<'_, P> {
             if operation.head.flags.contains(ORPHAN) {
                 self.report_orphan(operation);
             } else {
-                self.port.sends -= 1;
-                self.port.send_bytes = self.port.send_bytes.wrapping_sub(operation.head.length);
+                self.port.remove_send(operation.head.length);
             }
             self.effect(|it| it.state.update(peer, |to| to.sends -= 1));
             self.state.busy = true;

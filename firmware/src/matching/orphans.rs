@@ -28,10 +28,9 @@ impl<P: Platform> Matching<P> {
     /// The share of a context's activity that is its port's.
     pub fn activity(&self, port: Option<u8>) -> Activity {
         let port = port.and_then(|port| self.ports.get(usize::from(port)));
-        port.map_or_else(Activity::default, |&Port { sends, send_bytes, moves, .. }| Activity {
-            send_bytes,
-            sends,
-            moves,
+        port.map_or_else(Activity::default, |&Port { sends, long_sends, send_bytes, moves, .. }| {
+            let flags = if sends == long_sends { 0 } else { Activity::SHORT_SENDS };
+            Activity { send_bytes, sends, moves: moves << 2 | flags }
         })
     }
 
@@ -48,6 +47,10 @@ impl<P: Platform> Matching<P> {
     /// The advice goes at once, since the last messages may wait for their receives.
     #[cold]
     pub(super) fn bid_farewell(&mut self, peer: Peer, out: &mut Out<P>) {
+        if !out.has_lanes(peer) {
+            self.state.peers[ByPeer(peer)].owes_farewell = false;
+            return;
+        }
         self.advise(peer, Advice::Closing, out);
         let to = &mut self.state.peers[ByPeer(peer)];
         if to.advised == Advice::Closing && to.lists.queued.first.is_none() {
@@ -65,8 +68,7 @@ impl<P: Platform> Transaction<'_, P> {
             return Ok(());
         }
         if head.who.is_outgoing() && head.kind != kind::DONE {
-            self.port.sends -= 1;
-            self.port.send_bytes = self.port.send_bytes.wrapping_sub(head.length);
+            self.port.remove_send(head.length);
             let word = self.adopt(&mut head)?;
             self.store(self.port.second_line(index) + offset_of!(Detail, value) as u64, word);
         }

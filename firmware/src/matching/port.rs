@@ -74,8 +74,9 @@ pub struct Port {
     pub last_record: Index,
     pub operations: u32,
     pub max_operations: u32,
-    /// Its context's unfinished sends, and their payload.
+    /// Its context's unfinished sends, those too long to be eager, and the payload of all.
     pub sends: u32,
+    pub long_sends: u32,
     pub send_bytes: u64,
     /// Counts the pieces of long messages that come and go.
     pub moves: u32,
@@ -95,6 +96,20 @@ impl Port {
     #[inline(always)]
     pub fn has_clearances<P: Platform>(&self) -> bool {
         P::Memory::DIRECT && !self.clearances.first.is_none()
+    }
+
+    #[inline(always)]
+    pub fn add_send(&mut self, length: u64) {
+        self.sends += 1;
+        self.long_sends += u32::from(length > EAGER_BYTES);
+        self.send_bytes = self.send_bytes.wrapping_add(length);
+    }
+
+    #[inline(always)]
+    pub fn remove_send(&mut self, length: u64) {
+        self.sends -= 1;
+        self.long_sends -= u32::from(length > EAGER_BYTES);
+        self.send_bytes = self.send_bytes.wrapping_sub(length);
     }
 
     pub fn new(layout: &PortLayout, memory: &mut impl Memory) -> Option<Self> {

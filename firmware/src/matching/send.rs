@@ -181,8 +181,7 @@ impl<P: Platform> Matching<P> {
             it.check_operation(&send.head)?;
             send.index = it.allocate_operation()?;
             it.save(&send, kind::QUEUED);
-            it.port.sends += 1;
-            it.port.send_bytes = it.port.send_bytes.wrapping_add(send.head.length);
+            it.port.add_send(send.head.length);
             let queued = it.lists(peer).queued;
             let queued = it.appended(queued, send.index);
             (it.lists(peer).queued, it.lists(peer).queued_port) = (queued, port);

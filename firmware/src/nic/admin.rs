@@ -116,10 +116,10 @@ impl<P: Platform> Nic<P> {
     fn activity(&mut self, id: ContextId) -> Option<Activity> {
         let context = self.host.queues.get(id)?;
         let activity = self.matching.activity(context.port);
-        let moves =
-            activity.moves.wrapping_add(context.consumed()).wrapping_add(self.rma.moves(id));
+        let others = context.consumed().wrapping_add(self.rma.moves(id));
+        let moves = activity.moves.wrapping_add(others << 2);
         let is_busy = context.waiting(id, self.host.memory.bus()) != 0 || self.rma.is_busy(id);
-        Some(Activity { moves: moves << 1 | if is_busy { Activity::BUSY } else { 0 }, ..activity })
+        Some(Activity { moves: moves | if is_busy { Activity::BUSY } else { 0 }, ..activity })
     }
 
     fn register(&mut self, registration: &Registration) -> Result<(), Halt> {

@@ -12,6 +12,7 @@ use slab::Slab;
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use self::orphans::Orphans;
+pub(crate) use self::orphans::SILENCE;
 use crate::dma::{Backend, Dma};
 use crate::rings::Rings;
 use crate::wait::Wait;

@@ -248,8 +248,16 @@ impl Departing for Open {
     }
 
     fn finish(&self) {
-        let keeps_sends = !self.has_peers_at_home.load(Ordering::Relaxed);
-        self.admin().outwait_queues(keeps_sends, self.is_patient.load(Ordering::Relaxed));
+        self.admin().outwait_queues(self.is_patient.load(Ordering::Relaxed));
+    }
+
+    fn stays(&self) -> bool {
+        // A rank of a job bids farewell later, once it has taken over its queues' sends.
+        let mut admin = self.admin();
+        self.has_peers_at_home.load(Ordering::Relaxed)
+            && self.is_patient.load(Ordering::Relaxed)
+            && admin.has_sends()
+            && admin.bid_farewell(self.identity.peers).is_ok()
     }
 
     fn close(&self, crashed: bool) {
@@ -257,6 +265,9 @@ impl Departing for Open {
         let admin = &mut ManuallyDrop::new(self.admin());
         if !crashed && !self.has_peers_at_home.load(Ordering::Relaxed) {
             admin.adopt_sends();
+        } else if !crashed && admin.has_bid_farewell && self.is_patient.load(Ordering::Relaxed) {
+            admin.outwait_sends();
+            admin.outwait_orphans(self.identity.peers);
         }
         self.stop(admin, crashed);
     }

@@ -10,7 +10,7 @@ use ferrule_abi::message::Activity;
 use ferrule_abi::{CommandCode, Completion, ContextId};
 
 use crate::Error;
-use crate::admin::Admin;
+use crate::admin::{Admin, SILENCE};
 use crate::dma::Dma;
 use crate::endpoint::{
     HELD_BACK_PATIENCE, PATIENCE, PATIENCE_FOR_SENDS, announce_standstill, has_short_sends,
@@ -29,7 +29,7 @@ impl Admin {
     }
 
     /// Waits for the started work of every queue, as their drops would.
-    pub fn outwait_queues(&mut self, keeps_sends: bool, is_patient: bool) {
+    pub fn outwait_queues(&mut self, is_patient: bool) {
         let is_busy = |activity: &Activity| activity.moves & Activity::BUSY != 0;
         for context in self.queues() {
             if !self.outwait(context, UNPOLLED, |it| is_busy(it) || it.sends != 0) {
@@ -40,12 +40,35 @@ impl Admin {
                 announce_standstill();
                 is_over = self.outwait(context, Duration::MAX, is_busy);
             }
-            if !(is_over
-                && (keeps_sends || self.outwait(context, HELD_BACK_PATIENCE, has_short_sends)))
-            {
+            if !is_over {
                 report_loss(Err(Error::TimedOut));
             }
             self.outwait(context, PATIENCE_FOR_SENDS, |it| it.sends != 0);
+        }
+    }
+
+    /// Whether any send is unfinished, of a queue or an orphan.
+    pub fn has_sends(&mut self) -> bool {
+        self.queues().into_iter().any(|it| self.activity(it).is_ok_and(|it| it.sends != 0)) || self.pending_orphan().is_some()
+    }
+
+    /// Waits for sends from the program's own memory, which it may have freed and so is not copied.
+    /// Nobody has been told that a long one is complete, so that may fail at its receiver.
+    pub fn outwait_sends(&mut self) {
+        let has_sends = |activity: &Activity| activity.sends != 0;
+        for context in self.queues() {
+            if self.outwait(context, SILENCE, has_sends) {
+                continue;
+            }
+            say("this process is done, and stays until its last messages are received, or their \
+                 receivers leave");
+            self.outwait(context, Duration::MAX, has_short_sends);
+            if !self.outwait(context, HELD_BACK_PATIENCE, has_sends) {
+                say(format_args!(
+                    "a long send has had no receive for {HELD_BACK_PATIENCE:?}, and will fail at \
+                     its receiver; receive every message, or wait for a send's completion"
+                ));
+            }
         }
     }
 

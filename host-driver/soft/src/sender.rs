@@ -198,6 +198,10 @@ impl Outbound for Sender {
         }
     }
 
+    fn has_lanes(&self, peer: Peer) -> bool {
+        ring_index(peer, Lane::Response) < self.sending.len()
+    }
+
     fn close_lane(&mut self, peer: Peer) {
         self.close_lent_lane(peer);
     }

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const WORD: usize = size_of::<Orphan>();
 
 /// How long a closing device waits before it says what for.
-const SILENCE: Duration = Duration::from_secs(10);
+pub(crate) const SILENCE: Duration = Duration::from_secs(10);
 
 /// The sends of one queue.
 pub(crate) struct Orphans {
@@ -90,7 +90,7 @@ impl Admin {
     /// For a device whose program is done with it. Each of its `ranks` then counts it as gone, so
     /// that none waits for it while it waits for them.
     pub fn bid_farewell(&mut self, ranks: u32) -> Result<()> {
-        if self.pending_orphan().is_none() || std::mem::replace(&mut self.has_bid_farewell, true) {
+        if std::mem::replace(&mut self.has_bid_farewell, true) {
             return Ok(());
         }
         (0..ranks).try_for_each(|rank| self.run(CommandCode::Farewell, rank))
@@ -107,6 +107,9 @@ impl Admin {
 
     /// Does both, and says so if that takes long.
     pub fn outwait_orphans(&mut self, ranks: u32) {
+        if self.pending_orphan().is_none() {
+            return;
+        }
         let waited = self.bid_farewell(ranks).and_then(|()| self.await_orphans(Some(SILENCE)));
         if let (Err(Error::TimedOut), Some(Orphan { peer, .. })) = (waited, self.pending_orphan()) {
             say(format_args!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferrule_abi::message::{Activity, EAGER_BYTES, Pressure};
+use ferrule_abi::message::{Activity, Pressure};
 use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Status};
 use ferrule_device::process::say;
 
@@ -20,10 +20,10 @@ const LOOKS_EVERY: Duration = Duration::from_millis(250);
 /// The id of the flush that an endpoint ends with, which is awaited.
 const LAST_FLUSH: u64 = 0;
 
-/// Whether some unfinished sends may be short ones, which their program takes to be over: the
+/// Whether some unfinished sends are short ones, which their program may take to be over: the
 /// provider's injects get no completion.
 pub(crate) fn has_short_sends(activity: &Activity) -> bool {
-    activity.sends != 0 && activity.send_bytes <= u64::from(activity.sends) * EAGER_BYTES
+    activity.moves & Activity::SHORT_SENDS != 0
 }
 
 /// Repeats a `wait` that times out, until `moves` has stayed the same for `patience`.
@@ -89,6 +89,8 @@ struct Closing<'a, T> {
     failure: Option<Error>,
     /// Whether its last flush has been posted, and has not come back.
     is_flushing: bool,
+    /// Whether its unfinished sends go on without it.
+    keeps_sends: bool,
 }
 
 /// The error, if this is the failure of a put, get, atomic or send that no call waits for.
@@ -149,21 +151,32 @@ impl<T> Closing<'_, T> {
         })
     }
 
+    fn await_short_sends(&mut self, timeout: Duration) -> Result<()> {
+        let (device, context) = (self.endpoint.domain.device.clone(), self.endpoint.context());
+        let has_none = || !device.admin().activity(context).is_ok_and(|it| has_short_sends(&it));
+        match self.await_sends(timeout) {
+            Err(Error::TimedOut) if has_none() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     fn finish(&mut self, is_dropped: bool) -> Result<()> {
         if let Some(port) = &mut self.endpoint.port {
             port.patience = Some(Duration::MAX);
         }
-        let (device, context) = (self.endpoint.domain.device.clone(), self.endpoint.context());
+        let device = self.endpoint.domain.device.clone();
         match is_dropped {
             true => outwait((&device, self), Self::moves, Self::flush)?,
             false => while_advancing(self, Duration::MAX, Self::moves, Self::flush)?,
         }
-        let has_short_sends =
-            || device.admin().activity(context).is_ok_and(|it| has_short_sends(&it));
-        match while_advancing(self, PATIENCE_FOR_SENDS, Self::moves, Self::await_sends) {
-            Err(Error::TimedOut) if self.endpoint.is_muted && has_short_sends() => {
-                while_advancing(self, HELD_BACK_PATIENCE, Self::moves, Self::await_sends)
+        // A muted endpoint's long sends end with it, as libfabric says. Its short ones never do.
+        if !self.keeps_sends {
+            match while_advancing(self, HELD_BACK_PATIENCE, Self::moves, Self::await_short_sends) {
+                Err(Error::TimedOut) => self.keeps_sends = true,
+                outcome => outcome?,
             }
+        }
+        match while_advancing(self, PATIENCE_FOR_SENDS, Self::moves, Self::await_sends) {
             Err(Error::TimedOut) => Ok(()),
             outcome => outcome,
         }
@@ -187,7 +200,8 @@ impl<T> Endpoint<T> {
             return Ok(());
         }
         let failure = taken.filter_map(|completion| unheard_failure(&completion)).next();
-        let mut closing = Closing { endpoint: self, failure, is_flushing: false };
+        let keeps_sends = !self.is_muted;
+        let mut closing = Closing { endpoint: self, failure, is_flushing: false, keeps_sends };
         let finished = match is_dropped && std::thread::panicking() {
             false => closing.finish(is_dropped),
             true if closing.endpoint.is_consumed() => Ok(()),
@@ -196,7 +210,7 @@ impl<T> Endpoint<T> {
         let this = &*closing.endpoint;
         let mut admin = this.domain.device.admin();
         // A failure has stopped the device, so the endpoint's memory may go all the same.
-        let adopted = admin.destroy_context(this.context(), this.port.is_some() && !this.is_muted);
+        let adopted = admin.destroy_context(this.context(), this.port.is_some() && closing.keeps_sends);
         this.release_port(&mut admin);
         drop(admin);
         closing.reap();

@@ -23,6 +23,12 @@ pub trait Departing: Send + Sync {
     /// Waits for its work, unless the exit's status is a failure. Nothing has been closed yet.
     fn finish(&self);
 
+    /// Whether its `close` will wait for peers, which may be in this process. If so it closes after
+    /// the others, and has now told its peers not to wait for it.
+    fn stays(&self) -> bool {
+        false
+    }
+
     /// Tells its peers.
     fn close(&self, _crashed: bool) {}
 }
@@ -60,6 +66,8 @@ extern "C" fn depart(status: c_int, _: *mut c_void) {
     all.retain(|it| it.is_free());
     if !crashed {
         all.iter().for_each(|it| it.finish());
+        let staying: Vec<_> = all.extract_if(.., |it| it.stays()).collect();
+        all.extend(staying);
     }
     all.iter().for_each(|it| it.close(crashed));
     // A last reference would run a drop.

@@ -165,6 +165,10 @@ impl Outbound for Ways {
         self.far.outbound().transmit();
     }
 
+    fn has_lanes(&self, peer: Peer) -> bool {
+        self.place(peer).is_none_or(|place| self.near.sender().has_lanes(place))
+    }
+
     #[inline(always)]
     fn expect(&mut self, peer: Peer) {
         if self.place(peer).is_none() {
