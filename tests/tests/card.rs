@@ -5,7 +5,7 @@ use std::time::Duration;
 use ferrule::card::{self, Home};
 use ferrule::soft::{self, UdpOptions};
 use ferrule::{
-    Access, AtomicOp, Error, Match, PortOptions, QueueOptions, Result, Status, To, WindowOptions,
+    Access, AtomicOp, Error, Match, PortOptions, Queue, QueueOptions, Result, Status, To, WindowOptions,
     Work,
 };
 use ferrule_abi::card::bar;
@@ -13,6 +13,7 @@ use ferrule_abi::mailbox::word;
 use ferrule_card::Card;
 use ferrule_firmware::card::{Mailbox, report_fault};
 use ferrule_tests::{Plugged, assert_same, contents, for_each_seed, pattern};
+use rustix::event::{PollFd, PollFlags, poll};
 
 struct Words<'a>(&'a Plugged);
 
@@ -68,6 +69,32 @@ fn a_firmware_fault_ends_a_wait_with_its_message() -> Result<()> {
     assert!(matches!(&error, Error::Device(fault) if fault.contains(message)), "{error}");
     assert!(matches!(device.check(), Err(Error::Device(_))));
     assert!(matches!(domain.window(8), Err(Error::Device(_))));
+    Ok(())
+}
+
+#[test]
+fn a_reset_or_a_fault_wakes_an_event_loop() -> Result<()> {
+    for is_reset in [true, false] {
+        let plugged = Plugged::new();
+        let card = Card::open(plugged.clone(), 1)?;
+        let domain = card::devices(&[Home::Card(&card)], &UdpOptions::new())?[0].domain();
+        let mut queues = [domain.queue()?, domain.queue()?];
+        let is_woken = |queue: &Queue, milliseconds| {
+            let timeout = Duration::from_millis(milliseconds).try_into().ok();
+            poll(&mut [PollFd::new(&queue.fd().unwrap(), PollFlags::IN)], timeout.as_ref()) == Ok(1)
+        };
+        queues.iter_mut().try_for_each(Queue::arm)?;
+        assert!(!is_woken(&queues[0], 150));
+        plugged.card.write(bar::RESET, 1);
+        match is_reset {
+            true => drop(Card::open(plugged.clone(), 1)?),
+            false => report_fault(&mut Words(&plugged), format_args!("it has had enough")),
+        }
+        for queue in &mut queues {
+            assert!(is_woken(queue, 30_000), "it sleeps on");
+            assert!(matches!(queue.arm(), Err(Error::Device(_))));
+        }
+    }
     Ok(())
 }
 

@@ -15,6 +15,7 @@ use ferrule_device::{Backend, Deadlock, Pages};
 use zerocopy::IntoBytes;
 
 use crate::session::{Session, VIGIL};
+use crate::watchman::Watchman;
 use crate::{Card, Hardware};
 
 /// Calls between two readings of the clock, which may lead to a look at the card.
@@ -35,6 +36,7 @@ pub struct Client {
     calls: AtomicU32,
     /// Completes when the card is done with this rank's memory.
     stopping: Once,
+    watchman: OnceLock<Watchman>,
 }
 
 impl Client {
@@ -51,6 +53,7 @@ impl Client {
             spill: OnceLock::new(),
             calls: AtomicU32::new(0),
             stopping: Once::new(),
+            watchman: OnceLock::new(),
         })
     }
 
@@ -180,6 +183,15 @@ impl Backend for Client {
 
     fn interrupt_fd(&self, context: ContextId) -> Option<BorrowedFd<'_>> {
         self.hardware.interrupt_fd(self.on_card(context))
+    }
+
+    fn interrupt_at_fault(&self) -> io::Result<()> {
+        if self.watchman.get().is_none() && self.outcome().is_ok() {
+            let contexts = self.on_card(0)..self.on_card(0) + self.grant.contexts;
+            // Of two that threads start at once, one ends again.
+            let _ = self.watchman.set(Watchman::start(Arc::clone(&self.session), contexts)?);
+        }
+        Ok(())
     }
 
     fn can_fail(&self) -> bool {

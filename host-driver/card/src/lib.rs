@@ -10,6 +10,7 @@ mod mailbox;
 mod session;
 mod update;
 pub mod vfio;
+mod watchman;
 
 use std::fmt;
 use std::sync::Arc;

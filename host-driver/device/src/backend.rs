@@ -155,6 +155,11 @@ pub trait Backend: Any + Send + Sync {
         None
     }
 
+    /// Sees to it that a `fault` makes every `interrupt_fd` readable, though nobody calls the device.
+    fn interrupt_at_fault(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Whether it can ever have a `fault`.
     fn can_fail(&self) -> bool {
         false

@@ -137,14 +137,10 @@ impl Domain {
         Ok(sink.endpoints.iter().try_for_each(|&endpoint| self.endpoints[endpoint].nic.arm())?)
     }
 
-    /// Wakes a program that sleeps on the sink's bell by itself, if it may be waiting in vain. A
-    /// card that fails raises no interrupt.
+    /// Wakes a program that sleeps on the sink's bell by itself, if it may be waiting in vain.
     pub fn set_alarm(&mut self, sink: usize) -> Result {
         let Sink { endpoints, bell, .. } = &self.resources.sinks[sink];
-        let is_needed = endpoints.iter().any(|&it| {
-            let it = &mut self.endpoints[it];
-            it.may_wait_in_vain() || it.nic.is_on_card()
-        });
+        let is_needed = endpoints.iter().any(|&it| self.endpoints[it].may_wait_in_vain());
         bell.iter().filter(|_| is_needed).try_for_each(|bell| bell.ring_after(LOOK))
     }
 

@@ -114,7 +114,7 @@ impl Queue {
     /// Makes [`fd`](Self::fd) readable at the queue's next completion, count or notification.
     ///
     /// Arm, look once more for what you are waiting for, and only then block. Each arming gives one
-    /// interrupt, however much happens.
+    /// interrupt, however much happens. A card's failure gives one too, and the next arming fails.
     pub fn arm(&mut self) -> Result<()> {
         self.core.arm()
     }

@@ -80,8 +80,11 @@ impl<T> Endpoint<T> {
         }
     }
 
-    /// Makes [`fd`](Self::fd) readable at its next completion, count or notification.
+    /// Makes [`fd`](Self::fd) readable at its next completion, count or notification, or once
+    /// the device fails.
     pub fn arm(&mut self) -> Result<()> {
+        let watched = self.backend().interrupt_at_fault();
+        watched.map_err(|cause| Error::system("watch the card", cause, "check `ulimit -u`"))?;
         self.rings.ring();
         loop {
             let seen = self.events();
