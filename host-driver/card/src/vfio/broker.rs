@@ -19,7 +19,7 @@ use super::Address;
 use super::container::Container;
 use super::function::Function;
 use super::line::{self, FAILED, Greeting, Line, Welcome};
-use super::space::ADDRESSES;
+use super::space::{ADDRESSES, check_sharing};
 use crate::mailbox::Reply;
 use crate::{Card, Error, Result};
 
@@ -55,6 +55,7 @@ impl Broker {
         };
         let function = Arc::new(Function::own(address)?);
         let card = Card::open(function.clone(), ranks)?;
+        check_sharing(&function.container())?;
         let state = Mutex::new(State { card, places: vec![false; ranks.max(1) as usize] });
         Ok(Some(Self {
             listener,
@@ -111,13 +112,8 @@ impl Shared {
             card.0.stop(client, Presence::Crashed, TURNOVER);
         }
         if let Some(place) = place {
-            // The card is done with what stays, and the next rank maps its own memory around it.
-            if !self.function.container().clear(addresses) {
-                ferrule_device::process::say(
-                    "a rank has died, and its memory stays pinned until the broker ends, since \
-                     this kernel lets no other process unmap it; use Linux 6.0 or later",
-                );
-            }
+            // Every mapping lies wholly in one place's addresses, so this cannot fail.
+            let _ = self.function.container().unmap(addresses);
             self.state().places[place] = false;
             self.departures.notify_all();
         }

@@ -1,7 +1,9 @@
 //! The kernel's table of what a card may reach, which all of the card's processes share.
 
+use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
 
 use linux_raw_sys::ioctl::{VFIO_IOMMU_MAP_DMA, VFIO_IOMMU_UNMAP_DMA};
 use rustix::io::{Errno, Result};
@@ -24,11 +26,18 @@ pub trait Container {
     /// even of a dead one, and still succeeds.
     fn unmap(&self, addresses: Range<u64>) -> Result<()>;
 
-    /// The same, and returns whether no mapping is left there.
-    fn clear(&self, addresses: Range<u64>) -> bool {
+    /// Runs `work`, which only makes system calls, in a child, and waits until that has ended.
+    fn in_child(&self, work: impl FnOnce()) -> Result<()>;
+
+    /// Whether this process can unpin what a dead one has left. Distributions give older kernels
+    /// newer drivers, so only a trial tells. `free` is a page of addresses, which a failure uses up.
+    fn frees_the_dead(&self, free: Range<u64>) -> Result<bool> {
+        let page = (&raw const free).addr() as u64 & !(free.end - free.start - 1);
+        // SAFETY: the card may only read the page, and is never told of it.
+        self.in_child(|| _ = unsafe { self.map(free.clone(), page, false) })?;
+        self.unmap(free.clone())?;
         // SAFETY: the process has no page at zero, so nothing gets mapped.
-        self.unmap(addresses.clone()).is_ok()
-            && unsafe { self.map(addresses, 0, false) } != Err(Errno::EXIST)
+        Ok(unsafe { self.map(free, 0, false) } != Err(Errno::EXIST))
     }
 }
 
@@ -54,5 +63,22 @@ impl Container for BorrowedFd<'_> {
         };
         // SAFETY: the request has its type, and only takes memory away from the card.
         unsafe { ioctl(self, Updater::<{ VFIO_IOMMU_UNMAP_DMA as Opcode }, _>::new(&mut request)) }
+    }
+
+    fn in_child(&self, work: impl FnOnce()) -> Result<()> {
+        let failure = || Errno::from_io_error(&io::Error::last_os_error());
+        // SAFETY: the child has a copy of the memory, and takes no lock. Unlike `fork` this runs
+        // no handler, which would close the container, and the child's end raises no signal.
+        unsafe {
+            let child = libc::syscall(libc::SYS_clone, 0_u64, 0_u64, 0_u64, 0_u64, 0_u64) as i32;
+            if child == 0 {
+                work();
+                libc::_exit(0);
+            }
+            while child < 0 || libc::waitpid(child, null_mut(), libc::__WALL) < 0 {
+                failure().filter(|&it| child < 0 || it != Errno::INTR).map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(())
     }
 }

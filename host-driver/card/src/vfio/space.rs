@@ -11,13 +11,12 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::container::Container;
+use crate::Error;
 
 /// What every IOMMU translates, above the hole where interrupts go.
 pub const ADDRESSES: Range<u64> = 1 << 32..1 << 39;
 
 const HUGE_PAGE: u64 = 2 << 20;
-/// The most addresses that one step past a dead process's mappings skips.
-const LONGEST_STRIDE: u64 = 64 << 20;
 
 pub struct Space {
     range: Range<u64>,
@@ -65,32 +64,21 @@ impl Space {
         is_written: bool,
     ) -> io::Result<u64> {
         let first_page = start / self.page * self.page;
-        let mut stride = self.page;
-        loop {
-            let pages = self.take(start, length).ok_or_else(|| {
-                let gib = (self.range.end - self.range.start) >> 30;
-                io::Error::other(format!("this process's {gib} GiB of card addresses are used up"))
-            })?;
-            // SAFETY: the caller's promise.
-            let pin = |is_written| unsafe { container.map(pages.clone(), first_page, is_written) };
-            // For writing wherever that works, or the process's next write might go to a copy.
-            let pinned = match pin(true) {
-                Err(Errno::FAULT) if !is_written => pin(false),
-                other => other,
-            };
-            match pinned {
-                Ok(()) => return Ok(pages.start + start % self.page),
-                // A dead process has left mappings there, so the addresses stay taken.
-                Err(Errno::EXIST) => {
-                    self.next = self.range.end.min(self.next + stride);
-                    stride = LONGEST_STRIDE.min(2 * stride);
-                }
-                Err(cause) => {
-                    self.taken.remove(&pages.start);
-                    return Err(explain(cause));
-                }
-            }
-        }
+        let pages = self.take(start, length).ok_or_else(|| {
+            let gib = (self.range.end - self.range.start) >> 30;
+            io::Error::other(format!("this process's {gib} GiB of card addresses are used up"))
+        })?;
+        // SAFETY: the caller's promise.
+        let pin = |is_written| unsafe { container.map(pages.clone(), first_page, is_written) };
+        // For writing wherever that works, or the process's next write might go to a copy.
+        let pinned = match pin(true) {
+            Err(Errno::FAULT) if !is_written => pin(false),
+            other => other,
+        };
+        pinned.map(|()| pages.start + start % self.page).map_err(|cause| {
+            self.taken.remove(&pages.start);
+            explain(cause)
+        })
     }
 
     pub fn unmap(&mut self, container: &impl Container, address: u64) {
@@ -99,6 +87,19 @@ impl Space {
         if self.taken.get(&start).is_some_and(|&end| container.unmap(start..end).is_ok()) {
             self.taken.remove(&start);
         }
+    }
+}
+
+/// Refuses a kernel on which a broker could never unpin the memory of a rank that has ended.
+pub fn check_sharing(container: &impl Container) -> crate::Result<()> {
+    let failed = |cause, cure| Error::system("share the card", cause, cure);
+    match container.frees_the_dead(ADDRESSES.start..ADDRESSES.start + Space::new(ADDRESSES).page) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(failed(
+            io::Error::other("this kernel would keep the memory of every rank that ends pinned"),
+            "use Linux 6.0 or later, or start one process for each card with another launcher",
+        )),
+        Err(cause) => Err(failed(cause.into(), "check `ulimit -u`")),
     }
 }
 
@@ -114,6 +115,9 @@ fn explain(cause: Errno) -> io::Error {
 #[cfg(test)]
 mod tests {
     use std::cell::{Cell, RefCell};
+    use std::os::fd::AsFd;
+
+    use ferrule_device::process::Kept;
 
     use super::*;
 
@@ -147,6 +151,13 @@ mod tests {
             mappings.retain(|(old, process, _)| !(at.contains(&old.start) && is_allowed(*process)));
             Ok(())
         }
+
+        fn in_child(&self, work: impl FnOnce()) -> Result<(), Errno> {
+            self.caller.set(1);
+            work();
+            self.caller.set(0);
+            Ok(())
+        }
     }
 
     fn map(space: &mut Space, kernel: &Kernel, bytes: Range<u64>, writes: bool) -> io::Result<u64> {
@@ -167,29 +178,19 @@ mod tests {
     }
 
     #[test]
-    fn a_rank_goes_round_what_an_old_kernel_keeps_of_a_dead_one() {
-        for is_before_6 in [false, true] {
-            let kernel = Kernel { is_before_6, ..Kernel::default() };
-            for rank in 1..=5 {
-                kernel.caller.set(rank);
-                let mut space = Space::new(ADDRESSES);
-                for length in [1, 5 << 20, 8192, 3 << 30, 100] {
-                    let address = map(&mut space, &kernel, FILE.end..FILE.end + length, true);
-                    let (address, mappings) = (address.unwrap(), kernel.mappings.borrow());
-                    assert!(mappings.iter().any(|it| it.0.start == address && it.1 == rank));
-                }
-                kernel.caller.set(0);
-                assert_eq!(kernel.clear(ADDRESSES), !is_before_6);
-            }
-        }
+    fn a_kernel_that_keeps_a_dead_ranks_pages_is_refused() {
+        let refusal = check_sharing(&Kernel { is_before_6: true, ..Kernel::default() });
+        assert!(refusal.unwrap_err().to_string().contains("use Linux 6.0 or later"));
+        let kernel = Kernel::default();
+        check_sharing(&kernel).unwrap();
+        assert!(kernel.mappings.borrow().is_empty());
     }
 
     #[test]
-    fn addresses_that_dead_ranks_have_filled_are_an_error() {
-        let (range, kernel) = (ADDRESSES.start..ADDRESSES.start + (1 << 20), Kernel::default());
-        kernel.mappings.borrow_mut().push((range.clone(), 1, true));
-        let refusal = map(&mut Space::new(range), &kernel, FILE.end..FILE.end + 1, true);
-        assert!(refusal.unwrap_err().to_string().contains("used up"));
+    fn a_child_has_the_descriptors_and_is_waited_for() {
+        let file = Kept::new(tempfile::tempfile().unwrap());
+        file.as_fd().in_child(|| _ = rustix::io::write(&file, b"child")).unwrap();
+        assert_eq!(file.metadata().unwrap().len(), 5);
     }
 
     #[test]
