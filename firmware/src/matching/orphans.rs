@@ -21,6 +21,7 @@ use crate::halt::Halt;
 use crate::host::{Host, Out, Platform};
 use crate::memory::Memory;
 use crate::peers::ByPeer;
+use crate::platform::Outbound;
 
 const WORD: u64 = size_of::<Orphan>() as u64;
 
@@ -28,10 +29,13 @@ impl<P: Platform> Matching<P> {
     /// The share of a context's activity that is its port's.
     pub fn activity(&self, port: Option<u8>) -> Activity {
         let port = port.and_then(|port| self.ports.get(usize::from(port)));
-        port.map_or_else(Activity::default, |&Port { sends, long_sends, send_bytes, moves, .. }| {
-            let flags = if sends == long_sends { 0 } else { Activity::SHORT_SENDS };
-            Activity { send_bytes, sends, moves: moves << 2 | flags }
-        })
+        port.map_or_else(
+            Activity::default,
+            |&Port { sends, long_sends, send_bytes, moves, .. }| {
+                let flags = if sends == long_sends { 0 } else { Activity::SHORT_SENDS };
+                Activity { send_bytes, sends, moves: moves << 2 | flags }
+            },
+        )
     }
 
     pub fn owe_farewell(&mut self, host: &mut Host<P>, peer: Peer) -> Result<(), Halt> {

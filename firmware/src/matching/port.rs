@@ -1,6 +1,6 @@
 //! A port's own state in SRAM, and where its lists are in host memory.
 
-use ferrule_abi::message::{Advice, PortLayout};
+use ferrule_abi::message::{Advice, EAGER_BYTES, PortLayout};
 use ferrule_abi::{ContextId, HostAddress, Peer};
 
 use super::pool::Pool;

@@ -152,7 +152,8 @@ fn a_killed_program_loses_no_event() {
     let events = || report(folder.path())["analyses"][0]["total"]["events"].clone();
     // Enough for several blocks.
     succeeds(&mut profile(folder.path(), "--keep whole", "20"));
-    assert_eq!(fs::read_dir(folder.path().join("whole")).unwrap().count(), 2, "a tail is left");
+    let mut files = fs::read_dir(folder.path().join("whole")).unwrap().flatten();
+    assert!(!files.any(|file| file.path().extension() == Some("tail".as_ref())));
     let all = events();
     let killed = profile(folder.path(), "", "20").env("IS_KILLED", "1").output().unwrap();
     assert!(killed.status.code() == Some(137) && stderr(&killed).contains("cut short"));

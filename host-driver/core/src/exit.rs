@@ -20,6 +20,7 @@ use crate::process::say;
 use crate::wait::Wait;
 
 const LOOKS_EVERY: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(100);
 /// Work that stands still for this long may be waiting for room in its completion queue.
 const UNPOLLED: Duration = Duration::from_millis(10);
 
@@ -49,7 +50,8 @@ impl Admin {
 
     /// Whether any send is unfinished, of a queue or an orphan.
     pub fn has_sends(&mut self) -> bool {
-        self.queues().into_iter().any(|it| self.activity(it).is_ok_and(|it| it.sends != 0)) || self.pending_orphan().is_some()
+        self.queues().into_iter().any(|it| self.activity(it).is_ok_and(|it| it.sends != 0))
+            || self.pending_orphan().is_some()
     }
 
     /// Waits for sends from the program's own memory, which it may have freed and so is not copied.
@@ -98,10 +100,12 @@ impl Admin {
             }
             last_move.take_if(|&mut (seen, _)| seen != moves);
             let now = backend.now();
-            if now - last_move.get_or_insert((moves, now)).1 >= patience {
+            let still = now - last_move.get_or_insert((moves, now)).1;
+            if still >= patience {
                 return false;
             }
-            let mut wait = Wait::new(Some(LOOKS_EVERY), None);
+            // Each wait begins by polling, so a long standstill must not cost a core.
+            let mut wait = Wait::new(Some((still / 8).clamp(LOOKS_EVERY, LONGEST_NAP)), None);
             while wait.pause(&mut self.rings, None).is_ok() {}
         }
         true

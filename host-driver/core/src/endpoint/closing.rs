@@ -210,7 +210,8 @@ impl<T> Endpoint<T> {
         let this = &*closing.endpoint;
         let mut admin = this.domain.device.admin();
         // A failure has stopped the device, so the endpoint's memory may go all the same.
-        let adopted = admin.destroy_context(this.context(), this.port.is_some() && closing.keeps_sends);
+        let adopted =
+            admin.destroy_context(this.context(), this.port.is_some() && closing.keeps_sends);
         this.release_port(&mut admin);
         drop(admin);
         closing.reap();

@@ -156,7 +156,9 @@ impl<R: Read> Reader<R> {
                 return Ok(None);
             };
             if let Some(kind) = Kind::decode(code, self.source) {
-                let Some(event) = self.event(kind) else { return self.refuse(offset, "a bad event") };
+                let Some(event) = self.event(kind) else {
+                    return self.refuse(offset, "a bad event");
+                };
                 return Ok(Some(Record::Event(event)));
             }
             if let Some(act) = Act::decode(code).filter(|_| self.source == Source::Nic) {

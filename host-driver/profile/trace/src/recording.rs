@@ -120,7 +120,8 @@ impl Trace {
     /// Reads the header, and the tail if its process has left one.
     pub fn open(path: &Path) -> Result<Self, FileError> {
         let (tail_offset, tail) = tail::rescue(path).unwrap_or((u64::MAX, Vec::new()));
-        let file = Reopened { path: path.into(), offset: 0, tail_offset, tail: io::Cursor::new(tail) };
+        let file =
+            Reopened { path: path.into(), offset: 0, tail_offset, tail: io::Cursor::new(tail) };
         let mut reader = Reader::new(file).map_err(|error| FileError::new(path, error))?;
         reader.tail_offset = tail_offset;
         Ok(Self { path: path.into(), reader })

@@ -54,5 +54,6 @@ pub fn rescue(trace: &Path) -> Option<(u64, Vec<u8>)> {
     records.extend((flags & FORKED != 0).then_some(tag::END));
     // A process that still runs may have gone on to its next block meanwhile.
     let fits = read(0, 8)? == header[..8] && (1..=trace.metadata().ok()?.len()).contains(&offset);
-    (fits && !records.is_empty()).then(|| (offset, [&block_header(&records)[..], &records].concat()))
+    (fits && !records.is_empty())
+        .then(|| (offset, [&block_header(&records)[..], &records].concat()))
 }

@@ -166,7 +166,7 @@ impl Outbound for Ways {
     }
 
     fn has_lanes(&self, peer: Peer) -> bool {
-        self.place(peer).is_none_or(|place| self.near.sender().has_lanes(place))
+        self.place(peer).is_none_or(|place| self.near.sender.has_lanes(place))
     }
 
     #[inline(always)]

@@ -104,7 +104,6 @@ impl Networked {
             timeout: options.patience().as_nanos() as Nanoseconds,
             // The NIC cannot see which peer its host waits for, so it may be any that it knows.
             vigil: Nanoseconds::MAX,
-            is_known_to_peers: true,
             reassembles: true,
             trains: 0,
         };
