@@ -15,6 +15,10 @@ const HARMLESS_DRIVERS: [&str; 3] = [DRIVER, "pci-stub", "pcieport"];
 /// A rank pins about 5 MiB before it has a window.
 const USEFUL_LOCKED_BYTES: u64 = 64 << 20;
 
+/// Before this, a process that forks may lose pages that it has pinned to its child, and then no
+/// longer sees what the card writes there.
+const OLDEST_KERNEL: [u32; 2] = [5, 12];
+
 /// A card in this host.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -46,7 +50,7 @@ fn locked_memory(limit: u64) -> Option<String> {
     })
 }
 
-/// The folder that holds `sys` and `dev`.
+/// The folder that holds `sys`, `dev` and `proc`.
 pub(super) struct System(PathBuf);
 
 impl System {
@@ -106,7 +110,19 @@ impl System {
                  move the card to another slot, or unbind that device"
             ))
         });
-        rivals.collect()
+        rivals.chain(self.old_kernel()).collect()
+    }
+
+    fn old_kernel(&self) -> Option<String> {
+        let release = fs::read_to_string(self.0.join("proc/sys/kernel/osrelease")).ok()?;
+        let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().ok());
+        let ([major, minor], release) = (OLDEST_KERNEL, release.trim());
+        ([numbers.next()??, numbers.next()??] < OLDEST_KERNEL).then(|| {
+            format!(
+                "on Linux {release} a fork can part a program from the memory that its card uses; \
+                 use Linux {major}.{minor} or later"
+            )
+        })
     }
 
     pub fn faults(&self, address: Address) -> Vec<String> {
@@ -179,6 +195,16 @@ mod tests {
         fs::create_dir_all(root.path().join("dev/vfio"))?;
         fs::write(root.path().join("dev/vfio/7"), "")?;
         assert_faults(&[]);
+
+        let kernel = root.path().join("proc/sys/kernel");
+        fs::create_dir_all(&kernel)?;
+        let old = &["use Linux 5.12"][..];
+        for (release, faults) in
+            [("5.4.0-9\n", old), ("5.11-rc1", old), ("5.12.0", &[]), ("6.1", &[])]
+        {
+            fs::write(kernel.join("osrelease"), release)?;
+            assert_faults(faults);
+        }
         Ok(())
     }
 }
