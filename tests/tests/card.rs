@@ -1,17 +1,22 @@
 //! The card program and the driver's back end for it, on a modelled card in this process.
 
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrule::card::{self, Home};
+use ferrule::card::{self, Foreign, Home};
 use ferrule::soft::{self, UdpOptions};
 use ferrule::{
-    Access, AtomicOp, Error, Match, PortOptions, Queue, QueueOptions, Result, Status, To, WindowOptions,
-    Work,
+    Access, AtomicOp, Error, Match, PortOptions, Queue, QueueOptions, Result, Status, To,
+    WindowOptions, Work,
 };
 use ferrule_abi::card::bar;
-use ferrule_abi::mailbox::word;
-use ferrule_card::Card;
+use ferrule_abi::mailbox::{Opening, word};
+use ferrule_card::{Card, Client};
+use ferrule_device::Backend;
 use ferrule_firmware::card::{Mailbox, report_fault};
+use ferrule_soft::Address;
 use ferrule_tests::{Plugged, assert_same, contents, for_each_seed, pattern};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -94,6 +99,76 @@ fn a_reset_or_a_fault_wakes_an_event_loop() -> Result<()> {
             assert!(is_woken(queue, 30_000), "it sleeps on");
             assert!(matches!(queue.arm(), Err(Error::Device(_))));
         }
+    }
+    Ok(())
+}
+
+/// A share of no job, as the provider opens them.
+struct Stranger(Arc<Client>);
+
+impl Stranger {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+
+    /// Its key is also its incarnation.
+    fn open(card: &Card, key: u32) -> Result<(Arc<Client>, Queue)> {
+        let opening = Opening {
+            key: key.into(),
+            incarnation: key,
+            rank: Opening::NO_JOB,
+            peers: 8,
+            timeout_ms: Self::TIMEOUT.as_millis() as u32,
+            mtu: 1500,
+            reserved: 0,
+        };
+        let client = Client::open(card, opening)?;
+        let own = vec![client.introduction()];
+        let client = Arc::new(client.with_peers(own));
+        let nic: Arc<dyn Foreign> = Arc::new(Self(client.clone()));
+        let domain = card::devices(&[Home::Foreign(&nic)], &UdpOptions::new())?[0].domain();
+        let port = PortOptions::new(0).operations(16).unexpected_bytes(1 << 16);
+        Ok((client, domain.queue_with(QueueOptions::new().port(port))?))
+    }
+}
+
+impl fmt::Debug for Stranger {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Stranger")
+    }
+}
+
+impl Foreign for Stranger {
+    fn address(&self) -> Address {
+        Address::on_network(self.0.introduction().contact, Ipv4Addr::LOCALHOST, 0)
+    }
+
+    fn connect(self: Arc<Self>, _: &[Address]) -> std::io::Result<Arc<dyn Backend>> {
+        Ok(self.0.clone())
+    }
+}
+
+#[test]
+fn a_receive_from_a_peer_that_was_never_heard_fails_only_if_that_is_dead() -> Result<()> {
+    let cards = [Card::open(Plugged::new(), 3)?, Card::open(Plugged::new(), 2)?];
+    let (own, mut queue) = Stranger::open(&cards[0], 1 << 20)?;
+    // Two on each card. None knows of the receiver, so none says goodbye to it.
+    let mut peers = Vec::new();
+    for rank in 1..=4 {
+        let peer = Stranger::open(&cards[rank as usize % 2], rank << 24)?;
+        own.introduce(rank, peer.0.introduction())?;
+        queue.post(Work::receive_value::<u32>(Match::rank(rank)))?;
+        peers.push(peer);
+    }
+    peers.truncate(2);
+    let patience = 30 * Stranger::TIMEOUT;
+    for _ in 3..=4 {
+        let failure = queue.wait_timeout(patience)?;
+        assert!(failure.status() == Status::Unreachable && failure.rank() > 2, "{failure:?}");
+    }
+    assert!(matches!(queue.wait_timeout(Stranger::TIMEOUT), Err(Error::TimedOut)));
+    for (rank, (client, sender)) in (1_u32..).zip(&mut peers) {
+        client.introduce(1, own.introduction())?;
+        sender.send(To::rank(1), &rank.to_le_bytes())?;
+        assert_eq!(queue.wait_timeout(patience)?.value::<u32>()?, rank);
     }
     Ok(())
 }

@@ -16,6 +16,9 @@ pub const LONG_SIGNATURE: [u8; 4] = *b"FRL\x02";
 /// Opens every [`Fragment`]: "FRF" and the version of its format.
 pub const FRAGMENT_SIGNATURE: [u8; 4] = *b"FRF\x01";
 
+/// Opens every [`Knock`]: "FRK" and the version of its format.
+pub const KNOCK_SIGNATURE: [u8; 4] = *b"FRK\x01";
+
 /// The most bytes that a datagram's fragments have between them, and the most fragments. Linux takes
 /// as many in one call.
 pub const LONGEST_BYTES: usize = 65_000;
@@ -189,6 +192,28 @@ layout! {
         pub count: u8,
         /// Zero.
         pub reserved: u32,
+    }
+}
+
+layout! {
+    /// Asks a card's NIC of no job whether it lives, or says so. It needs no introduction.
+    pub struct Knock: 40 {
+        /// [`KNOCK_SIGNATURE`].
+        pub signature: [u8; 4],
+        /// Ethernet's CRC-32 of all that follows it.
+        pub checksum: u32,
+        /// The receiver's key.
+        pub key: u64,
+        /// The sender's key.
+        pub source_key: u64,
+        /// The sender's incarnation.
+        pub source_incarnation: u32,
+        /// Where the sender listens.
+        pub ip: [u8; 4],
+        /// Its port there, or zero in an answer.
+        pub port: u16,
+        /// Zero.
+        pub reserved: [u16; 3],
     }
 }
 

@@ -291,8 +291,13 @@ fn core_registers() {
 #[test]
 #[rustfmt::skip]
 fn datagram_codes() {
-    use ferrule_abi::datagram::{ChunkKind, DatagramFlags};
+    use ferrule_abi::datagram::{ChunkKind, DatagramFlags, KNOCK_SIGNATURE, Knock};
 
+    assert_eq!(&KNOCK_SIGNATURE, b"FRK\x01");
+    assert_layout!(Knock {
+        signature: 0..4, checksum: 4..8, key: 8..16, source_key: 16..24, source_incarnation: 24..28,
+        ip: 28..32, port: 32..34, reserved: 34..40,
+    });
     assert_flags!(DatagramFlags { PROMPT = 1, LEFT = 2, CRASHED = 4, FAREWELL = 8, CROWDED = 16, MEASURED = 32, REASSEMBLES = 64, PATIENT = 128 });
     assert_codes!(ChunkKind { Frame = 1, Receipt = 2, Piece = 3, Padding = 4 });
 }

@@ -7,6 +7,7 @@ use ferrule_abi::mailbox::{Opening, Start};
 use ferrule_abi::{HostAddress, Peer, Presence};
 use zerocopy::IntoBytes;
 
+use super::knocks::Knocks;
 use super::port::Route;
 use super::{Board, Share, Sizes};
 use crate::platform::{Dma, Sram};
@@ -47,8 +48,8 @@ pub struct Client<B: Board> {
     pub nic: Nic<OnBoard<B>>,
     pub routes: Table<B, Route>,
     pub rank: Peer,
-    /// Whether its peers' datagrams carry no rank that means anything to it.
-    pub is_of_no_job: bool,
+    /// If it is of no job. Its peers' datagrams then carry no rank that means anything to it.
+    pub knocks: Option<Knocks>,
     /// Once it has left or crashed, only its transport runs.
     pub presence: Presence,
     pager: Option<Pager<OnBoard<B>, B::Dma>>,
@@ -79,6 +80,9 @@ impl<B: Board> Client<B> {
         {
             return false;
         }
+        if self.knocks.as_mut().is_some_and(|it| it.hear(now, datagram, self.nic.links())) {
+            return true;
+        }
         let source = self.source(datagram);
         let (transport, counters) = self.nic.links_and_counters();
         transport.accept_from(now, source, datagram, counters);
@@ -95,7 +99,7 @@ impl<B: Board> Client<B> {
 
     #[inline(always)]
     fn source(&mut self, datagram: &[u8]) -> Option<Peer> {
-        self.is_of_no_job.then(|| self.nic.links().sender_by_incarnation(datagram)).flatten()
+        self.knocks.as_ref().and_then(|_| self.nic.links().sender_by_incarnation(datagram))
     }
 
     #[inline(always)]
@@ -113,7 +117,8 @@ impl<B: Board> Client<B> {
 
     pub fn deadline(&mut self) -> Option<Nanoseconds> {
         let paging = self.pager.as_ref().and_then(Pager::deadline);
-        self.nic.links().deadline().into_iter().chain(paging).min()
+        let knocking = self.knocks.as_ref().map(Knocks::deadline);
+        self.nic.links().deadline().into_iter().chain(paging).chain(knocking).min()
     }
 }
 
@@ -145,7 +150,6 @@ impl<B: Board> Tenancy<B> {
             first_round_trip,
             timeout,
             vigil: Nanoseconds::MAX,
-            is_known_to_peers: opening.rank != Opening::NO_JOB,
             reassembles: false,
             trains: sizes.trains,
         };
@@ -154,7 +158,7 @@ impl<B: Board> Tenancy<B> {
         let mut place: Table<B, Option<Client<B>>> = sram.table(1);
         let memory = Cached::new(board.dma(share, boot.health), sram, memory);
         let mut links = Transport::with_residents(sram, settings, residents);
-        if settings.is_known_to_peers {
+        if opening.rank != Opening::NO_JOB {
             links.make_rounds();
         }
         let nic = Nic::with_residents(memory, links, sram, capacities, boot, residents);
@@ -168,7 +172,7 @@ impl<B: Board> Tenancy<B> {
             strangers: peers,
             routes: sram.table(peers as usize),
             rank,
-            is_of_no_job: opening.rank == Opening::NO_JOB,
+            knocks: (opening.rank == Opening::NO_JOB).then(Knocks::new),
             presence: Presence::Present,
         });
         Self::Taken(place)

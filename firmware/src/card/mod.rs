@@ -7,6 +7,7 @@
 
 mod board;
 mod client;
+mod knocks;
 pub mod log;
 mod mailbox;
 mod port;
@@ -82,6 +83,10 @@ impl<B: Board> Card<B> {
             again |= client.presence == Presence::Present && client.nic.poll();
             let (transport, counters) = client.nic.links_and_counters();
             let mut port = Port { board, loopback, client: number, routes: &client.routes };
+            if let Some(knocks) = client.knocks.as_mut().filter(|it| now >= it.deadline()) {
+                knocks.serve(now, transport, &mut port);
+                again = true;
+            }
             again |= transport.emit(now, &mut port, counters);
             again |= client.turn_page(now);
             again |= loopback.empty(|client, datagram| deliver(tenancies, client, now, datagram));

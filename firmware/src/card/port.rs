@@ -29,6 +29,15 @@ impl Loopback {
         }
     }
 
+    /// The way to `socket` from a card at `own_ip`.
+    pub fn route_to(&self, socket: Socket, own_ip: [u8; 4]) -> Route {
+        match self.sockets.iter().position(|&own| own == Some(socket)) {
+            Some(neighbour) => Route::Client(neighbour as u8),
+            None if own_ip == [0; 4] => Route::Unknown,
+            None => Route::Network(socket),
+        }
+    }
+
     /// Passes them on until `deliver` refuses one. Returns whether there were any.
     #[inline]
     pub fn empty(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) -> bool {
@@ -60,6 +69,16 @@ pub struct Port<'a, B> {
     pub loopback: &'a mut Loopback,
     pub client: u8,
     pub routes: &'a [Route],
+}
+
+impl<B: Board> Port<'_, B> {
+    /// Sends a packet that is not the transport's. Returns false while the way is busy.
+    pub fn send_by(&mut self, route: Route, packet: &[u8]) -> bool {
+        let (board, loopback) = (&mut *self.board, &mut *self.loopback);
+        let mut port = Port { board, loopback, client: self.client, routes: &[route] };
+        let room = port.room(0, packet.len()).map(|room| room.copy_from_slice(packet));
+        room.inspect(|()| port.send(0, packet.len(), packet.len())).is_some()
+    }
 }
 
 impl<B: Board> Datagrams for Port<'_, B> {

@@ -117,9 +117,9 @@ impl<B: Board> Card<B> {
     }
 
     fn introduce(&mut self, client: u8, first: Peer, bytes: &[u8]) -> Result<(), Verdict> {
-        let (sockets, own_ip) = (self.loopback.sockets, self.board.network().ip);
-        let client =
-            self.tenancy(client)?.client().filter(|client| client.presence == Presence::Present);
+        let own_ip = self.board.network().ip;
+        let client = self.tenancies.get_mut(usize::from(client)).and_then(Tenancy::client);
+        let client = client.filter(|client| client.presence == Presence::Present);
         let client = client.ok_or(Verdict::Malformed)?;
         let entries = bytes.chunks(size_of::<Introduction>());
         for (peer, entry) in (first..=Peer::MAX).zip(entries) {
@@ -128,12 +128,10 @@ impl<B: Board> Card<B> {
             let route = client.routes.get_mut(peer as usize);
             // The NIC's flows with a peer outlive a second introduction, and the transport's do not.
             let route = route.filter(|route| matches!(route, Route::Unknown));
-            *route.ok_or(Verdict::Malformed)? =
-                match sockets.iter().position(|&own| own == Some(socket)) {
-                    Some(neighbour) => Route::Client(neighbour as u8),
-                    None if own_ip == [0; 4] => return Err(Verdict::BadNetwork),
-                    None => Route::Network(socket),
-                };
+            *route.ok_or(Verdict::Malformed)? = match self.loopback.route_to(socket, own_ip) {
+                Route::Unknown => return Err(Verdict::BadNetwork),
+                route => route,
+            };
             client.introduce(peer, contact);
         }
         Ok(())

@@ -78,8 +78,6 @@ pub struct Settings {
     pub timeout: Nanoseconds,
     /// For how long after its last frame a peer is still checked for life.
     pub vigil: Nanoseconds,
-    /// Whether a live peer answers from the start, so that silence proves it dead before any frame.
-    pub is_known_to_peers: bool,
     /// Whether arrivals pass a [`Reassembly`]. Every peer must then be resident.
     pub reassembles: bool,
     /// Further buffers in each direction, for [trains](ferrule_abi::datagram::TRAIN_BYTES): none,

@@ -142,6 +142,17 @@ impl Path {
         self.stage == Stage::Open && !self.has_frames() && self.unanswered == 0
     }
 
+    /// Whether any datagram of the peer's has arrived.
+    pub fn was_heard(&self) -> bool {
+        self.seen != before(Sequence(self.contact.incarnation))
+    }
+
+    /// Whether the host waits for a peer that never has been heard. Frames for one must still fail
+    /// in time, since it may never listen.
+    pub fn is_unheard(&self) -> bool {
+        self.stage == Stage::Open && self.is_acquainted && !self.was_heard() && !self.has_frames()
+    }
+
     /// Whether the lane may take one more buffer.
     #[inline(always)]
     fn may_grow<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
@@ -384,8 +395,7 @@ impl<S: Sram> Outbound for Sender<S> {
     #[inline]
     fn expect(&mut self, peer: Peer) {
         let path = &mut self.paths[ByPeer(peer)];
-        let is_new = path.peer == peer && !path.is_acquainted && path.stage == Stage::Open;
-        if is_new && self.settings.is_known_to_peers {
+        if path.peer == peer && !path.is_acquainted && path.stage == Stage::Open {
             (path.is_acquainted, path.is_awaited) = (true, true);
             (path.answer_now, path.ask) = (true, true);
             self.due.insert(peer);

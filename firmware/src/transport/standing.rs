@@ -1,12 +1,12 @@
 //! Whether a peer is dead or only silent, and why one was given up.
 
 use ferrule_abi::datagram::{self, Contact, Header, SIGNATURE};
-use ferrule_abi::wire::{Lane, Sequence};
+use ferrule_abi::wire::Lane;
 use ferrule_abi::{Peer, Presence};
 use zerocopy::FromBytes;
 
-use super::sender::{Loss, Stage};
-use super::{Nanoseconds, Transport, before};
+use super::sender::{Loss, Path, Stage};
+use super::{Nanoseconds, Transport};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
 
@@ -41,8 +41,7 @@ impl<S: Sram> Transport<S> {
         Standing {
             loss,
             silence: if is_asked { now.saturating_sub(path.answered_at) } else { 0 },
-            was_heard: path.seen != before(Sequence(path.contact.incarnation))
-                || matches!(loss, Some(Loss::Left | Loss::Crashed)),
+            was_heard: path.was_heard() || matches!(loss, Some(Loss::Left | Loss::Crashed)),
             is_owed_frames: path.has_frames(),
             holds_back: messages.frames.head.is_some() && !messages.is_moving(&self.sender.pool),
             width: path.width.bytes(),
@@ -67,6 +66,22 @@ impl<S: Sram> Transport<S> {
     pub fn contact(&self, peer: Peer) -> Option<Contact> {
         let path = &self.sender.paths[ByPeer(peer)];
         (path.peer == peer && path.stage == Stage::Open).then_some(path.contact)
+    }
+
+    /// The first peer from `first` on that is only waited for and has never been heard, with its key.
+    /// All must be resident.
+    pub(crate) fn next_unheard(&self, first: Peer) -> Option<(Peer, u64)> {
+        let path = self.sender.paths.iter().skip(first as usize).find(|path| path.is_unheard())?;
+        Some((path.peer, path.contact.key))
+    }
+
+    /// Starts the time-out of such a peer anew: it lives, though it does not know this NIC yet.
+    pub(crate) fn note_life(&mut self, now: Nanoseconds, incarnation: u32) {
+        let is_meant = |path: &&mut Path| path.contact.incarnation == incarnation;
+        if let Some(path) = self.sender.paths.iter_mut().find(is_meant).filter(|it| it.is_unheard())
+        {
+            path.answered_at = now;
+        }
     }
 
     /// Whether a frame from `peer` waits on `lane`.

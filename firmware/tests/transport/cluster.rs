@@ -109,7 +109,6 @@ pub fn settings(rank: Peer, peers: u32) -> Settings {
         first_round_trip: 100_000,
         timeout: TIMEOUT,
         vigil: Nanoseconds::MAX,
-        is_known_to_peers: true,
         reassembles: false,
         trains: 0,
     }

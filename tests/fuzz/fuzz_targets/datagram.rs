@@ -44,7 +44,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         first_round_trip: 1000,
         timeout: 1_000_000,
         vigil: 2_000_000,
-        is_known_to_peers: true,
         reassembles: true,
         trains: 0,
     };

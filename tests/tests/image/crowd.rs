@@ -105,7 +105,6 @@ fn transport(rank: Peer, card: Contact) -> Transport<Heap> {
         first_round_trip: 100_000_000,
         timeout: 120_000_000_000,
         vigil: 0,
-        is_known_to_peers: true,
         reassembles: false,
         trains: 0,
     };

@@ -80,7 +80,9 @@ fn pthreads(installed: &Installed) -> Result<()> {
     installed.run("./ferrule cc ring.o -o ring")?;
     installed.run("./ring unrecorded")?;
     let copy = installed.line_of("ring.c", "The copy.")?;
-    for (ending, code, actors) in [("crash", 134, 5), ("kill", 137, 5), ("fork", 0, 6), ("exit", 0, 5)] {
+    for (ending, code, actors) in
+        [("crash", 134, 5), ("kill", 137, 5), ("fork", 0, 6), ("exit", 0, 5)]
+    {
         let output =
             installed.profiler("--html ring.html -- ./ring").args([HOSTILE, ending]).output()?;
         let report = installed.report().with_context(|| format!("{output:?}"))?;

@@ -90,7 +90,6 @@ impl Interface {
             first_round_trip: (4.0 * (config.link.latency_ns + ack_delay)) as Nanoseconds,
             timeout,
             vigil: 2 * timeout,
-            is_known_to_peers: true,
             reassembles: config.transport.long_datagrams != 0 && config.residents(peers) == peers,
             trains: 0,
         }
