@@ -109,8 +109,10 @@ impl<P: Platform> Matching<P> {
         }
         let was_blocked = core::mem::replace(&mut from.blocked, blocked);
         if was_blocked.or(blocked).is_some() {
+            // Only another port's receives now wait in vain, and a sweep reads every record.
             if self.state.has_left(host, peer)
                 && was_blocked.map(|it| it.0) != blocked.map(|it| it.0)
+                && (0..).zip(self.ports.iter()).any(|(other, it)| it.open && other != port)
             {
                 self.state.note_loss();
             }
