@@ -116,7 +116,7 @@ static void an_exit_with_open_endpoints_delivers_what_was_sent(struct side *a, s
 static void sends_outlast_an_exit_and_injects_a_close_too(struct side *a, struct side *b) {
     (void)a, (void)b;
     enum { EXITS, CLOSES, ONLY_LONG, NEVER_RECEIVED, CHILDREN };
-    enum { MESSAGES = 5000, BYTES = 1 << 20, VAST = 1 << 30, LONG_TAG = 8 };
+    enum { MESSAGES = 5000, BATCH = 100, BYTES = 1 << 20, VAST = 1 << 30, LONG_TAG = 8 };
     unsigned char *bytes = pattern(BYTES, 1), *got = calloc(BYTES, 1);
     OK(setenv("FERRULE_UNEXPECTED_MIB", "1", 1));
     struct side slow = open_side((struct options){0});
@@ -147,10 +147,10 @@ static void sends_outlast_an_exit_and_injects_a_close_too(struct side *a, struct
         exit(0);
     }
     sleep(3);
-    for (int number = 0, words[32]; number < 2 * MESSAGES; number++) {
-        OK(fi_trecv(slow.ep, words, sizeof words, NULL, FI_ADDR_UNSPEC, number % 2, 0, NULL));
-        success(&slow);
-        EQUAL(words[0], number / 2);
+    for (int first = 0, words[BATCH][32]; first < 2 * MESSAGES; first += BATCH) {
+        for (int at = 0; at < BATCH; at++) POST(fi_trecv(slow.ep, words[at], sizeof *words, NULL, FI_ADDR_UNSPEC, at % 2, 0, NULL));
+        for (int at = 0; at < BATCH; at++) success(&slow);
+        for (int at = 0; at < BATCH; at++) EQUAL(words[at][0], (first + at) / 2);
     }
     OK(fi_trecv(slow.ep, got, BYTES, NULL, FI_ADDR_UNSPEC, LONG_TAG + ONLY_LONG, 0, NULL));
     CHECK(success(&slow).len == BYTES && !memcmp(got, bytes, BYTES));

@@ -21,6 +21,11 @@ use crate::platform::{Bus, Effort, Outbound};
 /// The most passes that a message lingers on its lane.
 const LINGER_PASSES: u8 = 8;
 
+/// Whether it must be withdrawn again, as a farewell never is.
+pub(super) fn is_passing(advice: Advice) -> bool {
+    !matches!(advice, Advice::Open | Advice::Closing)
+}
+
 impl<P: Platform> Matching<P> {
     #[inline(always)]
     pub fn serve_messages(
@@ -181,7 +186,7 @@ impl<P: Platform> Matching<P> {
             room.copy_from_slice(response.as_bytes());
             out.commit(peer, Lane::Response, size_of::<Response>());
             *advised = advice;
-            self.state.crowding |= advice != Advice::Open;
+            self.state.crowding |= is_passing(advice);
             self.state.busy = true;
         }
     }

@@ -4,6 +4,7 @@ use ferrule_abi::message::{ANY_SOURCE, Advice, Orphanage, PORTS, PortLayout, Pre
 use ferrule_abi::wire::{Lane, MAX_HEADER};
 use ferrule_abi::{Opcode, Peer, Status};
 
+use super::arrival::is_passing;
 use super::port::Port;
 use super::posted::Sought;
 use super::records::{Arrived, Head, Index, kind};
@@ -111,7 +112,7 @@ impl<P: Platform> Matching<P> {
         for entry in 0..host.peers.entries() {
             let peer = host.peers.occupant(entry);
             self.advise(peer, Advice::Open, out);
-            self.state.crowding |= self.state.peers[ByPeer(peer)].advised != Advice::Open;
+            self.state.crowding |= is_passing(self.state.peers[ByPeer(peer)].advised);
         }
     }
 
