@@ -79,8 +79,8 @@ static long open_file(const char *path, int flags) {
 
 /* Opens the file each time, since the program may close any descriptor. These are raw system
  * calls, because the library's may cancel the thread while it holds the lock. */
-static bool append(const char *path, const uint8_t *bytes, size_t length, int flags) {
-    long file = open_file(path, O_WRONLY | O_APPEND | flags);
+static bool append(const uint8_t *bytes, size_t length, int flags) {
+    long file = open_file(trace.path, O_WRONLY | O_APPEND | flags);
     if (file < 0)
         return false;
     while (length) {
@@ -94,12 +94,17 @@ static bool append(const char *path, const uint8_t *bytes, size_t length, int fl
     return length == 0;
 }
 
-/* The file is written whole first, since a store to a hole would raise SIGBUS on a full disk. */
+/* On a full disk a store raises SIGBUS if it needs room: in a hole, or for btrfs's copy. */
 static void map_tail(void) {
-    if (!append(trace.tail_path, (const uint8_t *)&private_tail, sizeof private_tail, O_CREAT | O_EXCL))
+    long file = open_file(trace.tail_path, O_RDWR | O_CREAT | O_EXCL);
+    if (file < 0)
         return;
-    long file = open_file(trace.tail_path, O_RDWR);
-    void *mapping = __real_mmap(NULL, sizeof private_tail, PROT_READ | PROT_WRITE, MAP_SHARED, (int)file, 0);
+    int flags;
+    if (!ioctl((int)file, FS_IOC_GETFLAGS, &flags))
+        ioctl((int)file, FS_IOC_SETFLAGS, &(int){flags | FS_NOCOW_FL});
+    void *mapping = MAP_FAILED;
+    if (syscall(SYS_write, file, &private_tail, sizeof private_tail) == sizeof private_tail)
+        mapping = __real_mmap(NULL, sizeof private_tail, PROT_READ | PROT_WRITE, MAP_SHARED, (int)file, 0);
     syscall(SYS_close, file);
     if (mapping != MAP_FAILED)
         trace.tail = mapping;
@@ -126,7 +131,7 @@ static void start_trace(void) {
     snprintf(name, sizeof name, "threads-%lld%09ld-%d", (long long)now.tv_sec, now.tv_nsec, (int)getpid());
     snprintf(trace.path, sizeof trace.path, "%s/%s.trace", trace.folder, name);
     snprintf(trace.tail_path, sizeof trace.tail_path, "%s/%s.tail", trace.folder, name);
-    if (recording && !append(trace.path, header, sizeof header, O_CREAT | O_EXCL))
+    if (recording && !append(header, sizeof header, O_CREAT | O_EXCL))
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
     if (recording)
         map_tail();
@@ -144,7 +149,7 @@ static uint64_t write_block(void) {
     uint32_t words[] = {length, ~length, ~crc};
     for (int at = 0; at < BLOCK_HEADER; at++)
         block[at] = (uint8_t)(words[at / 4] >> at % 4 * 8);
-    if (recording && !append(trace.path, block, BLOCK_HEADER + length, 0))
+    if (recording && !append(block, BLOCK_HEADER + length, 0))
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
     errno = programs_errno;
     return le64toh(trace.tail->offset) + BLOCK_HEADER + length;

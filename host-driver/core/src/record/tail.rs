@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ferrule_device::Pages;
 use ferrule_trace::{TAIL_BYTES, tail_path};
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use crate::process::Kept;
 
@@ -21,7 +22,8 @@ impl Tail {
     pub fn of(trace: &Path) -> io::Result<Self> {
         let path = std::path::absolute(tail_path(trace))?;
         let mut file = Kept::open(|| File::create_new(&path))?;
-        // A store to a hole would raise `SIGBUS` on a full disk.
+        // On a full disk a store raises `SIGBUS` if it needs room: in a hole, or for btrfs's copy.
+        let _ = ioctl_getflags(&file).and_then(|it| ioctl_setflags(&file, it | IFlags::NOCOW));
         file.write_all(&vec![0; TAIL_BYTES])?;
         // A few file systems have no shared mappings.
         let pages = Pages::shared(file.as_fd(), 0, TAIL_BYTES);
