@@ -71,12 +71,18 @@ pub struct BrokerOptions {
     /// How many processes may use the card at once. They get equal shares of it.
     #[arg(short = 'n', long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     ranks: u32,
+    /// It ends with the job that has started it.
+    #[arg(long, hide = true)]
+    for_job: bool,
 }
 
 pub fn broker(options: &BrokerOptions) -> Result<ExitCode> {
     let address = options.card.address()?;
     let broker = Broker::new(address, options.ranks)?;
     let broker = broker.with_context(|| format!("{address} has a broker already; use that one"))?;
+    if !options.for_job {
+        broker.check_kernel()?;
+    }
     crate::print(&format!("sharing {address} among up to {} processes", options.ranks))?;
     match broker.serve()? {}
 }

@@ -55,12 +55,16 @@ impl Broker {
         };
         let function = Arc::new(Function::own(address)?);
         let card = Card::open(function.clone(), ranks)?;
-        check_sharing(&function.container())?;
         let state = Mutex::new(State { card, places: vec![false; ranks.max(1) as usize] });
         Ok(Some(Self {
             listener,
             shared: Arc::new(Shared { function, state, departures: Condvar::new() }),
         }))
+    }
+
+    /// For one that outlasts its jobs: fails if their memory would stay pinned meanwhile.
+    pub fn check_kernel(&self) -> Result<()> {
+        check_sharing(&self.shared.function.container())
     }
 
     /// Serves each process on a thread of its own, for as long as this process lives.
@@ -112,8 +116,13 @@ impl Shared {
             card.0.stop(client, Presence::Crashed, TURNOVER);
         }
         if let Some(place) = place {
-            // Every mapping lies wholly in one place's addresses, so this cannot fail.
-            let _ = self.function.container().unmap(addresses);
+            // This broker is then one job's, and the kernel unpins the memory as that ends.
+            if !self.function.container().clear(addresses) {
+                return ferrule_device::process::say(
+                    "a rank has ended, and on this kernel no other process of the job can have its \
+                     share of the card; use Linux 6.0 or later if one needs it",
+                );
+            }
             self.state().places[place] = false;
             self.departures.notify_all();
         }

@@ -35,9 +35,14 @@ pub trait Container {
         let page = (&raw const free).addr() as u64 & !(free.end - free.start - 1);
         // SAFETY: the card may only read the page, and is never told of it.
         self.in_child(|| _ = unsafe { self.map(free.clone(), page, false) })?;
-        self.unmap(free.clone())?;
+        Ok(self.clear(free))
+    }
+
+    /// Unmaps `addresses`, and returns whether no mapping is left there.
+    fn clear(&self, addresses: Range<u64>) -> bool {
         // SAFETY: the process has no page at zero, so nothing gets mapped.
-        Ok(unsafe { self.map(free, 0, false) } != Err(Errno::EXIST))
+        self.unmap(addresses.clone()).is_ok()
+            && unsafe { self.map(addresses, 0, false) } != Err(Errno::EXIST)
     }
 }
 

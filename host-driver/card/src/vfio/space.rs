@@ -97,7 +97,7 @@ pub fn check_sharing(container: &impl Container) -> crate::Result<()> {
         Ok(true) => Ok(()),
         Ok(false) => Err(failed(
             io::Error::other("this kernel would keep the memory of every rank that ends pinned"),
-            "use Linux 6.0 or later, or start one process for each card with another launcher",
+            "use Linux 6.0 or later, or start each job with `ferrule run` or `ferrule mpirun`",
         )),
         Err(cause) => Err(failed(cause.into(), "check `ulimit -u`")),
     }

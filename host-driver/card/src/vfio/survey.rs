@@ -17,7 +17,7 @@ const USEFUL_LOCKED_BYTES: u64 = 64 << 20;
 
 /// Before this, a process that forks may lose pages that it has pinned to its child, and then no
 /// longer sees what the card writes there.
-const OLDEST_KERNEL: [u32; 2] = [5, 12];
+const OLDEST_KERNEL: [u32; 2] = [5, 9];
 
 /// A card in this host.
 #[derive(Clone, Debug)]
@@ -198,9 +198,9 @@ mod tests {
 
         let kernel = root.path().join("proc/sys/kernel");
         fs::create_dir_all(&kernel)?;
-        let old = &["use Linux 5.12"][..];
+        let old = &["use Linux 5.9"][..];
         for (release, faults) in
-            [("5.4.0-9\n", old), ("5.11-rc1", old), ("5.12.0", &[]), ("6.1", &[])]
+            [("5.4.0-9\n", old), ("5.8-rc1", old), ("5.10.0", &[]), ("6.1", &[])]
         {
             fs::write(kernel.join("osrelease"), release)?;
             assert_faults(faults);

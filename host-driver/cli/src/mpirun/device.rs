@@ -39,7 +39,7 @@ pub fn start_broker(card: Address, ranks: Option<u32>) -> Result<()> {
         return Ok(());
     }
     let mut broker = Command::new(env::current_exe()?);
-    broker.args(["broker", "--device", &card.to_string()]);
+    broker.args(["broker", "--for-job", "--device", &card.to_string()]);
     broker.args(ranks.into_iter().flat_map(|ranks| ["--ranks".into(), ranks.to_string()]));
     // Out of the reach of Ctrl-C, so that it is there to clean up after the ranks.
     broker.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
