@@ -113,7 +113,7 @@ static void an_exit_with_open_endpoints_delivers_what_was_sent(struct side *a, s
 }
 
 /* Each exits, perhaps after a close. Two have injects behind the cap, beside a send that is far longer. */
-static void sends_outlast_an_exit_and_injects_a_close_too(struct side *a, struct side *b) {
+static void injects_outlast_an_exit_or_a_close_and_long_sends_fail(struct side *a, struct side *b) {
     (void)a, (void)b;
     enum { EXITS, CLOSES, ONLY_LONG, NEVER_RECEIVED, CHILDREN };
     enum { MESSAGES = 5000, BATCH = 100, BYTES = 1 << 20, VAST = 1 << 30, LONG_TAG = 8 };
@@ -152,14 +152,11 @@ static void sends_outlast_an_exit_and_injects_a_close_too(struct side *a, struct
         for (int at = 0; at < BATCH; at++) success(&slow);
         for (int at = 0; at < BATCH; at++) EQUAL(words[at][0], (first + at) / 2);
     }
-    OK(fi_trecv(slow.ep, got, BYTES, NULL, FI_ADDR_UNSPEC, LONG_TAG + ONLY_LONG, 0, NULL));
-    CHECK(success(&slow).len == BYTES && !memcmp(got, bytes, BYTES));
-    for (int child = CHILDREN - 1; child != EXITS; child--) expect_success(children[child]);
-    for (int child = EXITS; child <= CLOSES; child++) {
+    for (int child = 0; child < CHILDREN; child++) expect_success(children[child]);
+    for (int child = EXITS; child <= ONLY_LONG; child++) {
         OK(fi_trecv(slow.ep, got, BYTES, NULL, FI_ADDR_UNSPEC, LONG_TAG + child, 0, NULL));
-        EQUAL(failure(&slow).err, child == EXITS ? FI_ETRUNC : FI_ECONNRESET);
+        EQUAL(failure(&slow).err, FI_ECONNRESET);
     }
-    expect_success(children[EXITS]);
     close_side(&slow);
     free(bytes);
     free(got);
@@ -170,6 +167,6 @@ const struct test process_tests[] = {
     TEST(a_signal_that_is_blocked_later_waits_for_the_program),
     TEST(a_child_is_refused_its_parents_objects_and_may_close_them),
     TEST_ON(SOFT, an_exit_with_open_endpoints_delivers_what_was_sent),
-    TEST_ON(SOFT, sends_outlast_an_exit_and_injects_a_close_too),
+    TEST_ON(SOFT, injects_outlast_an_exit_or_a_close_and_long_sends_fail),
     {0},
 };

@@ -256,7 +256,7 @@ impl Departing for Open {
         let mut admin = self.admin();
         self.has_peers_at_home.load(Ordering::Relaxed)
             && self.is_patient.load(Ordering::Relaxed)
-            && admin.has_sends()
+            && admin.owes_sends()
             && admin.bid_farewell(self.identity.peers).is_ok()
     }
 
@@ -266,7 +266,7 @@ impl Departing for Open {
         if !crashed && !self.has_peers_at_home.load(Ordering::Relaxed) {
             admin.adopt_sends();
         } else if !crashed && admin.has_bid_farewell && self.is_patient.load(Ordering::Relaxed) {
-            admin.outwait_sends();
+            admin.outwait_short_sends();
             admin.outwait_orphans(self.identity.peers);
         }
         self.stop(admin, crashed);

@@ -13,8 +13,7 @@ use crate::Error;
 use crate::admin::{Admin, SILENCE};
 use crate::dma::Dma;
 use crate::endpoint::{
-    HELD_BACK_PATIENCE, PATIENCE, PATIENCE_FOR_SENDS, announce_standstill, has_short_sends,
-    report_loss,
+    PATIENCE, PATIENCE_FOR_SENDS, announce_standstill, has_short_sends, report_loss,
 };
 use crate::process::say;
 use crate::wait::Wait;
@@ -48,28 +47,22 @@ impl Admin {
         }
     }
 
-    /// Whether any send is unfinished, of a queue or an orphan.
-    pub fn has_sends(&mut self) -> bool {
-        self.queues().into_iter().any(|it| self.activity(it).is_ok_and(|it| it.sends != 0))
+    /// Whether a queue has an unfinished short send, or an orphan has any.
+    pub fn owes_sends(&mut self) -> bool {
+        self.queues().into_iter().any(|it| self.activity(it).is_ok_and(|it| has_short_sends(&it)))
             || self.pending_orphan().is_some()
     }
 
-    /// Waits for sends from the program's own memory, which it may have freed and so is not copied.
-    /// Nobody has been told that a long one is complete, so that may fail at its receiver.
-    pub fn outwait_sends(&mut self) {
-        let has_sends = |activity: &Activity| activity.sends != 0;
+    /// Long ones are left to fail at their receivers: nobody has been told that they are complete, and
+    /// their buffers may have gone with `main`.
+    pub fn outwait_short_sends(&mut self) {
         for context in self.queues() {
-            if self.outwait(context, SILENCE, has_sends) {
-                continue;
-            }
-            say("this process is done, and stays until its last messages are received, or their \
-                 receivers leave");
-            self.outwait(context, Duration::MAX, has_short_sends);
-            if !self.outwait(context, HELD_BACK_PATIENCE, has_sends) {
-                say(format_args!(
-                    "a long send has had no receive for {HELD_BACK_PATIENCE:?}, and will fail at \
-                     its receiver; receive every message, or wait for a send's completion"
-                ));
+            if !self.outwait(context, SILENCE, has_short_sends) {
+                say(
+                    "this process is done, and stays until its last messages are received, or their \
+                     receivers leave",
+                );
+                self.outwait(context, Duration::MAX, has_short_sends);
             }
         }
     }

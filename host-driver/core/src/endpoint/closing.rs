@@ -6,7 +6,8 @@ use ferrule_abi::message::{Activity, Pressure};
 use ferrule_abi::{Completion, Descriptor, Flags, Opcode, Status};
 use ferrule_device::process::say;
 
-use super::{Endpoint, HELD_BACK_PATIENCE, Senders};
+use super::waiting::HELD_BACK_PATIENCE;
+use super::{Endpoint, Senders};
 use crate::token;
 use crate::{Device, Error, Result};
 

@@ -30,7 +30,6 @@ pub use self::staging::{SLOT_BYTES, Staging};
 pub use self::table::Table;
 pub use self::tracing::entry_bytes;
 pub use self::visitor::Visitor;
-pub(crate) use self::waiting::HELD_BACK_PATIENCE;
 use self::waiting::Stuck;
 pub use self::waiting::{Loss, Senders};
 use crate::eager::{Costs, Eager};

@@ -14,7 +14,7 @@ const GRACE: Duration = Duration::from_millis(250);
 
 /// A port's default patience with its own cap, and with a receiver's.
 const CAPPED_PATIENCE: Duration = Duration::from_secs(10);
-pub(crate) const HELD_BACK_PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const HELD_BACK_PATIENCE: Duration = Duration::from_secs(300);
 
 /// While messages are held back: the context's events, and since when they have been that.
 pub(super) struct Stuck {
