@@ -44,12 +44,15 @@ EXPORT void card_close(Simulator *simulator) { delete simulator; }
 EXPORT void card_load(Simulator *simulator, bool is_rom, size_t index, uint32_t word) {
 #if WITH_CORE
     auto &rom = simulator->card.card->rom;
-    auto &sram = simulator->card.card->sram;
+    auto &code = simulator->card.card->sram_code;
+    auto &data = simulator->card.card->sram_data;
 #else
     auto &rom = simulator->card.rootp->card__DOT__rom;
-    auto &sram = simulator->card.rootp->card__DOT__sram;
+    auto &code = simulator->card.rootp->card__DOT__sram_code;
+    auto &data = simulator->card.rootp->card__DOT__sram_data;
 #endif
-    (is_rom ? rom[index] : sram[index]) = word;
+    size_t code_words = sizeof code / sizeof word, data_words = sizeof data / sizeof word;
+    (is_rom ? rom[index] : index < code_words ? code[index] : data[index % data_words]) = word;
 }
 
 // Drives the inputs, samples the outputs, and then gives the chosen clocks a rising edge.

@@ -117,6 +117,8 @@ pub mod map {
     pub const SRAM: u32 = 0x2000_0000;
     /// Its size.
     pub const SRAM_BYTES: u32 = 0xc_0000;
+    /// The first part of it, in which alone code runs.
+    pub const CODE_BYTES: u32 = 0x4_0000;
     /// A buffer for each of the [`TICKETS`](super::dma::TICKETS). Read-only.
     pub const READ_BUFFERS: u32 = 0x8000_0000;
     /// The [`FRAMES`](super::ethernet::FRAMES) that have been received. Read-only.
@@ -201,6 +203,8 @@ pub mod dma {
     pub const MAX_READ: u32 = 8188;
     /// The longest `WRITE`, `COPY` or `CHECK`.
     pub const MAX_LENGTH: u32 = 0x8_0000;
+    /// From this length on, a `WRITE` or `COPY` may run beside the core.
+    pub const HAULED_BYTES: u32 = 64;
     /// A read that the host leaves unanswered fails after one to two times this many cycles.
     pub const TIMEOUT_CYCLES: u32 = 2_000_000;
     /// The longest wait of `LINGER`.

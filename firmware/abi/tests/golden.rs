@@ -284,6 +284,7 @@ fn core_registers() {
         [0x30, 0x34, 0x38, 0x40, 0x44, 0x48, 0x4c, 0x50, 0x54]
     );
     assert_eq!([map::SRAM_BYTES, map::SEND_BUFFERS, map::BUFFER_BYTES], [0xc_0000, 0xb000_0000, 0x2000]);
+    assert_eq!(map::CODE_BYTES, 0x4_0000);
     assert_eq!([LINGER, FRAME_CHECK, SEAL], [0x2c, 0x3c, 0x58]);
     assert_eq!([FLASH_SELECT, FLASH_DATA, READ_STATES, DOORBELLS], [0x60, 0x64, 0x100, 0x400]);
 }

@@ -1,7 +1,7 @@
 """VexRiscv on single-cycle memory.
 
 Only its cached variants are packaged, and making another takes Scala. So its two caches are cut out
-of the pinned Verilog, and the pipeline's side of each becomes ports.
+of the pinned Verilog, and the pipeline's side of each becomes ports. So do its guesses.
 """
 
 import re
@@ -28,8 +28,17 @@ OUTPUTS = {
     "bus_size_log2": (2, "memory_INSTRUCTION[13:12]"),
     "bus_address": (32, "memory_REGFILE_WRITE_DATA"),
     "bus_stored": (32, "memory_MEMORY_STORE_DATA_RF"),
+    "predictor_instruction": (32, "decode_INSTRUCTION"),
+    "predictor_next_pc": (32, "IBusCachedPlugin_decodePc_pcPlus"),
+    "predictor_advances": (1, "IBusCachedPlugin_decompressor_output_ready"),
+    "predictor_decodes": (1, "decode_arbitration_isFiring"),
+    "predictor_executes": (1, "execute_arbitration_isFiring"),
+    "predictor_resolves": (1, "memory_arbitration_isFiring"),
+    "predictor_was_wrong": (1, "memory_BRANCH_DO"),
 }
 INPUTS = {"fetch_word": 32, "fetch_waits": 1, "bus_loaded": 32, "bus_waits": 1}
+INPUTS |= {"predictor_dissents": 1, "predictor_is_return": 1}
+INPUTS |= {"predictor_target": 32, "predictor_last_target": 32}
 # What stands for the caches' outputs. The others are zero: no miss, no fault, no retry.
 ANSWERS = {
     f"{CODE}_fetch_data": "fetch_word",
@@ -41,11 +50,28 @@ ANSWERS = {
 }
 
 
+def pin(logic: Logic, name: str) -> Signal:
+    """What one of the new ports is joined to."""
+    block, field = name.split("_", 1)
+    return getattr(getattr(logic, block), field)
+
+
 def replace(text: str, pattern: str, new: str) -> str:
     text, count = re.subn(pattern, new, text, flags=re.DOTALL)
     if count != 1:
         raise SystemExit(f"{SOURCE} has {count} of `{pattern}`; install the pinned release")
     return text
+
+
+def with_predictor(text: str) -> str:
+    jumps = r"(assign IBusCachedPlugin_decodePrediction_cmd_hadBranch = )([^;]* && )(\w+\[31\])"
+    text = replace(text, jumps, r"\1predictor_is_return || \2(\3 ^ predictor_dissents)")
+    target = r"(assign IBusCachedPlugin_predictionJumpInterface_payload = )"
+    text = replace(text, target, r"\1predictor_is_return ? predictor_target : ")
+    # A return is the only guessed jump whose opcode has bits 3 and 2 like this.
+    is_return = "execute_PREDICTION_HAD_BRANCHED2 && execute_INSTRUCTION[3:2] == 2'b01"
+    is_wrong = f"({is_return} && execute_RS1 != predictor_last_target)"
+    return replace(text, r"(assign execute_BRANCH_DO = )", rf"\1{is_wrong} || ")
 
 
 def without_caches(text: str) -> str:
@@ -69,23 +95,21 @@ class Core(Block):
 
     def __init__(self, logic: Logic, platform: GenericPlatform, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "VexRiscv.v").write_text(without_caches(SOURCE.read_text()))
+        (folder / "VexRiscv.v").write_text(without_caches(with_predictor(SOURCE.read_text())))
         platform.add_source(str(folder / "VexRiscv.v"))
 
         # It starts only once the mover has ended the last program's command.
         is_held = Signal(reset=1)
-        self.sync += If(logic.supervisor.hold | logic.mover.idle, is_held.eq(logic.supervisor.hold))
-        pins = {}
-        for direction, names in [("o", list(OUTPUTS)), ("i", list(INPUTS))]:
-            for name in names:
-                block, field = name.split("_", 1)
-                pins[f"{direction}_{name}"] = getattr(getattr(logic, block), field)
+        hold = logic.supervisor.hold
+        self.sync += If(hold | logic.mover.is_quiet, is_held.eq(hold))
+        pins = {f"o_{name}": pin(logic, name) for name in OUTPUTS}
+        pins |= {f"i_{name}": pin(logic, name) for name in INPUTS}
         for bus in ["iBusWishbone", "dBusWishbone"]:
             pins |= {f"i_{bus}_{pin}": 0 for pin in ["ACK", "DAT_MISO", "ERR"]}
         self.specials += Instance(
             "VexRiscv",
             i_clk=ClockSignal(),
-            i_reset=ResetSignal() | logic.supervisor.hold | is_held,
+            i_reset=ResetSignal() | hold | is_held,
             i_externalResetVector=MAP.ROM,
             i_timerInterrupt=logic.supervisor.faulted,
             i_softwareInterrupt=0,

@@ -33,6 +33,8 @@ class Sender(Block):
         self.buffers, port = self.ram.port(), self.ram.port()
         # `send` and `seal` hand over the `vacant` buffer.
         self.send, self.seal, self.length = Signal(), Signal(), Signal(32)
+        # A bit for a buffer that a copy is still filling.
+        self.unfinished = Signal(ETHERNET.SEND_BUFFERS)
         self.queue = stream.SyncFIFO(eth_phy_description(32), SEND_QUEUE_WORDS, buffered=True)
         self.source, frames = self.queue.source, self.queue.sink
 
@@ -54,7 +56,7 @@ class Sender(Block):
         order = self.orders.read(head[:bits])
         length, seals = order[:OFFSET_BITS], order[OFFSET_BITS]
 
-        self.fetcher = fetcher = ResetInserter()(Fetcher(port.data))
+        self.fetcher = fetcher = ResetInserter()(Fetcher(self.delayed(32, port.data)))
         words = fetcher.source
         self.crc = Crc(words.data)
         self.fsm = fsm = FSM("IDLE")
@@ -70,7 +72,8 @@ class Sender(Block):
             "IDLE",
             fetcher.reset.eq(1),
             If(stopped, NextValue(head, tail)).Elif(
-                head != tail, If(seals, NextState("REWIND")).Else(NextState("BEGIN"))
+                (head != tail) & ~self.bit(self.unfinished, head[:bits]),
+                If(seals, NextState("REWIND")).Else(NextState("BEGIN")),
             ),
         )
         fsm.act(
@@ -114,14 +117,17 @@ class ReceiveRing(Block):
         self.sink = sink = stream.Endpoint(eth_phy_description(32))
         self.ram = Ram("frame_buffers", min(ETHERNET.RING_BYTES, largest_ram))
         self.buffers = self.ram.port(writable=False)
-        self.free, self.dropped = Signal(), Signal(32)
+        # While a frame `is_borrowed` by a copy, none that is freed makes room.
+        self.free, self.is_borrowed, self.dropped = Signal(), Signal(), Signal(32)
 
         head, tail = Signal(SLOT_BITS + 1), Signal(SLOT_BITS + 1)
         is_empty = self.wire(1, head == tail)
         # Where the oldest frame and the next one start, in grains.
         front, back = Signal(PLACE_BITS + 1), Signal(PLACE_BITS + 1)
         most = (ETHERNET.RING_BYTES - MAP.BUFFER_BYTES) // ETHERNET.RING_GRAIN
-        is_crowded = self.wire(PLACE_BITS + 1, back - front) > most
+        kept = Signal(PLACE_BITS + 1)
+        self.sync += If(~self.is_borrowed, kept.eq(front))
+        is_crowded = self.wire(PLACE_BITS + 1, back - kept) > most
         is_full = self.delayed(1, ((head ^ tail) == ETHERNET.FRAMES) | is_crowded)
         start = Cat(C(ETHERNET.FRAME_OFFSET, GRAIN_BITS), front[:PLACE_BITS]) | MAP.FRAME_BUFFERS
         self.lengths, self.checks = Table(OFFSET_BITS, ETHERNET.FRAMES), Table(32, ETHERNET.FRAMES)

@@ -7,16 +7,20 @@ from migen import Cat, If, Mux, ResetInserter, Signal, log2_int
 from .abi import BAR, CARD, DMA, DOORBELL, ETHERNET, FAULT, MAP, REGISTER
 from .block import Block
 from .bus import Bus, Fetch
+from .dma.hauler import is_in
 from .dma.mover import Command, Mover
 from .dma.reads import OFFSET_BITS, Reads
 from .ethernet import ReceiveRing, Sender
 from .flash import Flash
-from .memory import Decoder, Port, Ram, Registers, Window
+from .memory import Choice, Decoder, Port, Ram, Registers, Window
 from .pcie.interrupts import VECTORS, Interrupts
 from .pcie.link import Link, Narrower, Widener
 from .pcie.packets import Parser
 from .pcie.target import Target
+from .predictor import Predictor
 from .supervisor import Supervisor
+
+DATA_BYTES = MAP.SRAM_BYTES - MAP.CODE_BYTES
 
 
 class Logic(Block):
@@ -36,7 +40,11 @@ class Logic(Block):
         self.sender, self.ring = Sender(stopped), ReceiveRing(hold, largest_ram)
         self.flash = Flash()
 
-        self.rom, self.sram = Ram("rom", MAP.ROM_BYTES, rom), Ram("sram", largest_ram)
+        self.rom = Ram("rom", MAP.ROM_BYTES, rom)
+        # SRAM has two banks, so that the hauler can write to one while code comes from the other.
+        is_cut = largest_ram < MAP.SRAM_BYTES
+        self.code = Ram("sram_code", largest_ram // 2 if is_cut else MAP.CODE_BYTES)
+        self.data = Ram("sram_data", largest_ram // 2 if is_cut else DATA_BYTES)
         self.mailbox = Ram("mailbox_words", CARD.MAILBOX_BYTES)
         self.doorbells = Ram("doorbells", CARD.CONTEXTS * DOORBELL.BYTES)
         self.host_registers, self.core_registers = Registers(), Registers()
@@ -79,11 +87,11 @@ class Logic(Block):
         )
         self.target = self._reset_with_link(Target(self.parser, self.bar.port, self.link.id))
         # While the link is down, the first sender's words are swallowed, so the mover can finish.
-        cutters = [self.mover.writer, self.mover.reader.cutter]
+        cutters = [self.mover.hauler.writer, self.mover.reader.cutter]
         senders = [*(it.requester for it in cutters), self.interrupts.requester, self.target]
         self.widener = self._reset_with_link(Widener(self.link, [s.source for s in senders]))
         # The read that confirms a reset follows the card's last request.
-        is_quiet = self.mover.idle & self.mover.reader.idle & self.interrupts.idle
+        is_quiet = self.mover.is_quiet & self.mover.reader.idle & self.interrupts.idle
         self.comb += self.target.may_answer.eq(~supervisor.hold | is_quiet)
 
     def _doorbell_pages(self) -> Port:
@@ -101,11 +109,15 @@ class Logic(Block):
 
     def _face_core(self) -> None:
         send_bytes = ETHERNET.SEND_BUFFERS * MAP.BUFFER_BYTES
-        built, copied = self._share_send_buffers()
         doorbell_bytes = CARD.CONTEXTS * DOORBELL.BYTES
+        code, data = (MAP.SRAM, MAP.CODE_BYTES), (MAP.SRAM + MAP.CODE_BYTES, DATA_BYTES)
+        mover, hauler = self.mover, self.mover.hauler
+        built, sent, fetched, patched = Port(), Port(), Port(), Port()
+        written_at = Signal(30)
         self.memories = Decoder(
             Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
-            Window(MAP.SRAM, MAP.SRAM_BYTES, self.sram.port()),
+            Window(*code, self.code.port()),
+            Window(*data, self.data.port()),
             Window(MAP.READ_BUFFERS, DMA.TICKETS * MAP.BUFFER_BYTES, self.reads.buffers),
             Window(MAP.FRAME_BUFFERS, 2 * ETHERNET.RING_BYTES, self.ring.buffers),
             Window(MAP.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port()),
@@ -113,45 +125,48 @@ class Logic(Block):
             Window(MAP.REGISTERS, Registers.BYTES, self.core_registers.port),
             Window(MAP.REGISTERS + REGISTER.READ_STATES, DMA.TICKETS * 4, self.reads.states),
             Window(MAP.REGISTERS + REGISTER.DOORBELLS, doorbell_bytes, self.doorbells.port()),
+            written_at=written_at,
+        )
+        self.programs = Decoder(
+            Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)), Window(*code, fetched)
         )
         self.targets = Decoder(
-            Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
-            Window(MAP.SRAM, MAP.SRAM_BYTES, self.sram.port()),
-            Window(MAP.SEND_BUFFERS, send_bytes, copied),
+            Window(*code, patched),
+            Window(*data, self.data.port()),
+            Window(MAP.SEND_BUFFERS, send_bytes, sent),
         )
-        self.bus = Bus(self.memories.port, self.mover.local)
-        self.fetch = Fetch(self.targets.port, self.mover.copies, self.mover.is_copying)
-        self.comb += [
-            self.bus.mover_busy.eq(~self.mover.idle),
-            self.bus.flash_busy.eq(self.flash.busy),
+        is_sending = mover.is_copying & self.delayed(1, is_in(mover.order.target, MAP.SEND_BUFFERS))
+        self.submodules += [
+            Choice(self.targets.port, hauler.copies, mover.copier.port, mover.is_copying),
+            Choice(self.code.port(), fetched, patched, mover.is_copying),
+            # The send buffers have one free port, so a copy to them cannot come from there.
+            Choice(self.sender.buffers, built, sent, hauler.is_storing | is_sending),
         ]
-
-    def _share_send_buffers(self) -> tuple[Port, Port]:
-        """Their one free port, for the core and for copies. Those cannot come from there."""
-        shared, built, copied = self.sender.buffers, Port(), Port()
-        is_copy = self.wire(1, copied.byte_enables != 0)
+        self.bus = Bus(self.memories.port, written_at, mover, self.flash.busy)
+        self.fetch = Fetch(self.programs.port, mover.is_copying)
+        self.predictor = Predictor(self.fetch)
         self.comb += [
-            shared.address.eq(Mux(is_copy, copied.address, built.address)),
-            shared.written.eq(Mux(is_copy, copied.written, built.written)),
-            shared.byte_enables.eq(copied.byte_enables | built.byte_enables),
-            built.data.eq(shared.data),
+            self.reads.borrowed.eq(hauler.buffer_read(MAP.READ_BUFFERS, DMA.TICKETS)),
+            self.ring.is_borrowed.eq(hauler.reads_from(MAP.FRAME_BUFFERS)),
+            self.sender.unfinished.eq(
+                hauler.buffer_written(MAP.SEND_BUFFERS, ETHERNET.SEND_BUFFERS)
+            ),
         ]
-        return built, copied
 
     def _take_commands(self) -> None:
-        mover, supervisor = self.mover, self.supervisor
+        mover, order, supervisor = self.mover, self.mover.order, self.supervisor
         stored, value = self.core_registers.stored, self.core_registers.port.written
         self.sync += [
-            If(stored(REGISTER.HOST_LOW), mover.host[:32].eq(value)),
-            If(stored(REGISTER.HOST_HIGH), mover.host[32:].eq(value)),
-            If(stored(REGISTER.SOURCE), mover.source.eq(value)),
-            If(stored(REGISTER.TARGET), mover.target.eq(value)),
+            If(stored(REGISTER.HOST_LOW), order.host[:32].eq(value)),
+            If(stored(REGISTER.HOST_HIGH), order.host[32:].eq(value)),
+            If(stored(REGISTER.SOURCE), order.source.eq(value)),
+            If(stored(REGISTER.TARGET), order.target.eq(value)),
         ]
         for command in Command:
             is_given = stored(getattr(REGISTER, command.name))
             self.comb += If(is_given, mover.start.eq(1), mover.command.eq(int(command)))
-        interrupts = stored(REGISTER.INTERRUPT) & (value < VECTORS) & ~supervisor.stopped
-        raised = self.one_hot(VECTORS, value[: log2_int(VECTORS)], interrupts)
+        interrupts = mover.interrupts & (order.length < VECTORS) & ~supervisor.stopped
+        raised = self.one_hot(VECTORS, order.length[: log2_int(VECTORS)], interrupts)
         self.comb += [
             mover.value.eq(value),
             self.sender.send.eq(stored(REGISTER.SEND)),

@@ -27,6 +27,7 @@ class Ram(Block):
     """Block RAM with up to two ports."""
 
     def __init__(self, name: str, size: int, content: Sequence[int] | None = None) -> None:
+        assert size.bit_count() == 1, "Vivado would round it up to a power of two"
         self.memory = Memory(32, size // 4, init=content, name=name)
 
     def port(self, *, writable: bool = True) -> Port:
@@ -78,8 +79,20 @@ class Registers(Block):
         self.sync += [self.port.data.eq(0), Case(self.port.address, cases)]
 
 
+class Choice(Block):
+    """Gives `shared` to one of two ports: the `second` while that `has_turn`."""
+
+    def __init__(self, shared: Port, first: Port, second: Port, has_turn: Value) -> None:
+        self.comb += [
+            shared.address.eq(Mux(has_turn, second.address, first.address)),
+            shared.written.eq(Mux(has_turn, second.written, first.written)),
+            shared.byte_enables.eq(second.byte_enables | first.byte_enables),
+            first.data.eq(shared.data),
+        ]
+
+
 class Window(NamedTuple):
-    """Where a port is. Its size, rounded up to a power of two, divides its base."""
+    """Where a port is. That gets as many low bits of an address as the size takes."""
 
     base: int
     size: int
@@ -87,23 +100,22 @@ class Window(NamedTuple):
 
 
 class Decoder(Block):
-    """Gives each access to the window that has its address. Elsewhere reads give zero."""
+    """Gives each access to the window that has its address. Elsewhere reads give zero.
 
-    def __init__(self, *windows: Window) -> None:
+    Writes may get their address sooner from elsewhere: `written_at` is the port's while it writes.
+    """
+
+    def __init__(self, *windows: Window, written_at: Signal | None = None) -> None:
         self.port = port = Port()
         writing = self.wire(1, port.byte_enables != 0)
         answers, takers = [], []
         for base, size, inner in windows:
-            bits, grain = log2_int(size // 4, need_pow2=False), size & -size
-            assert base % (4 << bits) == 0
-            part = port.address[log2_int(grain // 4) :]
-            chosen = self.wire(
-                1, reduce(or_, (part == at // grain for at in range(base, base + size, grain)))
-            )
+            bits, chosen = log2_int(size // 4, need_pow2=False), self._has(base, size, port.address)
+            is_written = chosen if written_at is None else self._has(base, size, written_at)
             self.comb += [
                 inner.address.eq(port.address[:bits]),
                 inner.reading.eq(chosen & port.reading),
-                inner.byte_enables.eq(Mux(chosen, port.byte_enables, 0)),
+                inner.byte_enables.eq(Mux(is_written, port.byte_enables, 0)),
                 inner.written.eq(port.written),
             ]
             answers.append(Mux(self.delayed(1, chosen), inner.data, 0))
@@ -112,3 +124,10 @@ class Decoder(Block):
         # The last cycle's access had no taker.
         self.stray = self.delayed(1, (port.reading | writing) & ~reduce(or_, takers))
         self.stray_address = self.delayed(30, port.address)
+
+    def _has(self, base: int, size: int, address: Signal) -> Signal:
+        grain = (base | size) & -(base | size)
+        part = address[log2_int(grain // 4) :]
+        return self.wire(
+            1, reduce(or_, (part == at // grain for at in range(base, base + size, grain)))
+        )

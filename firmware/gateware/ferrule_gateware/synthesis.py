@@ -12,6 +12,7 @@ from pathlib import Path
 from litex.build.generic_platform import GenericPlatform
 
 from .abi import BOARD, CARD, MAP
+from .core import INPUTS, OUTPUTS, pin
 from .logic import Logic
 from .simulation import Pinned
 
@@ -29,10 +30,10 @@ def write_verilog(folder: Path, largest_ram: int) -> None:
     rom = [index * 0x9E37_79B1 % 2**32 for index in range(MAP.ROM_BYTES // 4)]
     top = Pinned(Logic(BOARD.SIMULATED, rom, largest_ram))
     logic = top.logic
-    top.expose_bus()
-    for field in ["address", "moves"]:
-        top.input(f"fetch_{field}", getattr(logic.fetch, field))
-    top.output("fetch_word", logic.fetch.word)
+    for name in OUTPUTS:
+        top.input(name, pin(logic, name))
+    for name in INPUTS:
+        top.output(name, pin(logic, name))
     for field in ["valid", "last", "data", "last_be", "error"]:
         top.input(f"received_{field}", getattr(logic.ring.sink, field))
         top.output(f"sent_{field}", getattr(logic.sender.source, field))
@@ -59,10 +60,10 @@ def report_area(folder: Path) -> None:
 def report_clock(folder: Path) -> None:
     write_verilog(folder, ECP5_LARGEST_RAM)
     # Unlike the 7 series, it cannot read a word that its other port is writing.
-    script = "synth_ecp5 -no-rw-check -top card -json card.json"
+    script = "synth_ecp5 -abc9 -no-rw-check -top card -json card.json"
     run(folder, "yosys", "-qq", "-l", "yosys.log", "-p", script, "card.v")
     options = "--85k --package CABGA381 --speed 8 --out-of-context --timing-allow-fail"
-    options += " --seed 1 --quiet"
+    options += " --seed 1 --placer-heap-timingweight 30 --quiet"
     options += f" --freq {CARD.CLOCK_HZ / 1e6} --json card.json --report timing.json"
     run(folder, str(NEXTPNR), *options.split(), "--log", "nextpnr.log")
     (clock,) = json.loads((folder / "timing.json").read_text())["fmax"].values()

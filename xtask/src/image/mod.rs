@@ -76,7 +76,7 @@ fn check(soc: &Program, rom: &Program, options: &Options) -> Result<()> {
     let end = soc.sections.values().map(|range| range.end).max().unwrap_or(map::SRAM);
     let sram = map::SRAM_BYTES as usize;
     let rows = [
-        ("code", size(&[".entry", ".text"]), None),
+        ("code", size(&[".entry", ".text"]), Some(map::CODE_BYTES as usize - size(&[".stack"]))),
         ("constants", size(&[".rodata"]), None),
         ("variables", size(&[".data", ".bss"]), None),
         ("tables and buffers", size(&[".tables"]), None),

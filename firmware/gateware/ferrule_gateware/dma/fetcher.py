@@ -12,18 +12,22 @@ LATENCY = 3
 
 
 class Fetcher(Block):
-    """`start` asks for `words` from `first_byte` on. It reads one aligned word more than that."""
+    """`start` asks for `words` from `first_byte` on. It reads one aligned word more than that.
 
-    def __init__(self, data: Signal) -> None:
-        self.start = Signal()
+    `newer` is the word that was at `address` two cycles ago.
+    """
+
+    def __init__(self, newer: Signal) -> None:
+        self.start, self.pauses = Signal(), Signal()
         self.first_byte = Signal(32)
         self.words = Signal(18)
-        self.address = Signal(30)
+        self.address = Signal(30, reset_less=True)
         self.queue = queue = stream.SyncFIFO(WORDS, DEPTH)
         self.source = queue.source
 
         shift, left, primed = Signal(2), Signal(18), Signal()
-        reads = self.wire(1, (left != 0) & (queue.level < DEPTH - LATENCY))
+        self.is_reading = self.wire(1, left != 0)
+        reads = self.wire(1, self.is_reading & (queue.level < DEPTH - LATENCY) & ~self.pauses)
         self.sync += If(
             self.start,
             self.address.eq(self.first_byte[2:]),
@@ -32,8 +36,8 @@ class Fetcher(Block):
             primed.eq(0),
         ).Elif(reads, self.address.eq(self.address + 1), left.eq(left - primed), primed.eq(1))
 
-        older, newer = Signal(32), Signal(32)
-        self.sync += If(self.delayed(1, reads), older.eq(newer), newer.eq(data))
+        older = Signal(32)
+        self.sync += If(self.delayed(1, self.delayed(1, reads)), older.eq(newer))
         pair = self.wire(64, Cat(older, newer))
         self.comb += [
             queue.sink.valid.eq(self.delayed(1, self.delayed(1, reads & primed))),

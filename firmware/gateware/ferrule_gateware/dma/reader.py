@@ -14,15 +14,20 @@ BOUNDARY_BITS = 6
 
 
 class Reader(Block):
-    """`sink` has room for every ticket. What is left of a read is dropped when it is released."""
+    """`sink` has room for every ticket. What is left of a read is dropped when it is released.
 
-    def __init__(self, link: Link, reads: Reads, stopped: Signal) -> None:
-        layout = [("address", 64), ("length", OFFSET_BITS), ("ticket", TICKET_BITS)]
+    A read follows the write that was under way when it came, which it knows by its `parity`.
+    """
+
+    def __init__(
+        self, link: Link, reads: Reads, stopped: Signal, is_writing: Signal, parity: Signal
+    ) -> None:
+        layout = [("address", 64), ("length", OFFSET_BITS), ("ticket", TICKET_BITS), ("parity", 1)]
         self.queue = stream.SyncFIFO(layout, DMA.TICKETS)
         self.sink, oldest = self.queue.sink, self.queue.source
         self.cutter = cutter = ResetInserter()(Cutter(link, stopped, writes=False))
         self.idle = self.wire(1, ~oldest.valid)
-        requester, filled = cutter.requester, Signal(OFFSET_BITS)
+        requester, filled, follows = cutter.requester, Signal(OFFSET_BITS), Signal()
 
         reach = requester.address[:BOUNDARY_BITS] + cutter.size + cutter.is_flush
         self.comb += [
@@ -30,7 +35,8 @@ class Reader(Block):
             cutter.start.eq(oldest.valid),
             cutter.address.eq(oldest.address),
             cutter.length.eq(oldest.length),
-            cutter.may_go.eq(reads.has_room),
+            self.sink.parity.eq(parity),
+            cutter.may_go.eq(reads.has_room & ~(is_writing & (follows == parity))),
             cutter.is_unwanted.eq(~reads.is_held),
             oldest.ready.eq(cutter.ends),
             requester.tag.eq(reads.tag),
@@ -41,5 +47,8 @@ class Reader(Block):
             reads.abandon.eq(cutter.gives_up),
         ]
         self.sync += If(
-            cutter.idle, reads.current.eq(oldest.ticket), filled.eq(oldest.address[:2])
+            cutter.idle,
+            reads.current.eq(oldest.ticket),
+            filled.eq(oldest.address[:2]),
+            follows.eq(oldest.parity),
         ).Elif(requester.done, filled.eq(filled + cutter.size))

@@ -35,6 +35,8 @@ class Reads(Block):
         self.tag, self.end = Signal(TAG_BITS), Signal(OFFSET_BITS)
         self.completions = Signal(max=MOST_COMPLETIONS + 1)
         self.release, self.released = Signal(), Signal(TICKET_BITS)
+        # A bit for a buffer that is still being copied.
+        self.borrowed = Signal(DMA.TICKETS)
 
         self.ram = Ram("read_buffers", min(DMA.TICKETS * MAP.BUFFER_BYTES, largest_ram))
         self.buffers = self.ram.port(writable=False)
@@ -52,7 +54,7 @@ class Reads(Block):
         self.later = self.wire(count, queued | waiting)
         self.vacancies = vacancies = PriorityEncoder(count)
         self.comb += [
-            vacancies.i.eq(~(held | self.later)),
+            vacancies.i.eq(~(held | self.later | self.borrowed)),
             self.is_held.eq(self.bit(held, self.current)),
         ]
 

@@ -13,6 +13,7 @@ cases! {
     only_sound_frames_arrive: 3,
     a_full_ring_drops_new_frames: 1,
     long_frames_fill_the_ring_sooner_and_may_wrap: 1,
+    a_frame_can_be_freed_while_it_is_copied: 1,
 }
 
 fn frames_leave_whole_and_in_order(rig: &mut Rig) {
@@ -26,8 +27,10 @@ fn frames_leave_whole_and_in_order(rig: &mut Rig) {
         let buffer = rig.get(register::SEND);
         rig.set(register::TARGET, buffer);
         rig.command(register::COPY, source, length);
-        bytes[0] ^= 0xff;
-        rig.access(buffer, 0, Some(bytes[0].into()));
+        if rig.rng.bool() {
+            bytes[0] ^= 0xff;
+            rig.access(buffer, 0, Some(bytes[0].into()));
+        }
         let seals = length > CHECKED_FROM && length % 4 == CHECKED_FROM % 4 && round != 1;
         rig.set(if seals { register::SEAL } else { register::SEND }, length);
         if seals {
@@ -91,6 +94,20 @@ fn a_full_ring_drops_new_frames(rig: &mut Rig) {
     rig.set(register::FRAME, 0);
     rig.wire.deliver(&frames[7]);
     assert_eq!(drain(rig), frames[7..8]);
+}
+
+fn a_frame_can_be_freed_while_it_is_copied(rig: &mut Rig) {
+    let (first, target) = (random(&mut rig.rng, MAX_FRAME as usize), map::SRAM + map::CODE_BYTES);
+    (0..RING_BYTES / map::BUFFER_BYTES).for_each(|_| rig.wire.deliver(&first));
+    rig.run_until(|board| board.wire.is_idle());
+    let frame = rig.get(register::FRAME);
+    rig.set(register::TARGET, target);
+    rig.command(register::COPY, frame, MAX_FRAME);
+    rig.set(register::FRAME, 0);
+    rig.wire.deliver(&[7; 100]);
+    rig.run_until(|board| board.wire.is_idle());
+    assert!(rig.local_bytes(target, MAX_FRAME) == first);
+    assert_eq!(rig.get(register::FRAMES_DROPPED), 1);
 }
 
 fn long_frames_fill_the_ring_sooner_and_may_wrap(rig: &mut Rig) {

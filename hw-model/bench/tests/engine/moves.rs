@@ -10,6 +10,9 @@ cases! {
     a_source_can_be_reused_at_once: 4,
     copies_change_exactly_their_bytes: 4,
     checks_give_ethernets_crc: 2,
+    hauled_commands_look_instant: 6,
+    a_long_command_leaves_the_core_free: 1,
+    a_buffer_can_be_released_while_it_is_copied: 2,
 }
 
 fn loads_and_stores_take_any_alignment(rig: &mut Rig) {
@@ -80,6 +83,89 @@ fn copies_change_exactly_their_bytes(rig: &mut Rig) {
         rig.sram[(around - map::SRAM) as usize..][..expected.len()].copy_from_slice(&expected);
     }
     assert_eq!(rig.get(register::FAULT), fault::NONE);
+}
+
+/// Everything that reaches memory, in a small area and with no pause, against plain bytes.
+fn hauled_commands_look_instant(rig: &mut Rig) {
+    const AREA: usize = 4000;
+    let (start, base) = (map::SRAM + map::CODE_BYTES, rig.host.memory.base);
+    let mut local = rig.sram[map::CODE_BYTES as usize..][..AREA].to_vec();
+    let (mut host, mut edges) = (rig.host_bytes(base, AREA as u32), [0; 4]);
+    for _ in 0..1500 {
+        let (kind, size_log2) = (rig.rng.u8(..12), rig.rng.u8(..3));
+        let length = if kind < 6 { 1 << size_log2 } else { rig.length(1000).max(1) as usize };
+        // Mostly at the ends of what the last long command has used.
+        let [from, to] = [(); 2].map(|()| {
+            let near = edges[rig.rng.usize(..4)] + rig.rng.usize(..8);
+            let near = near.saturating_sub(4 + length * rig.rng.usize(..2));
+            if rig.rng.u8(..4) == 0 { rig.rng.usize(..AREA) } else { near }.min(AREA - length)
+        });
+        let (source, bytes) = (start + from as u32, local[from..][..length].to_vec());
+        match kind {
+            0..3 => assert_eq!(rig.access(source, size_log2, None).to_le_bytes()[..length], bytes),
+            3..6 => {
+                let value = rig.rng.u32(..);
+                rig.access(source, size_log2, Some(value));
+                local[from..][..length].copy_from_slice(&value.to_le_bytes()[..length]);
+            }
+            6..9 if from.abs_diff(to) >= length => {
+                rig.set(register::TARGET, start + to as u32);
+                rig.command(register::COPY, source, length as u32);
+                local[to..][..length].copy_from_slice(&bytes);
+            }
+            6..10 => {
+                rig.write_host(base + to as u64, source, length as u32);
+                host[to..][..length].copy_from_slice(&bytes);
+            }
+            10 => {
+                rig.command(register::CHECK, source, length as u32 & !3);
+                assert_eq!(rig.get(register::CHECK), crc32fast::hash(&bytes[..length & !3]));
+            }
+            _ => {
+                let (last, length) = ((to + length).saturating_sub(8), length.min(8));
+                let ticket = rig.request(base + last as u64, length as u32);
+                assert_eq!(rig.outcome(ticket), dma::DONE);
+                assert_eq!(rig.local_bytes(ticket, length as u32), host[last..][..length]);
+                rig.set(register::RELEASE, ticket);
+            }
+        }
+        if length >= dma::HAULED_BYTES as usize {
+            edges = [from, from + length, to, to + length];
+        }
+    }
+    assert!(rig.local_bytes(start, AREA as u32) == local);
+    rig.settle();
+    assert!(rig.host_bytes(base, AREA as u32) == host);
+}
+
+fn a_long_command_leaves_the_core_free(rig: &mut Rig) {
+    let (source, base) = (map::SRAM + map::CODE_BYTES, rig.host.memory.base);
+    for command in [register::COPY, register::WRITE] {
+        rig.write_host(base, source, 0);
+        rig.set(register::TARGET, source + 8000);
+        let before = rig.cycles;
+        rig.command(command, source, 8000);
+        rig.set(register::TARGET, source + 16_000);
+        rig.command(register::COPY, map::SRAM, 8);
+        assert_eq!(rig.local_bytes(source + 16_000, 8), rig.sram[..8]);
+        assert!(rig.cycles - before < 100);
+    }
+    rig.set(register::INTERRUPT, 0);
+    rig.run_until(|board| !board.host.interrupts.is_empty());
+    assert!(rig.host_bytes(base, 8000) == rig.sram[map::CODE_BYTES as usize..][..8000]);
+}
+
+fn a_buffer_can_be_released_while_it_is_copied(rig: &mut Rig) {
+    let (target, base) = (map::SRAM + map::CODE_BYTES, rig.host.memory.base);
+    rig.host.habits.latency = 1..=1;
+    let ticket = rig.request(base, dma::MAX_READ);
+    assert_eq!(rig.outcome(ticket), dma::DONE);
+    rig.set(register::TARGET, target);
+    rig.command(register::COPY, ticket, dma::MAX_READ);
+    rig.set(register::RELEASE, ticket);
+    rig.get(register::BOARD);
+    assert_ne!(rig.request(base + 9000, dma::MAX_READ), ticket);
+    assert!(rig.local_bytes(target, dma::MAX_READ) == rig.host_bytes(base, dma::MAX_READ));
 }
 
 fn checks_give_ethernets_crc(rig: &mut Rig) {

@@ -129,6 +129,8 @@ impl Rig {
 
     /// Returns once the host has all that the card has sent.
     pub fn settle(&mut self) {
+        // This waits for the last write.
+        self.set(register::INTERRUPT, u32::MAX);
         self.get(register::BOARD);
         self.run(100);
         self.read(bar::MAGIC);
