@@ -259,6 +259,8 @@ pub trait Outbound {
     const READS_PEERS: bool = false;
     /// Whether [`max_payload`](Self::max_payload) may change between two passes.
     const IS_ADAPTIVE: bool = false;
+    /// Whether a lane's payload can be longer, in buffers so few that silent peers may hold all.
+    const HAS_TRAINS: bool = false;
     /// Whether it or its peers ever [stream](Self::write_stream). Only on a [`Coherent`] platform.
     const STREAMS: bool = false;
 
@@ -290,6 +292,12 @@ pub trait Outbound {
     }
     /// Exactly `bytes` of space for the lane's next record, or `None` while the lane is full.
     fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]>;
+    /// The same for a request. One that `is_answered` has at most [`max_payload`](Self::max_payload),
+    /// and stays out of trains: it would hold the target's buffer for as long as this NIC is silent.
+    #[inline(always)]
+    fn request_room(&mut self, peer: Peer, bytes: usize, _is_answered: bool) -> Option<&mut [u8]> {
+        self.room(peer, Lane::Request, bytes)
+    }
     /// Keeps the first `bytes`, a multiple of 8, of the space that `room` just gave.
     fn commit(&mut self, peer: Peer, lane: Lane, bytes: usize);
     /// Sends every committed record.

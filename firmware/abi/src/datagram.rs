@@ -134,6 +134,7 @@ flags! {
         /// The sender takes [`Fragment`]s, and records of [`MAX_PAYLOAD`] whatever its contact says.
         const REASSEMBLES = 64;
         /// The sender asks for an answer when it needs one, so an acknowledgement may wait long.
+        /// Between two that take trains: another follows, for which an acknowledgement may wait.
         const PATIENT = 128;
     }
 }

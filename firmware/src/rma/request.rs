@@ -60,6 +60,13 @@ impl<'a> Record<'a> {
         let bytes = frame.len() - rest.len() + padded(payload_bytes);
         Some(Self { header, action, indexing, extent, payload, bytes })
     }
+
+    /// How much of its payload is for the first `length` bytes at the target.
+    pub fn payload_for(&self, length: u16) -> usize {
+        let length = usize::from(length);
+        self.indexing
+            .map_or(length * self.action.sends(), |it| (length >> it.width_log2) * it.stride())
+    }
 }
 
 #[inline(always)]

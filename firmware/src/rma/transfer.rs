@@ -326,13 +326,20 @@ impl<P: Platform> Rma<P> {
     ) -> Result<usize, Halt> {
         self.check_entry(host, id)?;
         let (peer, done, stream) = (descriptor.peer, transfer.done, Stream::Payload(id));
-        let most = out.lane_payload(peer, Lane::Request) / plan.stride * plan.stride;
+        let is_answered = plan.action.returns();
+        let most = match Out::<P>::HAS_TRAINS && is_answered && plan.sent != 0 {
+            true => out.max_payload(peer),
+            false => out.lane_payload(peer, Lane::Request),
+        };
+        // A soft core takes 34 cycles to divide.
+        let units_in = |bytes: usize| if plan.stride < 2 { bytes } else { bytes / plan.stride };
+        let most = units_in(most) * plan.stride;
         let long = match Out::<P>::STREAMS && plan.indexing.is_none() {
             true => Self::start_long(plan.action, peer, local, out)?,
             false => None,
         };
         let is_streamed = long.is_some() && plan.sent != 0;
-        let units = long.unwrap_or(local.length.min(most as u64) as usize / plan.stride);
+        let units = long.unwrap_or(units_in(local.length.min(most as u64) as usize));
         let length = (units << plan.unit_log2) as u16;
         let beyond = descriptor.length - done - u64::from(length);
         let mut header = request(descriptor, plan.indexing.map_or(done, |_| 0), length);
@@ -347,7 +354,7 @@ impl<P: Platform> Rma<P> {
         let payload_bytes = if is_streamed { 0 } else { units * plan.sent };
 
         let record_bytes = header_bytes + padded(payload_bytes);
-        let Some(room) = out.room(peer, Lane::Request, record_bytes) else {
+        let Some(room) = out.request_room(peer, record_bytes, is_answered) else {
             host.counters.link_full += 1;
             return Err(Halt::Room);
         };
@@ -373,7 +380,7 @@ impl<P: Platform> Rma<P> {
         let outcome = Outcome::of(descriptor, Status::Success);
         let results = Results {
             destination: plan.destination(local, done),
-            length: length * u16::from(plan.action.returns()),
+            length: length * u16::from(is_answered),
             partial: beyond != 0,
         };
         self.track_requests(

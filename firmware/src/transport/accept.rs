@@ -90,7 +90,7 @@ impl<S: Sram> Transport<S> {
                 self.answer(peer);
             }
         } else {
-            self.learn(now, &header, receipts);
+            self.learn(now, &header, &receipts);
             self.store_frames(now, &header, chunks, counters);
         }
         Ok(())
@@ -138,7 +138,7 @@ impl<S: Sram> Transport<S> {
     }
 
     /// Takes what the datagram says of our own frames, unless a later one has said more.
-    fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: Receipts) {
+    fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: &Receipts) {
         let (are_long_possible, has_trains) =
             (self.are_long_possible(header), self.has_trains(header));
         let (peer, settings) = (header.source, &self.sender.settings);
@@ -151,14 +151,16 @@ impl<S: Sram> Transport<S> {
         if path.echoed.precedes(header.echo) {
             (path.echoed, path.answered_at, path.unanswered) = (header.echo, now, 0);
         }
-        let overdue = now.saturating_sub(path.round_trip.straggling());
         let is_crowded = header.flags.contains(DatagramFlags::CROWDED);
         let mut settled = Settled::default();
         for (index, lane) in path.lanes.iter_mut().enumerate() {
-            let (expected, window) = (header.expected[index], header.window[index]);
-            let (receipt, echo) = (receipts[index], header.echo);
-            let report = Report { expected, window, receipt, echo, overdue, is_crowded };
-            lane.settle(&mut self.sender.pool, &report, &mut settled);
+            let (expected, echo) = (header.expected[index], header.echo);
+            if lane.set_window(expected, header.window[index]) {
+                let overdue = now.saturating_sub(path.round_trip.straggling());
+                let report =
+                    Report { expected, receipt: receipts[index], echo, overdue, is_crowded };
+                lane.settle(&mut self.sender.pool, &report, &mut settled);
+            }
         }
         if let Some(sent_at) = settled.echoed_at.or(path.round_trip.stop(header.echo))
             && header.echo_age_us != u16::MAX
@@ -201,7 +203,7 @@ impl<S: Sram> Transport<S> {
         while let Some(part) = parse::next_part(&mut chunks) {
             if part.kind == ChunkKind::Frame {
                 has_frames = true;
-                urgent |= self.store(peer, &part, counters);
+                urgent |= self.store(now, peer, &part, counters);
             } else if part.kind == ChunkKind::Padding {
                 let path = &mut self.sender.paths[ByPeer(peer)];
                 (path.was_measured, path.is_bare, urgent) = (true, true, true);
@@ -209,10 +211,15 @@ impl<S: Sram> Transport<S> {
         }
         if has_frames {
             self.watch(now, peer);
+            let has_trains = self.has_trains(header);
             let path = &mut self.sender.paths[ByPeer(peer)];
             (path.used_at, path.is_acquainted) = (now, true);
             // Otherwise every second datagram is acknowledged at once.
-            let is_patient = S::IS_AMPLE && header.flags.contains(DatagramFlags::PATIENT);
+            let may_wait = header.flags.contains(DatagramFlags::PATIENT);
+            let is_patient = S::IS_AMPLE && may_wait && !has_trains;
+            if S::HAS_TRAINS {
+                path.expects_train = may_wait && has_trains;
+            }
             urgent |= !is_patient && path.acknowledge_at != NEVER;
             if !urgent && path.acknowledge_at == NEVER {
                 path.acknowledge_at = now + self.sender.settings.ack_wait(is_patient);
@@ -228,7 +235,13 @@ impl<S: Sram> Transport<S> {
     }
 
     /// Returns whether the sender should hear of the outcome at once.
-    fn store(&mut self, peer: Peer, part: &Part, counters: &mut Counters) -> bool {
+    fn store(
+        &mut self,
+        now: Nanoseconds,
+        peer: Peer,
+        part: &Part,
+        counters: &mut Counters,
+    ) -> bool {
         let incoming = &mut self.incoming[ByPeer(peer)][part.lane as usize];
         let fate = incoming.store(&mut self.arrived, part);
         if fate != Fate::InOrder {
@@ -239,6 +252,9 @@ impl<S: Sram> Transport<S> {
         }
         if incoming.oldest().is_some() {
             self.senders.insert(peer);
+        }
+        if fate == Fate::NoRoom && self.arrived.needs_train(part.whole) {
+            self.drop_stopped_trains(now);
         }
         fate != Fate::InOrder
     }

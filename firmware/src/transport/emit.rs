@@ -3,8 +3,7 @@
 use core::mem::take;
 
 use ferrule_abi::datagram::{
-    self, Chunk, ChunkKind, DatagramFlags, Header, LONG_SIGNATURE, MIN_BYTES, SIGNATURE,
-    TAKES_TRAINS,
+    self, Chunk, ChunkKind, DatagramFlags, Header, LONG_SIGNATURE, MIN_BYTES, TAKES_TRAINS,
 };
 use ferrule_abi::wire::{LANES, Lane, Response, Sequence};
 use ferrule_abi::{Counters, Peer, Presence};
@@ -38,6 +37,7 @@ enum Turn {
 impl<S: Sram> Transport<S> {
     /// Runs the timers that are due, and sends all that may be sent. Returns whether a peer was
     /// given up, in which case the NIC must be polled.
+    #[inline]
     pub fn emit(
         &mut self,
         now: Nanoseconds,
@@ -47,6 +47,9 @@ impl<S: Sram> Transport<S> {
         self.sender.round = self.sender.round.wrapping_add(1);
         self.sender.gathered_bytes = 0;
         let has_lost = now >= self.next_timer && self.run_timers(now, counters);
+        if self.sender.due.is_empty() {
+            return has_lost;
+        }
         let first = self.sender.first_due;
         for (mut from, end) in [(first, Peer::MAX), (0, first)] {
             while let Some(peer) = self.sender.due.next(from).filter(|&peer| peer < end) {
@@ -61,6 +64,7 @@ impl<S: Sram> Transport<S> {
         has_lost
     }
 
+    #[inline(never)]
     fn serve(
         &mut self,
         now: Nanoseconds,
@@ -72,7 +76,9 @@ impl<S: Sram> Transport<S> {
         if self.closing.is_some() && path.stage == Stage::Open && !path.has_frames() {
             self.sender.say_goodbye(peer, Presence::Left);
         }
-        if self.holds_response(now, peer) || (S::HAS_TRAINS && self.sender.holds_train(peer)) {
+        if self.holds_response(now, peer)
+            || (S::HAS_TRAINS && self.sender.holds_for_train(now, peer))
+        {
             return Turn::Held;
         }
         let path = &mut self.sender.paths[ByPeer(peer)];
@@ -168,7 +174,8 @@ impl<S: Sram> Transport<S> {
             at += seal(&mut room[at..], ChunkKind::Padding, Lane::Response, Sequence(0), length);
             (path.answer_now, path.ask, path.is_bare) = (true, true, true);
         } else {
-            if path.answer_now || path.acknowledge_at != NEVER {
+            let has_gaps = header.gaps & !TAKES_TRAINS != 0;
+            if has_gaps && (path.answer_now || path.acknowledge_at != NEVER) {
                 at = self.add_receipts(peer, room);
             }
             if !take(&mut self.sender.paths[ByPeer(peer)].is_bare) {
@@ -176,7 +183,9 @@ impl<S: Sram> Transport<S> {
             }
             let path = &mut self.sender.paths[ByPeer(peer)];
             header.flags.set(DatagramFlags::PROMPT, take(&mut path.ask));
-            header.flags.set(DatagramFlags::PATIENT, S::IS_AMPLE && path.trust.holds());
+            let is_patient =
+                (S::IS_AMPLE && path.trust.holds()) || (S::HAS_TRAINS && path.has_more_trains);
+            header.flags.set(DatagramFlags::PATIENT, is_patient);
             header.flags.set(DatagramFlags::CROWDED, take(&mut path.was_crowded));
             header.flags.set(DatagramFlags::MEASURED, take(&mut path.was_measured));
             (path.answer_now, path.acknowledge_at) = (false, NEVER);
@@ -189,16 +198,14 @@ impl<S: Sram> Transport<S> {
             return fragments::cut(room, (at, width), &holes, &self.sender.pool);
         }
         room[..HEADER].copy_from_slice(header.as_bytes());
-        if is_sealed {
-            return at;
+        if !is_sealed {
+            parse::put_checksum::<S>(&mut room[..at]);
         }
-        header.checksum = parse::checksum::<S>(&room[..at]);
-        room[..datagram::CHECKED_FROM]
-            .copy_from_slice(&header.as_bytes()[..datagram::CHECKED_FROM]);
         at
     }
 
     /// Returns where they end.
+    #[inline(never)]
     fn add_receipts(&self, peer: Peer, room: &mut [u8]) -> usize {
         let mut at = HEADER;
         for (&lane, incoming) in Lane::ALL.iter().zip(&self.incoming[ByPeer(peer)]) {
@@ -221,7 +228,7 @@ impl<S: Sram> Transport<S> {
     ) -> usize {
         let (path, pool) = (&mut self.sender.paths[ByPeer(peer)], &mut self.sender.pool);
         let (first, serial, mut end) = (usize::from(path.turn), path.serial, reach);
-        for index in (first..LANES).chain(0..first) {
+        for index in (first..first + LANES).map(|it| it % LANES) {
             let outgoing = &mut path.lanes[index];
             while let Some(slot) = outgoing.sendable(pool) {
                 let Frame { length, sequence, tries, grains_left, .. } = pool[slot];
@@ -279,13 +286,6 @@ impl<S: Sram> Transport<S> {
     fn header(&mut self, now: Nanoseconds, peer: Peer) -> Header {
         let (settings, path) = (&self.sender.settings, &self.sender.paths[ByPeer(peer)]);
         let mut header = Header {
-            signature: SIGNATURE,
-            key: path.contact.key,
-            source: settings.rank,
-            source_incarnation: settings.contact.incarnation,
-            target_incarnation: path.contact.incarnation,
-            serial: path.serial,
-            echo: path.seen,
             echo_age_us: u32::try_from(now.saturating_sub(path.seen_at))
                 .map_or(u16::MAX, |age_ns| (age_ns / 1000).try_into().unwrap_or(u16::MAX)),
             flags: match path.stage {
@@ -294,7 +294,7 @@ impl<S: Sram> Transport<S> {
                 Stage::Gone(_) => DatagramFlags::FAREWELL,
                 Stage::Unknown | Stage::Open => DatagramFlags::empty(),
             },
-            ..Header::default()
+            ..path.header(settings)
         };
         header.flags.set(DatagramFlags::REASSEMBLES, S::IS_AMPLE && settings.reassembles);
         header.gaps = if S::HAS_TRAINS && settings.trains != 0 { TAKES_TRAINS } else { 0 };

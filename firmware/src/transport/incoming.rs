@@ -7,14 +7,14 @@ use ferrule_abi::wire::{Lane, Sequence};
 
 use super::parse::Part;
 use super::pool::{List, Pool, Slot, copy};
-use super::{after, distance};
+use super::{Nanoseconds, after, distance, may_stall};
 use crate::platform::Sram;
 use crate::stow::stow;
 
 /// The frames that a lane may send before it has heard of a window.
 pub const FIRST_WINDOW: u16 = 16;
-/// The buffers for trains that frames beyond a gap leave to those that they wait for.
-const TRAINS_IN_ORDER: u16 = 4;
+/// The buffers for trains that are left to frames with nothing in their way.
+const TRAINS_IN_ORDER: u16 = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Incoming {
@@ -66,6 +66,14 @@ impl Incoming {
         if ahead < 0 {
             return Fate::Duplicate;
         }
+        if ahead == 0 && absent == 0 && !self.has_gap() && !pool.needs_train(whole) {
+            let slot = self.admits_next(lane, pool).then(|| pool.take(lane, sequence, whole));
+            let Some(slot) = slot.flatten() else { return Fate::NoRoom };
+            copy::<S>(pool.space(Some(slot), 0, whole), body);
+            pool.append(&mut self.ready, slot);
+            self.expected = self.expected.next();
+            return Fate::InOrder;
+        }
         let mut previous = self.early.tail.filter(|&tail| pool[tail].sequence.precedes(sequence));
         let mut next = pool.following(&self.early, previous);
         while let Some(slot) = next.filter(|&slot| pool[slot].sequence.precedes(sequence)) {
@@ -78,13 +86,13 @@ impl Incoming {
             Some(slot) => slot,
             None => {
                 let granted = match ahead {
-                    0 if self.ready.length == 0 => pool.grants_first(lane),
-                    // Frames beyond a gap do not count against the one that they wait for.
-                    0 => pool.grants_more(self.ready.length) != 0,
+                    0 => self.admits_next(lane, pool),
                     _ => ahead < MAX_WINDOW.into() && pool.grants_more(self.held()) != 0,
                 };
                 let is_train = pool.needs_train(whole);
-                let others = if ahead == 0 { 0 } else { TRAINS_IN_ORDER };
+                // An earlier request may wait for room for its answer.
+                let is_next = ahead == 0 && (lane != Lane::Request || self.ready.length == 0);
+                let others = if is_next { 0 } else { TRAINS_IN_ORDER };
                 let granted = granted && (!is_train || pool.grants_train(lane, others));
                 let Some(slot) = granted.then(|| pool.take(lane, sequence, whole)).flatten() else {
                     return Fate::NoRoom;
@@ -106,6 +114,15 @@ impl Incoming {
             self.expected = self.expected.next();
         }
         if is_alone { Fate::InOrder } else { Fate::OutOfOrder }
+    }
+
+    /// Whether the expected frame gets a buffer. Frames beyond a gap do not count against it.
+    #[inline(always)]
+    fn admits_next<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
+        match self.ready.length {
+            0 => pool.grants_first(lane),
+            held => pool.grants_more(held) != 0,
+        }
     }
 
     /// As `store`, but only for a piece of the expected frame that leaves it incomplete.
@@ -139,6 +156,26 @@ impl Incoming {
         pool.unlink(&mut self.ready, None).map(|slot| pool.free(slot)).is_some()
     }
 
+    /// Drops the expected frame if it is a train, and an earlier call has given it until `now`.
+    pub fn hasten_train<S: Sram>(
+        &mut self,
+        pool: &mut Pool<S>,
+        now: Nanoseconds,
+        patience: Nanoseconds,
+    ) {
+        let Some(slot) = self.next_in_line(pool).filter(|&slot| pool.is_train(slot)) else {
+            return;
+        };
+        match pool[slot].sent_at {
+            0 => pool[slot].sent_at = now + patience,
+            limit if now < limit => {}
+            _ => {
+                pool.unlink(&mut self.early, None);
+                pool.free(slot);
+            }
+        }
+    }
+
     pub fn drop_early<S: Sram>(&mut self, pool: &mut Pool<S>) {
         pool.free_all(&mut self.early);
     }
@@ -148,7 +185,16 @@ impl Incoming {
     }
 
     fn window<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> u16 {
-        match pool.grants_more(self.held()) {
+        let mut more = pool.grants_more(self.held());
+        match self.ready.tail {
+            // A card takes one frame in a pass, and its port holds the others.
+            None if S::HAS_TRAINS && !may_stall(lane) => more = more.max(pool.spare_trains()),
+            Some(last) if pool.is_train(last) => {
+                more = more.min(pool.free_trains().saturating_sub(TRAINS_IN_ORDER));
+            }
+            _ => {}
+        }
+        match more {
             0 if self.next_in_line(pool).is_some() => 1,
             0 => u16::from(self.ready.length == 0 && pool.grants_first(lane)),
             more => more + self.early.length,

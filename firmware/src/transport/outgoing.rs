@@ -31,7 +31,6 @@ stow!(Outgoing { next, limit, frames, unsent, lost });
 /// What a peer's datagram says about one lane.
 pub struct Report<'a> {
     pub expected: Sequence,
-    pub window: u16,
     /// The frames beyond `expected` that it has, if the datagram tells.
     pub receipt: Option<&'a [u8]>,
     pub echo: Sequence,
@@ -61,6 +60,12 @@ impl Outgoing {
     /// The number of the first frame that has never been sent.
     pub fn first_unsent<S: Sram>(&self, pool: &Pool<S>) -> Sequence {
         self.unsent.map_or(self.next, |slot| pool[slot].sequence)
+    }
+
+    /// The frame that may still grow.
+    #[inline(always)]
+    pub fn open(&self) -> Option<Slot> {
+        self.unsent.and(self.frames.tail)
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -184,9 +189,16 @@ impl Outgoing {
         true
     }
 
+    /// Takes the receiver's window. Returns whether there are frames to `settle`.
+    #[inline(always)]
+    pub fn set_window(&mut self, expected: Sequence, window: u16) -> bool {
+        self.limit = after(expected, window);
+        self.frames.head != self.unsent
+    }
+
     /// Frees the frames that have arrived, and marks those that never will.
+    #[inline(always)]
     pub fn settle<S: Sram>(&mut self, pool: &mut Pool<S>, report: &Report, settled: &mut Settled) {
-        self.limit = after(report.expected, report.window);
         let mut previous = None;
         while let Some(slot) = pool.following(&self.frames, previous)
             && Some(slot) != self.unsent

@@ -1,5 +1,7 @@
 //! Takes a datagram apart. Any bytes are safe.
 
+use core::mem::offset_of;
+
 use ferrule_abi::datagram::{
     CHECKED_FROM, Chunk, ChunkKind, Header, LONG_SIGNATURE, Piece, SIGNATURE, TRAIN_BYTES, grain,
 };
@@ -8,7 +10,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::platform::Sram;
 
-const TRAIN_GRAIN: usize = grain(TRAIN_BYTES);
+/// The inverse of a full train's grain, in units of 2^-22. That is exact for whole grains.
+const PER_TRAIN_GRAIN: usize = (1_usize << 22).div_ceil(grain(TRAIN_BYTES));
 
 /// Why a datagram is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,12 @@ pub struct Part<'a> {
 
 pub fn checksum<S: Sram>(datagram: &[u8]) -> u32 {
     S::checksum(&datagram[CHECKED_FROM..])
+}
+
+#[inline(always)]
+pub fn put_checksum<S: Sram>(datagram: &mut [u8]) {
+    let checksum = checksum::<S>(datagram);
+    datagram[offset_of!(Header, checksum)..CHECKED_FROM].copy_from_slice(checksum.as_bytes());
 }
 
 /// The header and the chunks of an intact datagram that has `key`.
@@ -83,7 +92,8 @@ pub fn place<'a>(piece: &Piece, part: Part<'a>) -> Option<Part<'a>> {
         return None;
     }
     // A soft core takes 34 cycles to divide. The last piece stands for the grains that there are not.
-    let grains = |bytes| if whole == TRAIN_BYTES { bytes / TRAIN_GRAIN } else { bytes / grain };
+    let grains =
+        |bytes| if whole == TRAIN_BYTES { (bytes * PER_TRAIN_GRAIN) >> 22 } else { bytes / grain };
     let (first, last) = (grains(offset), if end == whole { 32 } else { grains(end) });
     (first * grain == offset && (end == whole || last * grain == end)).then(|| {
         let absent = !(u32::MAX >> (32 - last) & u32::MAX << first);

@@ -32,7 +32,7 @@ pub enum State {
     Resent,
 }
 
-/// What is known of the frame in a buffer. A receiver uses only the fields up to `missing`.
+/// What is known of the frame in a buffer. A receiver uses the fields up to `missing`, and the last.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame {
     pub next: Option<Slot>,
@@ -51,7 +51,7 @@ pub struct Frame {
     /// While it leaves in pieces: the next grain, and how many are still to go.
     pub next_grain: u8,
     pub grains_left: u8,
-    /// The datagram that last carried it, and when.
+    /// The datagram that last carried it, and when. A receiver has the time that a train must end by.
     pub serial: Sequence,
     pub sent_at: Nanoseconds,
 }
@@ -99,8 +99,8 @@ pub struct Pool<S: Sram> {
     free: List,
     /// Free buffers that only a lane with none may take.
     firsts: u16,
-    /// How many those were at the start. Those that lanes leave for each other are shares of it.
-    reserve: u16,
+    /// Those that each lane leaves to others: shares of how many those were at the start.
+    closed: [u16; LANES],
     /// Buffers that no lane holds that may stall, and when to add some if they stay too few.
     flowing: u16,
     relief_at: Nanoseconds,
@@ -124,7 +124,11 @@ impl<S: Sram> Pool<S> {
             stride,
             free: List::default(),
             firsts,
-            reserve: firsts,
+            closed: core::array::from_fn(|lane| match Lane::ALL[lane] {
+                Lane::Response => 0,
+                lane if may_stall(lane) => (firsts / 2).max(2),
+                _ => (firsts / 4).max(1),
+            }),
             flowing: buffers,
             relief_at: NEVER,
             window: settings.window,
@@ -141,13 +145,9 @@ impl<S: Sram> Pool<S> {
         self.free.length > self.closed_to(lane)
     }
 
-    #[inline]
+    #[inline(always)]
     fn closed_to(&self, lane: Lane) -> u16 {
-        match lane {
-            Lane::Response => 0,
-            _ if may_stall(lane) => (self.reserve / 2).max(2),
-            _ => (self.reserve / 4).max(1),
-        }
+        self.closed[lane as usize]
     }
 
     /// Whether no message can have a buffer until another has given one up.
@@ -239,7 +239,20 @@ impl<S: Sram> Pool<S> {
     #[inline(always)]
     pub fn grants_train(&self, lane: Lane, others: u16) -> bool {
         let kept = others.max((lane != Lane::Response).into());
-        !may_stall(lane) && self.free_trains.len() > kept.into()
+        !may_stall(lane) && self.free_trains() > kept
+    }
+
+    #[inline(always)]
+    pub fn free_trains(&self) -> u16 {
+        self.free_trains.len() as u16
+    }
+
+    /// How many more trains there are buffers of both kinds for, beside those for lanes with none.
+    /// Trains are shared out by their own rule, since jumbo frames leave a card few others.
+    #[inline(always)]
+    pub fn spare_trains(&self) -> u16 {
+        let spare = self.free.length.saturating_sub(self.firsts);
+        spare.min(self.free_trains()).min(self.window)
     }
 
     /// The start of the buffer that `lengthen` would give.

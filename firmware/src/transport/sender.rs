@@ -1,6 +1,6 @@
 //! What is kept about each peer, and the half of the transport that takes records.
 
-use ferrule_abi::datagram::{self, Contact, TRAIN_BYTES, TRAIN_PAYLOAD};
+use ferrule_abi::datagram::{self, Contact, Header, SIGNATURE, TRAIN_BYTES, TRAIN_PAYLOAD};
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
@@ -127,6 +127,9 @@ pub struct Path {
     /// Whether a lone response waits for that reply, and the round in which the last one was ready.
     pub holding: bool,
     pub responded_in: u32,
+    /// Whether another train is to follow ours, and the peer's.
+    pub has_more_trains: bool,
+    pub expects_train: bool,
 }
 
 stow!(Path {
@@ -134,7 +137,7 @@ stow!(Path {
     used_at, probe_at, acknowledge_at, backoff, unanswered, answer_now, ask, converses, holding,
     responded_in, loss, width, stuck_since, is_acquainted, is_awaited, is_bare, was_crowded,
     was_measured
-} except peer, trust);
+} except peer, trust, has_more_trains, expects_train);
 
 impl Path {
     /// Whether nothing of ours waits for an answer.
@@ -174,6 +177,21 @@ impl Path {
     #[inline(always)]
     fn has_train_room<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
         S::HAS_TRAINS && self.trust.suits_trains() && pool.grants_train(lane, 0)
+    }
+
+    /// What every datagram to the peer starts from.
+    #[inline(always)]
+    pub fn header(&self, settings: &Settings) -> Header {
+        Header {
+            signature: SIGNATURE,
+            key: self.contact.key,
+            source: settings.rank,
+            source_incarnation: settings.contact.incarnation,
+            target_incarnation: self.contact.incarnation,
+            serial: self.serial,
+            echo: self.seen,
+            ..Header::default()
+        }
     }
 
     pub fn has_frames(&self) -> bool {
@@ -272,8 +290,37 @@ impl<S: Sram> Sender<S> {
         self.due.insert(peer);
     }
 
+    #[inline(always)]
+    fn any_room(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        bytes: usize,
+        suits_train: bool,
+    ) -> Option<&mut [u8]> {
+        let path = &self.paths[ByPeer(peer)];
+        if let Some(open) = path.lanes[lane as usize].open() {
+            let used = usize::from(self.pool[open].length);
+            let fits = match self.pool.is_train(open) {
+                true => suits_train && used + bytes <= TRAIN_BYTES,
+                false => used + bytes <= path.payload::<S>() + MAX_HEADER,
+            };
+            if fits {
+                self.room = Room::Within(open);
+                return Some(self.pool.space(Some(open), used, bytes));
+            }
+        }
+        self.fresh_room(peer, lane, bytes, suits_train)
+    }
+
     #[inline(never)]
-    fn fresh_room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
+    fn fresh_room(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        bytes: usize,
+        suits_train: bool,
+    ) -> Option<&mut [u8]> {
         if bytes > self.payload_limit(peer) + MAX_HEADER {
             return None;
         }
@@ -286,12 +333,15 @@ impl<S: Sram> Sender<S> {
             };
         }
         let is_train = S::HAS_TRAINS
+            && suits_train
             && path.trust.has_trains
             && (bytes > path.contact.payload as usize + MAX_HEADER
                 || (bytes > TRAIN_PAYLOAD && path.has_train_room(lane, &self.pool)));
-        let held = path.lanes[lane as usize].frames.length;
-        let granted =
-            path.may_grow(lane, &self.pool) && (!is_train || self.pool.grants_train(lane, held));
+        // A lone lane gets five of eight: enough to fill the wire, and no more than a port holds.
+        let others = path.lanes[lane as usize].frames.length.saturating_sub(2);
+        let granted = (path.may_grow(lane, &self.pool)
+            || (is_train && self.pool.spare_trains() != 0))
+            && (!is_train || self.pool.grants_train(lane, others));
         // With nothing to acknowledge, two ends that lack buffers would prompt each other for ever.
         path.ask |= !granted
             && (path.congestion.in_flight != 0
@@ -324,6 +374,7 @@ impl<S: Sram> Sender<S> {
 
 impl<S: Sram> Outbound for Sender<S> {
     const IS_ADAPTIVE: bool = S::IS_AMPLE || S::HAS_TRAINS;
+    const HAS_TRAINS: bool = S::HAS_TRAINS;
 
     #[inline(always)]
     fn max_payload(&self, peer: Peer) -> usize {
@@ -356,27 +407,20 @@ impl<S: Sram> Outbound for Sender<S> {
     /// Full frames have one size, and only datagrams of one size can leave in one batch.
     #[inline]
     fn best_room(&self, peer: Peer, lane: Lane) -> usize {
-        let outgoing = &self.paths[ByPeer(peer)].lanes[lane as usize];
+        let open = self.paths[ByPeer(peer)].lanes[lane as usize].open();
         let whole = self.max_payload(peer) + MAX_HEADER;
-        let open = outgoing.unsent.and(outgoing.frames.tail);
         let left = open.map(|open| whole.saturating_sub(self.pool[open].length.into()));
         left.filter(|&left| left >= 32).unwrap_or(whole)
     }
 
     #[inline(always)]
     fn room(&mut self, peer: Peer, lane: Lane, bytes: usize) -> Option<&mut [u8]> {
-        let path = &self.paths[ByPeer(peer)];
-        let outgoing = &path.lanes[lane as usize];
-        if let Some(open) = outgoing.unsent.and(outgoing.frames.tail) {
-            let used = usize::from(self.pool[open].length);
-            let is_train = self.pool.is_train(open);
-            if used + bytes <= if is_train { TRAIN_BYTES } else { path.payload::<S>() + MAX_HEADER }
-            {
-                self.room = Room::Within(open);
-                return Some(self.pool.space(Some(open), used, bytes));
-            }
-        }
-        self.fresh_room(peer, lane, bytes)
+        self.any_room(peer, lane, bytes, true)
+    }
+
+    #[inline(always)]
+    fn request_room(&mut self, peer: Peer, bytes: usize, is_answered: bool) -> Option<&mut [u8]> {
+        self.any_room(peer, Lane::Request, bytes, !is_answered)
     }
 
     #[inline(always)]

@@ -75,10 +75,14 @@ impl Path {
         if !self.is_acquainted && self.stage == Stage::Open {
             return now + settings.pace() / ROUND_PROBES_PER_PACE;
         }
-        let longest = settings.pace().max(now.saturating_sub(self.answered_at)) / PROBES_PER_PACE;
         let ack_wait = settings.ack_wait(S::IS_AMPLE && self.trust.holds());
-        let patience = self.round_trip.patience(ack_wait) << self.backoff.min(24);
-        let wait = patience.min(longest);
+        let patience = self.round_trip.patience(ack_wait);
+        if self.backoff == 0 && patience <= settings.pace() / PROBES_PER_PACE {
+            return now + patience;
+        }
+        core::hint::cold_path();
+        let longest = settings.pace().max(now.saturating_sub(self.answered_at)) / PROBES_PER_PACE;
+        let wait = (patience << self.backoff.min(24)).min(longest);
         // Senders that a crowded receiver dropped together would otherwise all come back together.
         let chance = if self.backoff < 2 { 0 } else { scatter(self.serial) };
         now + wait - wait / 512 * Nanoseconds::from(chance)

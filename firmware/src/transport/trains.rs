@@ -6,20 +6,22 @@
 //! datagram; the loops here only do the same in a tenth of the time.
 //!
 //! A lost piece costs its whole frame, so a path has trains only while it loses nothing.
-
-use core::mem::offset_of;
+//!
+//! Their buffers are few, and silent peers must not keep them from others. So a sender does without
+//! when it has none. A receiver keeps some for frames that it can serve at once, and takes back
+//! those that stay incomplete.
 
 use ferrule_abi::datagram::{
-    CHECKED_FROM, Chunk, ChunkKind, DatagramFlags, Header, Piece, SIGNATURE, TAKES_TRAINS,
-    TRAIN_BYTES, grain,
+    Chunk, ChunkKind, DatagramFlags, Header, Piece, SIGNATURE, TAKES_TRAINS, TRAIN_BYTES, grain,
 };
-use ferrule_abi::wire::{LANES, Lane};
+use ferrule_abi::wire::{LANES, Lane, Response};
 use ferrule_abi::{Counters, Peer};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::outgoing::Outgoing;
 use super::parse::{self, Part};
 use super::sender::Stage;
-use super::{Datagrams, Sender, Transport, may_stall};
+use super::{Datagrams, Nanoseconds, Sender, Transport, may_stall};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
 
@@ -44,23 +46,46 @@ impl<S: Sram> Sender<S> {
     pub(super) fn has_half_train(&self, peer: Peer) -> bool {
         let lanes = &self.paths[ByPeer(peer)].lanes;
         [Lane::Request, Lane::Bulk].into_iter().any(|lane| {
-            let open = lanes[lane as usize].unsent.and(lanes[lane as usize].frames.tail);
-            open.is_some_and(|it| {
+            lanes[lane as usize].open().is_some_and(|it| {
                 self.pool.is_train(it) && usize::from(self.pool[it].length) <= TRAIN_BYTES / 2
             })
         })
     }
 
-    /// Whether such a train is to wait for a later round.
+    /// Whether such a train is to wait for a later round, or an acknowledgement for the next train.
+    /// An acknowledgement costs both ends about as much as a train does.
     #[inline(always)]
-    pub(super) fn holds_train(&mut self, peer: Peer) -> bool {
-        self.awaited.take_if(|it| *it == peer).is_some()
-            && !self.paths[ByPeer(peer)].answer_now
-            && self.has_half_train(peer)
+    pub(super) fn holds_for_train(&mut self, now: Nanoseconds, peer: Peer) -> bool {
+        let path = &mut self.paths[ByPeer(peer)];
+        let is_awaited = self.awaited.take_if(|it| *it == peer).is_some();
+        path.has_more_trains = is_awaited && path.trust.suits_trains();
+        if path.expects_train && !path.answer_now && now < path.used_at + self.settings.ack_delay {
+            let [responses, others @ ..] = &path.lanes;
+            let is_bare = |it| usize::from(self.pool[it].length) <= 2 * size_of::<Response>();
+            if responses.sendable(&self.pool).is_some_and(is_bare)
+                && !others.iter().any(Outgoing::is_waiting)
+            {
+                return true;
+            }
+        }
+        is_awaited && !path.answer_now && self.has_half_train(peer)
     }
 }
 
 impl<S: Sram> Transport<S> {
+    /// Takes back the buffers of trains whose senders have stopped half way. They were told of none.
+    #[cold]
+    pub(super) fn drop_stopped_trains(&mut self, now: Nanoseconds) {
+        let patience = self.sender.settings.clog_patience();
+        for (path, lanes) in self.sender.paths.iter().zip(self.incoming.iter_mut()) {
+            if now.saturating_sub(path.seen_at) > patience {
+                lanes
+                    .iter_mut()
+                    .for_each(|lane| lane.hasten_train(&mut self.arrived, now, patience));
+            }
+        }
+    }
+
     /// Takes `datagram` as [`accept_from`](Self::accept_from) would if it is a sound lead, but with
     /// no answer. Otherwise it returns false, and has done nothing.
     #[inline(always)]
@@ -128,16 +153,10 @@ impl<S: Sram> Transport<S> {
         let (mut offset, bytes) = (first * grain, grains * grain);
         let mut lead = Lead {
             header: Header {
-                signature: SIGNATURE,
-                key: path.contact.key,
-                source: settings.rank,
-                source_incarnation: settings.contact.incarnation,
-                target_incarnation: path.contact.incarnation,
                 serial: path.echoed,
-                echo: path.seen,
                 gaps: TAKES_TRAINS,
                 expected: self.incoming[ByPeer(peer)].each_ref().map(|it| it.expected),
-                ..Header::default()
+                ..path.header(settings)
             },
             chunk: Chunk {
                 kind: ChunkKind::Piece as u8,
@@ -156,9 +175,7 @@ impl<S: Sram> Transport<S> {
             room[..LEAD].copy_from_slice(core::hint::black_box(&lead).as_bytes());
             room[LEAD..].copy_from_slice(&frame[offset..][..bytes]);
             if !is_sealed {
-                let checksum = parse::checksum::<S>(room);
-                room[offset_of!(Header, checksum)..CHECKED_FROM]
-                    .copy_from_slice(checksum.as_bytes());
+                parse::put_checksum::<S>(room);
             }
             network.send(peer, LEAD + bytes, LEAD + bytes);
             (offset, sent) = (offset + bytes, sent + 1);

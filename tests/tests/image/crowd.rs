@@ -8,13 +8,13 @@ use etherparse::{NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
 use ferrule::card::{self, Foreign, Home};
 use ferrule::soft::UdpOptions;
 use ferrule::{AtomicOp, Device, Error, Match, QueueOptions, Result};
-use ferrule_abi::datagram::Contact;
+use ferrule_abi::datagram::{Contact, TRAIN_PAYLOAD};
 use ferrule_abi::mailbox::{Introduction, Opening, Socket};
 use ferrule_abi::wire::{Lane, Request, Response, ResponseKind};
 use ferrule_abi::{Counters, Datatype, Key, Opcode, Peer, Presence};
 use ferrule_card::{Card, Client, Network};
-use ferrule_device::{Backend, Heap};
-use ferrule_firmware::platform::{Links, Outbound};
+use ferrule_device::Backend;
+use ferrule_firmware::platform::{Links, Outbound, Sram};
 use ferrule_firmware::transport::{Datagrams, Settings, Transport};
 use ferrule_soft::Address;
 use ferrule_tests::Guard;
@@ -78,6 +78,18 @@ fn join(card: &Card, opening: Opening) -> Result<(Device, Contact)> {
     Ok((start(client.with_peers(peers.collect()))?, own.contact))
 }
 
+struct Heap;
+
+impl Sram for Heap {
+    type Table<T: 'static> = Vec<T>;
+
+    const HAS_TRAINS: bool = true;
+
+    fn table<T: Default + 'static>(&mut self, length: usize) -> Vec<T> {
+        std::iter::repeat_with(T::default).take(length).collect()
+    }
+}
+
 /// One rank's way to the card.
 struct Cable<'a>(&'a Machine, Peer, [u8; 1472]);
 
@@ -106,7 +118,7 @@ fn transport(rank: Peer, card: Contact) -> Transport<Heap> {
         timeout: 120_000_000_000,
         vigil: 0,
         reassembles: false,
-        trains: 0,
+        trains: 2,
     };
     let mut transport = Transport::new(&mut Heap, settings);
     transport.introduce(0, card);
@@ -117,22 +129,30 @@ fn ask_for_ticket(transport: &mut Transport<Heap>, key: Key) {
     let (opcode, atomic_op) = (Opcode::FetchAtomic as u8, AtomicOp::Sum as u8);
     let datatype = Datatype::U64 as u8;
     let request = Request { opcode, atomic_op, datatype, length: 8, key, ..Request::default() };
-    let (record, out) = ([request.as_bytes(), 1_u64.as_bytes()].concat(), transport.outbound());
-    out.room(0, Lane::Request, record.len()).unwrap().copy_from_slice(&record);
+    ask(transport, &[request.as_bytes(), 1_u64.as_bytes()].concat());
+}
+
+fn ask(transport: &mut Transport<Heap>, record: &[u8]) {
+    let out = transport.outbound();
+    out.room(0, Lane::Request, record.len()).unwrap().copy_from_slice(record);
     out.commit(0, Lane::Request, record.len());
 }
 
 fn take_ticket(transport: &mut Transport<Heap>) -> Option<u64> {
-    let mut ticket = None;
+    u64::read_from_bytes(&take_results(transport)).ok()
+}
+
+fn take_results(transport: &mut Transport<Heap>) -> Vec<u8> {
+    let mut results = Vec::new();
     while let Some((mut frame, _)) = transport.receive(0, Lane::Response) {
         while let Ok((Response { kind, length, .. }, rest)) = Response::read_from_prefix(frame) {
             assert_ne!(kind, ResponseKind::Refusal as u8);
-            ticket = ticket.or(u64::read_from_bytes(&rest[..length.into()]).ok());
+            results.extend(&rest[..length.into()]);
             frame = &rest[length.into()..];
         }
         transport.release(0, Lane::Response);
     }
-    ticket
+    results
 }
 
 /// Waits a moment for a frame of the card's. Returns the time, and the rank that got a datagram.
@@ -245,6 +265,46 @@ fn a_card_that_pages_notices_a_rank_that_dies_before_its_first_frame() -> Result
     assert!((1..PEERS).all(|rank| device.is_reachable(rank) == (rank != DEAD)));
     drop((queue, window, device, stop));
     ranks.join().unwrap();
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_long_get_is_answered_though_silent_ranks_hold_every_train() -> Result<()> {
+    const LIVE: Peer = 9;
+    let (_guard, (sent, frames)) = (Guard::start(), mpsc::channel());
+    let machine = Machine::new(Setup::built(), move |frame| _ = sent.send(frame.to_vec()));
+    let (device, own) = join(&open(&machine)?, Opening { mtu: 1500, ..opening(LIVE + 1) })?;
+    let bytes: Vec<_> = (0..TRAIN_PAYLOAD).map(|at| (at % 251) as u8).collect();
+    let window = device.domain().window(bytes.len())?;
+    window.write(0, &bytes)?;
+    let (key, length) = (Key(window.remote().key()), bytes.len() as u16);
+    let get = Request { opcode: Opcode::Get as u8, length, key, ..Request::default() };
+
+    let mut transports: Vec<_> = (0..=LIVE).map(|rank| transport(rank, own)).collect();
+    let (start, counters, mut got) = (Instant::now(), &mut Counters::default(), Vec::new());
+    let is_patient = || start.elapsed() < Duration::from_secs(60);
+    for rank in 1..LIVE {
+        ask(&mut transports[rank as usize], get.as_bytes());
+        transports[rank as usize].emit(0, &mut Cable(&machine, rank, [0; _]), counters);
+    }
+    while device.counters()?.gets_served < (LIVE - 1).into() {
+        assert!(is_patient(), "the silent ranks were not served");
+    }
+    ask(&mut transports[LIVE as usize], get.as_bytes());
+    while got.len() < bytes.len() {
+        assert!(is_patient(), "the live rank has no answer");
+        let (now, _) = hear((&machine, &frames), start, &mut transports, counters);
+        transports[LIVE as usize].emit(now, &mut Cable(&machine, LIVE, [0; _]), counters);
+        got.extend(take_results(&mut transports[LIVE as usize]));
+    }
+    assert!(got == bytes);
+
+    // The card would wait for these as it closes.
+    for (rank, transport) in (0..).zip(&mut transports).skip(1) {
+        transport.close(0, Presence::Crashed);
+        transport.emit(0, &mut Cable(&machine, rank, [0; _]), counters);
+    }
     Ok(())
 }
 

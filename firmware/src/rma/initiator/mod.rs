@@ -103,7 +103,7 @@ impl<P: Platform> Rma<P> {
     ) -> Result<(), Halt> {
         self.check_entry(host, id)?;
         let (peer, length) = (descriptor.peer, descriptor.length as u16);
-        let Some(room) = out.room(peer, Lane::Request, HEADER + INLINE_BYTES) else {
+        let Some(room) = out.request_room(peer, HEADER + INLINE_BYTES, action.returns()) else {
             host.counters.link_full += 1;
             return Err(Halt::Room);
         };

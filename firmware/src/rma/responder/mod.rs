@@ -204,8 +204,15 @@ impl<P: Platform> Rma<P> {
         // wait, the results so far leave on their own.
         let (before, span) = (turn.done, Span::new(start, length.into()));
         let answer = action.returns() && before != length;
+        // With no train to be had, the answer leaves in parts too.
+        let (mut end, mut payload) = (length, record.payload);
+        if Out::<P>::HAS_TRAINS && answer && usize::from(length) > out.max_payload(turn.peer) {
+            end =
+                before + (length - before).min(out.lane_payload(turn.peer, Lane::Response) as u16);
+            payload = &payload[..record.payload_for(end)];
+        }
         let room = if answer {
-            response_room(host, turn.peer, (length - before).into(), out)?
+            response_room(host, turn.peer, (end - before).into(), out)?
         } else {
             &mut []
         };
@@ -215,14 +222,14 @@ impl<P: Platform> Rma<P> {
             _ if before == length => Ok(()),
             (_, Some(indexing)) => {
                 let elements =
-                    Elements { action, indexing, window, base: offset, entries: record.payload };
+                    Elements { action, indexing, window, base: offset, entries: payload };
                 let mut done = usize::from(before >> indexing.width_log2);
                 let result = elements.apply((memory, stream), &mut done, results);
                 turn.done = (done << indexing.width_log2) as u16;
                 result
             }
             (Action::Atomic { atomic, .. }, _) => {
-                update_elements(memory, (window, span), atomic, record.payload, turn, results)
+                update_elements(memory, (window, span), atomic, payload, turn, results)
             }
             (Action::Put, _) => {
                 memory.write(start, record.payload);
@@ -230,9 +237,10 @@ impl<P: Platform> Rma<P> {
                 Ok(())
             }
             (Action::Get, _) => memory
-                .read(stream, start, &mut results[..length.into()])
-                .map(|()| turn.done = length),
+                .read(stream, start + before.into(), &mut results[..(end - before).into()])
+                .map(|()| turn.done = end),
         };
+        let result = if end == length { result } else { result.and(Err(Halt::Memory)) };
         if answer && turn.done != before {
             turn.is_acknowledged = turn.may_acknowledge && result.is_ok();
             let kind = if turn.is_acknowledged { ResponseKind::Answer } else { ResponseKind::Data };
