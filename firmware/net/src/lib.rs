@@ -176,16 +176,12 @@ impl Stack {
         }
         let (mac, ask) = self.neighbours.look_up(now_ns, hop);
         if let Some(mac) = mac {
-            let (ethernet, ip) = self.address(mac, to.ip().octets(), Ipv4::UDP, size_of::<Udp>());
+            let length = size_of::<Udp>() + bytes;
+            let (ethernet, ip) = self.address(mac, to.ip().octets(), Ipv4::UDP, length);
             let (source, target) = (port.into(), to.port().into());
-            let udp = Udp {
-                source,
-                target,
-                length: (size_of::<Udp>() as u16).into(),
-                checksum: 0.into(),
-            };
+            let udp = Udp { source, target, length: (length as u16).into(), checksum: 0.into() };
             let (name, headers) = ((port, to, tick(now_ns)), Headers { ethernet, ip, udp });
-            self.latest.insert(Flow { name, headers, bytes: 0 }).send(bytes, wire);
+            self.latest.insert(Flow { name, headers, bytes }).send(bytes, wire);
         }
         if ask {
             self.send_arp(Arp::REQUEST, None, hop.octets(), wire);

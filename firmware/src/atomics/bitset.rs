@@ -20,6 +20,12 @@ impl<S: Sram> BitSet<S> {
         self.first_word = self.first_word.min(member / 32);
     }
 
+    /// True from an `insert` until `pop` has found none.
+    #[inline(always)]
+    pub fn may_have_any(&self) -> bool {
+        self.first_word < self.words.len()
+    }
+
     /// Removes and returns the lowest member.
     pub fn pop(&mut self) -> Option<usize> {
         loop {

@@ -78,6 +78,8 @@ pub struct Line {
     pub transient: u64,
     /// Atomics that were already waiting when it was filled, and have not run yet.
     pub waiters: u32,
+    /// The word that it was last filled for, in a run of misses. Mostly no other is dirty.
+    pub first_word: u8,
     age: u64,
     pub words: [u64; MAX_LINE_BYTES / 8],
     /// With 128 bytes, a card finds a line by one shift.
@@ -106,6 +108,14 @@ impl Line {
             self.dirty.as_mut_bytes()[word] = u8::MAX;
         }
         self.words[word] != old
+    }
+
+    /// Marks the `first_word` clean and returns it, if it is dirty as a whole.
+    #[inline(always)]
+    pub fn take_first_word(&mut self) -> Option<usize> {
+        let word = usize::from(self.first_word) % (MAX_LINE_BYTES / 8);
+        let dirty = &mut self.dirty.as_mut_bytes()[word];
+        (*dirty == u8::MAX).then(|| *dirty = 0).map(|()| word)
     }
 
     /// Marks a word that is read alone.
@@ -189,12 +199,14 @@ fn update_hinted(
     (entries, mut next): (impl Entries, usize),
     change: impl Fn(u64, u64) -> u64,
 ) -> usize {
+    let hinted = lines.len().min(Hint::NO_LINE);
+    let lines = &mut lines[..hinted];
     while let Some([offset, operand]) = entries(next)
         && let at = start.wrapping_add(offset as u32)
-        && let (hint, word) = (hints[Hint::place(at)], (at & WORDS) as usize / 8)
-        && (at & !WORDS ^ hint.low) | (offset >> 32) as u32 == 0
+        && (offset >> 32) as u32 | (at % 8) == 0
         && offset as u32 <= last
-        && let Some(line) = lines.get_mut(hint.line as usize)
+        && let Some(line) = lines.get_mut(hints[Hint::place(at)].line_for(at))
+        && let word = (at & WORDS) as usize / 8
         && line.dirty.as_bytes()[word] == u8::MAX
     {
         (clock, next) = (clock + 1, next + 1);
@@ -205,23 +217,35 @@ fn update_hinted(
 }
 
 /// The line that has an address, and has no waiters. It may have lost its bytes since.
+///
+/// Its number stands in for the bits of the address's low half that the hint's place implies.
 #[derive(Clone, Copy)]
-struct Hint {
-    /// The low half of that address.
-    low: u32,
-    line: u32,
-}
+struct Hint(u32);
 
 impl Hint {
+    const NO_LINE: usize = HINTS * MAX_LINE_BYTES - 1;
+    const TAG: u32 = !(Self::NO_LINE as u32);
+
+    #[inline(always)]
+    fn new(low: u32, line: usize) -> Self {
+        Self(low & Self::TAG | line.min(Self::NO_LINE) as u32)
+    }
+
     #[inline(always)]
     fn place(low: u32) -> usize {
         low as usize / MAX_LINE_BYTES % HINTS
+    }
+
+    /// At least `NO_LINE`, unless it has the line for this address.
+    #[inline(always)]
+    fn line_for(self, low: u32) -> usize {
+        (self.0 ^ low & Self::TAG) as usize
     }
 }
 
 impl Default for Hint {
     fn default() -> Self {
-        Self { low: WORDS, line: 0 }
+        Self(u32::MAX)
     }
 }
 
@@ -289,7 +313,9 @@ impl<S: Sram> Cache<S> {
             && let (address, number) =
                 (line_of(at), (at.0 as usize / MAX_LINE_BYTES) & (sets.len() - 1))
             && let set = &mut sets[number]
-            && set.iter().all(|it| it.address.0 as u32 != address.0 as u32 || is_free(it))
+            && let is_other = (|it: &Line| it.address.0 as u32 != address.0 as u32)
+            && (set.iter().fold(true, |all, it| all & is_other(it))
+                || set.iter().all(|it| is_other(it) || is_free(it)))
         {
             let vacancy = if is_full { None } else { set.iter().position(is_free) };
             // The way rides in the low bits. A line that has rested for 2^30 ticks may look young.
@@ -309,7 +335,7 @@ impl<S: Sram> Cache<S> {
                 enclose(&mut self.hull, self.used == 0, address);
                 self.used += usize::from(vacancy.is_some());
             }
-            hints[Hint::place(line.address.0 as u32)].low = Hint::default().low;
+            hints[Hint::place(line.address.0 as u32)] = Hint::default();
             (clock, claimed) = (clock + 1, claimed + 1);
             (line.address, line.waiters, line.age) = (address, 0, era | u64::from(clock));
         }
@@ -390,7 +416,7 @@ impl<S: Sram> Cache<S> {
             let is_held = |line: &Line| line.valid.as_bytes()[word] == u8::MAX && line.waiters == 0;
             let found = find_way(&self.lines, HostAddress(high | u64::from(low)));
             let Some(index) = found.filter(|&it| is_held(&self.lines[it])) else { return next };
-            hints[Hint::place(at)] = Hint { low, line: index as u32 };
+            hints[Hint::place(at)] = Hint::new(at, index);
             (self.clock, next) = (self.clock + 1, next + 1);
             self.lines[index].age = self.clock;
             if self.lines[index].change(word, |old| change(old, operand)) {
@@ -408,7 +434,7 @@ impl<S: Sram> Cache<S> {
     #[inline(always)]
     fn drop_hint(&mut self, index: usize) {
         if let Some(hint) = self.hints.get_mut(Hint::place(self.lines[index].address.0 as u32)) {
-            hint.low = Hint::default().low;
+            *hint = Hint::default();
         }
     }
 

@@ -94,12 +94,9 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
             next = match self.cache.find_usual(line_of(at)) {
                 Some(index) => {
                     let may_read = may_read && window.policy == Policy::Transient as u8;
-                    let is_ready = self.ready_word(&mut channel.dma, index, at, may_read);
-                    let line = &mut self.cache.lines[index];
-                    if is_ready && line.change(word_of(at), |old| change(old, operand)) {
-                        self.dirty.insert(index);
-                    }
-                    held + usize::from(is_ready)
+                    let change = |old| change(old, operand);
+                    let old = self.change_word(&mut channel.dma, (index, at), may_read, change);
+                    held + usize::from(old.is_some())
                 }
                 None if may_read => {
                     self.update_missing(channel, (window, reach), (entries, held), change)
@@ -111,6 +108,37 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
             }
         }
         next
+    }
+
+    /// As [`Memory::fetch_held`](crate::Memory::fetch_held).
+    #[inline(always)]
+    pub fn fetch_held(
+        &mut self,
+        dma: &mut D,
+        at: HostAddress,
+        change: impl Fn(u64) -> u64,
+    ) -> Option<u64> {
+        let index = self.cache.is_usual().then(|| self.cache.find_usual(line_of(at)))??;
+        self.change_word(dma, (index, at), false, change)
+    }
+
+    /// Returns the old word, if `ready_word` allows the change.
+    #[inline(always)]
+    fn change_word(
+        &mut self,
+        dma: &mut D,
+        (index, at): (usize, HostAddress),
+        may_read: bool,
+        change: impl Fn(u64) -> u64,
+    ) -> Option<u64> {
+        self.ready_word(dma, index, at, may_read).then(|| {
+            let line = &mut self.cache.lines[index];
+            let old = line.words[word_of(at)];
+            if line.change(word_of(at), change) {
+                self.dirty.insert(index);
+            }
+            old
+        })
     }
 
     /// Counts an atomic on a word of a line, if that holds it or `may_read` it at once.
@@ -149,6 +177,8 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         // A transient word is read alone, and any other with its line, which must be the window's.
         let is_transient = window.policy == Policy::Transient as u8;
         let offsets = reach.within(window, if is_transient { 8 } else { MAX_LINE_BYTES as u64 });
+        // Then no write can outdate a read.
+        let is_alone = channel.transfers.is_empty();
         let (window, mut next) = (Span { start: window.base, length: window.length }, first);
         loop {
             let place = |number: usize| {
@@ -163,13 +193,21 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
                 let Some(ticket) = channel.dma.request(from, bytes) else { return false };
                 (reads[number], count) = (Some((ticket, index, word_of(at))), number + 1);
                 // A dirty line is in the set already.
-                match core::mem::take(&mut line.dirty) {
-                    0 => self.dirty.insert(index),
-                    dirty => {
-                        write_backs += 1;
-                        Self::write_line(&mut self.fills, channel, line, dirty);
-                    }
+                if let Some(word) = is_alone.then(|| line.take_first_word()).flatten() {
+                    let to = HostAddress(line.address.0 | (8 * word) as u64);
+                    channel.dma.write(to, line.words[word].as_bytes());
+                    write_backs += 1;
+                } else if line.dirty != 0 {
+                    write_backs += 1;
+                } else {
+                    self.dirty.insert(index);
                 }
+                if line.dirty != 0 {
+                    core::hint::cold_path();
+                    let dirty = core::mem::take(&mut line.dirty);
+                    Self::write_runs(&mut self.fills, channel, line, dirty);
+                }
+                line.first_word = word_of(at) as u8;
                 (line.valid, line.transient) = (u64::MAX, 0);
                 if is_transient {
                     line.valid = 0;
@@ -180,16 +218,30 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
             };
             self.counters.cache_evictions += self.cache.claim_usual(window, place, begin) as u64;
             self.counters.cache_write_backs += u64::from(write_backs);
+            channel.written += u64::from(write_backs);
 
             let (lines, mut done) = (&mut *self.cache.lines, 0);
+            let apply = |lines: &mut [Line], number: usize| {
+                if let (Some(&Some((_, index, word))), Some([_, operand])) =
+                    (reads.get(number), entries(next + number))
+                    && let Some(line) = lines.get_mut(index)
+                {
+                    line.change(word % 8, |old| change(old, operand));
+                }
+            };
             while let Some(&Some((ticket, index, word))) = reads.get(done)
-                && let (Some(line), Some([_, operand])) =
-                    (lines.get_mut(index), entries(next + done))
+                && let Some(line) = lines.get_mut(index)
                 && land(&mut channel.dma, ticket, line, is_transient.then_some(word % 8))
             {
                 channel.dma.release(ticket);
-                line.change(word % 8, |old| change(old, operand));
+                // A card is still copying this line, so change the one before.
+                if let Some(last) = done.checked_sub(1) {
+                    apply(lines, last);
+                }
                 done += 1;
+            }
+            if let Some(last) = done.checked_sub(1) {
+                apply(lines, last);
             }
             next += done;
             if done < USUAL_WAYS {
@@ -250,6 +302,11 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         self.fills.cancel(&mut channel.dma, span);
     }
 
+    #[inline(always)]
+    pub fn may_hold_transient(&self) -> bool {
+        self.transient.may_have_any()
+    }
+
     /// Writes back and drops the bytes of transient regions.
     pub fn drop_transient(&mut self, channel: &mut Channel<D, S>) {
         while let Some(index) = self.transient.pop() {
@@ -302,11 +359,7 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         }
         line.dirty &= !bytes;
         self.counters.cache_write_backs += 1;
-        Self::write_line(&mut self.fills, channel, line, dirty);
-    }
-
-    #[inline(always)]
-    fn write_line(fills: &mut Reads<D, S>, channel: &mut Channel<D, S>, line: &Line, dirty: u64) {
+        let fills = &mut self.fills;
         match lone_word(dirty) {
             Some(word) => {
                 let (to, bytes) = (line.address + 8 * word as u64, line.words[word].as_bytes());
@@ -421,12 +474,15 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
 /// Waits a moment for the read of a whole line, or of `only` one word. Returns whether it is there.
 #[inline(always)]
 fn land<D: Dma>(dma: &mut D, ticket: D::Ticket, line: &mut Line, only: Option<usize>) -> bool {
-    dma.linger(ticket);
-    Arrival::Done
-        == match only {
-            Some(word) => dma.collect(ticket, 0, line.words[word].as_mut_bytes()),
-            None => dma.collect(ticket, 0, line.words.as_mut_bytes()),
-        }
+    let mut collect = |dma: &mut D| match only {
+        Some(word) => dma.collect(ticket, 0, line.words[word].as_mut_bytes()),
+        None => dma.collect(ticket, 0, line.words.as_mut_bytes()),
+    };
+    collect(dma) == Arrival::Done || {
+        core::hint::cold_path();
+        dma.linger(ticket);
+        collect(dma) == Arrival::Done
+    }
 }
 
 #[inline(always)]

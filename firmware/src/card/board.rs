@@ -113,6 +113,11 @@ pub trait Board: Services + 'static {
     fn set_network(&mut self, network: Network) -> bool;
     /// The UDP port on which it receives for `client` from now on, if it can.
     fn listen(&mut self, client: u8) -> Option<u16>;
+    /// Starts a pass. Returns false if `receive` would find nothing.
+    #[inline(always)]
+    fn begin_pass(&mut self, _now: Nanoseconds) -> bool {
+        true
+    }
     /// Calls `deliver` with a bounded number of datagrams, each with the client that it is for. One
     /// that it refuses, as only a client with peers in host memory does, must come again.
     fn receive(&mut self, deliver: impl FnMut(u8, &[u8]) -> bool);

@@ -90,7 +90,7 @@ impl<B: Board> Client<B> {
     }
 
     /// As [`Transport::accept_lead`].
-    #[inline(never)]
+    #[inline(always)]
     pub fn accept_lead(&mut self, datagram: &[u8]) -> bool {
         let source = self.source(datagram);
         let (transport, counters) = self.nic.links_and_counters();

@@ -64,18 +64,8 @@ impl<B: Board> Card<B> {
 
         let Self { board, clients, tenancies, loopback, .. } = self;
         let (now, tenancies) = (board.now(), &mut tenancies[..usize::from(*clients)]);
-        for _ in 0..MOST_LEADS {
-            let mut is_lead = false;
-            board.receive(|client, datagram| {
-                let tenancy = tenancies.get_mut(usize::from(client));
-                is_lead =
-                    tenancy.and_then(Tenancy::client).is_some_and(|it| it.accept_lead(datagram));
-                again = true;
-                is_lead || deliver(tenancies, client, now, datagram)
-            });
-            if !is_lead {
-                break;
-            }
+        if board.begin_pass(now) {
+            again |= receive(board, tenancies, now);
         }
         for number in 0..*clients {
             let Some(client) = tenancies[usize::from(number)].client() else { continue };
@@ -105,6 +95,25 @@ impl<B: Board> Card<B> {
     pub fn board(&mut self) -> &mut B {
         &mut self.board
     }
+}
+
+/// Takes a datagram, with the leads before it. Returns whether there was any.
+#[inline(never)]
+fn receive<B: Board>(board: &mut B, tenancies: &mut [Tenancy<B>], now: Nanoseconds) -> bool {
+    let mut has_any = false;
+    for _ in 0..MOST_LEADS {
+        let mut is_lead = false;
+        board.receive(|client, datagram| {
+            let tenancy = tenancies.get_mut(usize::from(client));
+            is_lead = tenancy.and_then(Tenancy::client).is_some_and(|it| it.accept_lead(datagram));
+            has_any = true;
+            is_lead || deliver(tenancies, client, now, datagram)
+        });
+        if !is_lead {
+            break;
+        }
+    }
+    has_any
 }
 
 /// Returns false if the datagram must wait.

@@ -8,21 +8,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::records::Index;
 use crate::dma::Stream;
+use crate::platform::Sram;
 
 /// The longest transaction searches nine lists, and reads about 1,200 bytes.
 const BYTES: usize = 2048;
-
-/// Each entry starts at a word, so that a 32-bit core copies it as words.
-struct Entries {
-    words: [u32; BYTES / 4],
-    length: usize,
-}
-
-impl Default for Entries {
-    fn default() -> Self {
-        Self { words: [0; _], length: 0 }
-    }
-}
 
 /// How far a search or a copy has come. One is a single entry of the journal, however long.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,20 +21,34 @@ pub struct Bookmark {
     pub word: Option<u64>,
 }
 
-#[derive(Default)]
-pub struct Journal {
+pub struct Journal<S: Sram> {
     /// Whose transaction is under way.
     owner: Option<Stream>,
     /// Who asked meanwhile, and how many more passes the next turn is kept for them.
     heir: Option<(Stream, u8)>,
-    entries: Entries,
+    /// Each entry starts at a word, so that a 32-bit core copies it as words.
+    words: S::Table<u32>,
     /// In words.
+    length: usize,
     position: usize,
     replaying: bool,
     pub bookmark: Option<Bookmark>,
 }
 
-impl Journal {
+impl<S: Sram> Journal<S> {
+    pub fn new(sram: &mut S, is_used: bool) -> Self {
+        let words = sram.table(if is_used { BYTES / 4 } else { 0 });
+        Self {
+            owner: None,
+            heir: None,
+            words,
+            length: 0,
+            position: 0,
+            replaying: false,
+            bookmark: None,
+        }
+    }
+
     /// Whether a transaction is waiting for memory.
     #[inline(always)]
     pub fn is_taken(&self) -> bool {
@@ -73,7 +76,7 @@ impl Journal {
 
     pub fn end(&mut self) {
         (self.owner, self.bookmark, self.replaying) = (None, None, false);
-        self.entries.length = 0;
+        self.length = 0;
     }
 
     /// Returns whether someone only waits for another pass.
@@ -92,15 +95,13 @@ impl Journal {
 
     /// The next thing that it learnt. With none left, it is where it stopped.
     pub fn replay<T: FromBytes>(&mut self) -> Option<T> {
-        let entry =
-            T::read_from_prefix(self.entries.words[self.position..self.entries.length].as_bytes())
-                .ok();
+        let entry = T::read_from_prefix(self.words[self.position..self.length].as_bytes()).ok();
         self.replaying = entry.is_some();
         entry.map(|(value, _)| value).inspect(|_| self.position += size_of::<T>().div_ceil(4))
     }
 
     pub fn record<T: IntoBytes + Immutable>(&mut self, value: &T) {
-        let Entries { words, length } = &mut self.entries;
+        let Self { words, length, .. } = self;
         let room = words[*length..].as_mut_bytes().get_mut(..size_of::<T>());
         room.expect("a transaction's reads are bounded").copy_from_slice(value.as_bytes());
         *length += size_of::<T>().div_ceil(4);

@@ -56,7 +56,7 @@ pub struct Matching<P: Platform> {
 /// All but the ports, so that a transaction can have this beside its own port.
 struct State<P: Platform> {
     peers: Table<P, Correspondent>,
-    journal: Journal,
+    journal: Journal<P::Sram>,
     /// Whether there may be chores.
     busy: bool,
     /// Whether this pass has looked for a message that may still be on its lane.
@@ -85,7 +85,7 @@ impl<P: Platform> Matching<P> {
     pub fn new(sram: &mut P::Sram, peers: u32) -> Self {
         let state = State {
             peers: sram.table(peers as usize),
-            journal: Journal::default(),
+            journal: Journal::new(sram, Self::IS_JOURNALLED),
             busy: false,
             peeked: false,
             sending: None,

@@ -70,6 +70,7 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     type Bus = D;
     type Place = (D::Ticket, usize);
     const LENDS: bool = D::LENDS;
+    const LINGERS: bool = D::LINGERS;
     const LONGEST_READ: usize = D::LONGEST_READ;
 
     fn bus(&mut self) -> &mut D {
@@ -200,6 +201,11 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     #[inline(always)]
+    fn fetch_held(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> Option<u64> {
+        self.atomics.fetch_held(&mut self.channel.dma, at, change)
+    }
+
+    #[inline(always)]
     fn is_prompt(&self) -> bool {
         self.channel.dma.is_prompt()
     }
@@ -210,9 +216,13 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
 
     fn expect_pieces(&mut self, stream: Stream, whole: Span, piece: u64) {
         let ahead = if D::LINGERS && piece >= LONG_PIECE { READ_AHEAD / 2 } else { READ_AHEAD };
-        for skip in (1..ahead + 1).map(|count| count * piece).filter(|&skip| skip < whole.length) {
-            let length = piece.min(whole.length - skip);
-            self.expect_read(stream, Span { start: whole.start + skip, length });
+        let mut rest = whole;
+        for _ in 0..ahead {
+            if rest.length <= piece {
+                break;
+            }
+            rest = Span { start: rest.start + piece, length: rest.length - piece };
+            self.expect_read(stream, Span { length: piece.min(rest.length), ..rest });
         }
     }
 
@@ -262,6 +272,11 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
             (self.flush, self.visible) = (None, covered);
         }
         true
+    }
+
+    #[inline(always)]
+    fn is_settled(&self) -> bool {
+        self.visible == self.channel.written && !self.atomics.may_hold_transient()
     }
 
     fn write_back_all(&mut self) {

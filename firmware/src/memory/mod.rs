@@ -30,6 +30,8 @@ pub trait Memory {
     type Place;
     /// As [`Dma::LENDS`](crate::platform::Dma::LENDS).
     const LENDS: bool = true;
+    /// As [`Dma::LINGERS`](crate::platform::Dma::LINGERS).
+    const LINGERS: bool = false;
     /// As [`Dma::LONGEST_READ`](crate::platform::Dma::LONGEST_READ).
     const LONGEST_READ: usize = usize::MAX;
 
@@ -117,6 +119,13 @@ pub trait Memory {
         0
     }
 
+    /// Replaces a word that a card's cache holds with `change` of it, and returns the old one. Its
+    /// window must not be written through.
+    #[inline(always)]
+    fn fetch_held(&mut self, _at: HostAddress, _change: impl Fn(u64) -> u64) -> Option<u64> {
+        None
+    }
+
     /// Whether a miss is over sooner than it could be announced.
     #[inline(always)]
     fn is_prompt(&self) -> bool {
@@ -153,6 +162,10 @@ pub trait Memory {
     }
     /// Whether the host can see this many writes. If not, it will.
     fn is_visible(&mut self, _writes: WriteCount) -> bool {
+        true
+    }
+    /// Whether neither of those two has anything to do.
+    fn is_settled(&self) -> bool {
         true
     }
     /// Writes back every dirty line.

@@ -7,6 +7,7 @@ mod faults;
 mod log;
 mod network;
 mod patch;
+mod trains;
 
 use std::sync::Arc;
 

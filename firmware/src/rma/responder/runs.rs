@@ -5,6 +5,7 @@ use ferrule_abi::{Atomic, Key, Policy, Region, Status};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Turn;
+use crate::atomics::alu;
 use crate::dma::Stream;
 use crate::host::{Host, Out, Platform};
 use crate::memory::Memory;
@@ -12,7 +13,7 @@ use crate::notify::Notification;
 use crate::platform::{Bus, Effort, Outbound};
 use crate::rma::Rma;
 use crate::rma::action::Action;
-use crate::rma::request::{HEADER, RESPONSE, seal};
+use crate::rma::request::{HEADER, RESPONSE, seal, write_header};
 use crate::rma::words::{
     self, AHEAD, WORD, WORD_REQUEST, WordRequest, Words, specialised, update_held, word_action,
 };
@@ -44,6 +45,12 @@ impl<P: Platform> Rma<P> {
         let is_plain = flags.is_empty() && action.sends() == 1 && !action.returns();
         if P::Memory::DIRECT && (!is_plain || frame.len() == WORD_REQUEST) {
             return specialised!(awaited action => serve_each(host, turn, frame, (action, region), out));
+        }
+        if let Action::Atomic { atomic, fetches: true } = action
+            && P::Memory::LINGERS
+            && flags.is_empty()
+        {
+            return answer_held(host, turn, frame, (atomic, region), out);
         }
         let words = Words::admit(region, action).filter(|_| is_plain)?;
         let (records, _) = <[WordRequest]>::ref_from_prefix(frame).ok()?;
@@ -114,6 +121,33 @@ fn serve_each<P: Platform>(
         }
     }
     Some(frame.len() - rest.len()).filter(|&bytes| bytes != 0)
+}
+
+/// Answers the first request if a card's cache holds its word, and returns its bytes.
+#[inline(always)]
+fn answer_held<P: Platform>(
+    host: &mut Host<P>,
+    turn: &mut Turn,
+    frame: &[u8],
+    (atomic, region): (Atomic, Region),
+    out: &mut Out<P>,
+) -> Option<usize> {
+    let (header, rest) = Request::ref_from_prefix(frame).ok()?;
+    let (arguments, rest) = <[u64]>::ref_from_prefix_with_elems(rest, atomic.arguments()).ok()?;
+    let words = Words::admit(region, Action::Atomic { atomic, fetches: true })?;
+    let at = words.at(header.offset).filter(|_| region.policy != Policy::WriteThrough as u8)?;
+    let (operand, compare) = (*arguments.first()?, *arguments.last()?);
+    let room = out.room(turn.peer, Lane::Response, RESPONSE + WORD as usize)?;
+    let old =
+        host.memory.fetch_held(at, |old| alu::apply_integer(atomic, old, operand, compare))?;
+    room[RESPONSE..].copy_from_slice(old.as_bytes());
+    turn.is_acknowledged = rest.is_empty() && host.memory.is_settled();
+    let kind = if turn.is_acknowledged { ResponseKind::Answer } else { ResponseKind::Data };
+    write_header(room, kind, Status::Success, turn.sequence, WORD as u16);
+    out.commit(turn.peer, Lane::Response, RESPONSE + WORD as usize);
+    host.counters.atomics_served += 1;
+    turn.sequence = turn.sequence.next();
+    Some(frame.len() - rest.len())
 }
 
 /// Serves requests that need no answer, and returns how many.

@@ -29,15 +29,16 @@ pub struct Soc {
     network: Network,
     stack: Stack,
     ethernet: Ethernet,
-    /// When it last took frames. It wraps.
-    received_at: u32,
+    /// When this pass began, and whether the last was late.
+    now: u64,
+    is_late: bool,
 }
 
 impl Soc {
     pub fn new(build: u32) -> Self {
         let network = Network { port: DEFAULT_PORT, ..Network::default() };
         let (basics, stack) = (Basics::new(build), Stack::new(Config::NONE));
-        Self { basics, network, stack, ethernet: Ethernet, received_at: 0 }
+        Self { basics, network, stack, ethernet: Ethernet, now: 0, is_late: false }
     }
 }
 
@@ -144,17 +145,21 @@ impl Board for Soc {
     }
 
     #[inline(always)]
+    fn begin_pass(&mut self, now: u64) -> bool {
+        let began = core::mem::replace(&mut self.now, now);
+        self.is_late = (now as u32).wrapping_sub(began as u32) >= LATE;
+        self.ethernet.has_frame()
+    }
+
+    #[inline(always)]
     fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) {
-        let now = registers::now();
-        let since =
-            (now as u32).wrapping_sub(core::mem::replace(&mut self.received_at, now as u32));
         let mut take = |port: &mut Ethernet, frame: &[u8]| {
-            self.stack.receive(now, frame, port).is_none_or(|datagram| {
+            self.stack.receive(self.now, frame, port).is_none_or(|datagram| {
                 let client = datagram.port.wrapping_sub(self.network.port).try_into().ok();
                 client.is_none_or(|client| deliver(client, datagram.payload))
             })
         };
-        let mut left = if since < LATE { BURST } else { ethernet::FRAMES };
+        let mut left = if core::mem::take(&mut self.is_late) { ethernet::FRAMES } else { BURST };
         while left != 0 && self.ethernet.receive(&mut take) {
             left -= 1;
         }
@@ -169,6 +174,6 @@ impl Board for Soc {
     fn send(&mut self, client: u8, to: Socket, bytes: usize) {
         let (port, to) =
             (self.network.port + u16::from(client), SocketAddrV4::new(to.ip.into(), to.port));
-        self.stack.send(registers::now(), port, to, bytes, &mut self.ethernet);
+        self.stack.send(self.now, port, to, bytes, &mut self.ethernet);
     }
 }

@@ -1,7 +1,7 @@
 //! `memcpy` and `memmove`, which give most copies to the DMA engine. That is how payload moves
 //! without the core.
 
-use core::arch::naked_asm;
+use core::arch::{asm, naked_asm};
 
 use ferrule_abi::card::register;
 use ferrule_image::registers::displacement;
@@ -27,6 +27,30 @@ unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, length: usize) -> *mut
         target = const displacement(register::TARGET),
         copy = const displacement(register::COPY),
     )
+}
+
+/// `memcpy` with no call, and so no registers to save.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub unsafe fn inline(to: &mut [u8], from: *const u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if to.len() <= 16 {
+            return to.as_mut_ptr().copy_from_nonoverlapping(from, to.len());
+        }
+        asm!(
+            "sw {from}, {source}(zero); sw {to}, {target}(zero); sw {length}, {copy}(zero)",
+            from = in(reg) from,
+            to = in(reg) to.as_mut_ptr(),
+            length = in(reg) to.len(),
+            source = const displacement(register::SOURCE),
+            target = const displacement(register::TARGET),
+            copy = const displacement(register::COPY),
+            options(nostack, preserves_flags),
+        );
+    }
 }
 
 /// Moves parts that do not overlap. The compiler's own would move bytes.

@@ -1,7 +1,7 @@
 //! One client's doorbells and interrupts, and its way to host memory through the DMA engine.
 
 use core::num::NonZeroU32;
-use core::sync::atomic::{Ordering, compiler_fence};
+use core::sync::atomic::{AtomicU8, Ordering, compiler_fence};
 
 use ferrule_abi::card::{dma, doorbell, map, register};
 use ferrule_abi::{Arm, ContextId, Descriptor, HostAddress};
@@ -9,7 +9,10 @@ use ferrule_firmware::card::Share;
 use ferrule_firmware::platform::{Arrival, Bus, Dma};
 use ferrule_image::registers::{command, load, store};
 
-use crate::sizes;
+use crate::{copy, sizes};
+
+/// For each ticket, the client that had it last. No other can hold it.
+static HOLDERS: [AtomicU8; dma::TICKETS as usize] = [const { AtomicU8::new(0) }; _];
 
 /// The address of a read's first byte.
 #[derive(Clone, Copy)]
@@ -30,8 +33,7 @@ impl Ticket {
 pub struct Engine {
     first_context: u32,
     table_reads: usize,
-    /// A bit for each ticket that it holds.
-    held: u32,
+    client: u8,
     /// Where a read of no bytes goes, since an IOMMU checks that too.
     mapped: HostAddress,
     /// The read that `drain` waits for, and whether it has come.
@@ -48,16 +50,24 @@ impl Engine {
             .for_each(|word| store(first + 4 * word, 0));
         let table_reads = sizes::table_reads(share.clients);
         let (is_drained, is_prompt) = (false, true);
-        Self { first_context, table_reads, held: 0, mapped, last: None, is_drained, is_prompt }
+        Self {
+            first_context,
+            table_reads,
+            client: share.client,
+            mapped,
+            last: None,
+            is_drained,
+            is_prompt,
+        }
     }
 
     /// As [`Board::drain`](ferrule_firmware::card::Board::drain).
     pub fn drain(&mut self) -> bool {
         if !self.is_drained && self.last.is_none() {
-            for number in (0..dma::TICKETS).filter(|number| self.held >> number & 1 != 0) {
+            let is_own = |&it: &u32| HOLDERS[it as usize].load(Ordering::Relaxed) == self.client;
+            for number in (0..dma::TICKETS).filter(is_own) {
                 store(register::RELEASE, map::READ_BUFFERS + number * map::BUFFER_BYTES);
             }
-            self.held = 0;
             self.last = self.request(HostAddress(0), 0);
         }
         if let Some(ticket) = self.last.take_if(|ticket| ticket.state() != dma::LATER) {
@@ -118,11 +128,11 @@ impl Dma for Engine {
         aim(if length == 0 { self.mapped } else { from });
         store(register::READ, length as u32);
         let ticket = Ticket(NonZeroU32::new(load(register::READ))?);
-        self.held |= 1 << ticket.number();
+        HOLDERS[ticket.number() as usize].store(self.client, Ordering::Relaxed);
         Some(ticket)
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self, ticket: Ticket, skip: usize, into: &mut [u8]) -> Arrival {
         match ticket.state() {
             dma::LATER => Arrival::Later,
@@ -130,7 +140,7 @@ impl Dma for Engine {
                 compiler_fence(Ordering::Acquire);
                 let from = (ticket.0.get() as usize + skip) as *const u8;
                 // SAFETY: the firmware asks only for bytes of the read, which has filled them.
-                unsafe { into.as_mut_ptr().copy_from_nonoverlapping(from, into.len()) };
+                unsafe { copy::inline(into, from) };
                 compiler_fence(Ordering::Release);
                 Arrival::Done
             }
@@ -169,7 +179,6 @@ impl Dma for Engine {
 
     #[inline]
     fn release(&mut self, ticket: Ticket) {
-        self.held &= !(1 << ticket.number());
         store(register::RELEASE, ticket.0.get());
     }
 

@@ -15,6 +15,11 @@ type Buffer = [u8; ethernet::MAX_FRAME as usize];
 pub struct Ethernet;
 
 impl Ethernet {
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        load(register::FRAME) != 0
+    }
+
     /// Shows the oldest frame to `take`, and frees it if that says so. Returns whether it did.
     #[inline(always)]
     pub fn receive(&mut self, take: impl FnOnce(&mut Self, &[u8]) -> bool) -> bool {
