@@ -37,6 +37,8 @@ pub struct Turn {
     /// Whether its results may stand for the frame's acknowledgement, and whether some have.
     may_acknowledge: bool,
     pub is_acknowledged: bool,
+    /// Why a run has stopped, if a read was refused. The bus says so only once.
+    failure: Option<Status>,
 }
 
 impl<P: Platform> Rma<P> {
@@ -51,8 +53,14 @@ impl<P: Platform> Rma<P> {
         let flow = &self.flows[ByPeer(peer)];
         let (mut at, sequence, done) =
             (flow.cursor.request as usize, flow.served.next(), flow.cursor.done);
-        let mut turn =
-            Turn { peer, sequence, done, may_acknowledge: false, is_acknowledged: false };
+        let mut turn = Turn {
+            peer,
+            sequence,
+            done,
+            may_acknowledge: false,
+            is_acknowledged: false,
+            failure: None,
+        };
         // A frame is mostly one run.
         if P::Memory::DIRECT && at == 0 && done == 0 {
             at = self.serve_run(host, &mut turn, frame, out).unwrap_or(0);
@@ -79,6 +87,7 @@ impl<P: Platform> Rma<P> {
         let halt = loop {
             let Some(run) = frame.get(at..end).filter(|run| !run.is_empty()) else { break None };
             if turn.done == 0
+                && (P::Memory::DIRECT || turn.failure.is_none())
                 && let Some(bytes) = self.serve_run(host, &mut turn, run, out)
             {
                 at += bytes;
@@ -96,8 +105,11 @@ impl<P: Platform> Rma<P> {
             }
             prefetched = Self::prefetch(host, frame, at, prefetched.max(at + record.bytes));
             turn.may_acknowledge = P::Memory::DIRECT && at + record.bytes == frame.len();
-            let moved =
-                if is_long { self.move_long(host, &record, &mut turn, out) } else { Ok(()) };
+            let moved = match turn.failure.take_if(|_| !P::Memory::DIRECT) {
+                Some(status) => Err(status.into()),
+                None if is_long => self.move_long(host, &record, &mut turn, out),
+                None => Ok(()),
+            };
             let mut result = match moved {
                 Ok(()) => self.serve(host, &record, &mut turn, out),
                 halted => halted,

@@ -7,6 +7,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Turn;
 use crate::atomics::alu;
 use crate::dma::Stream;
+use crate::halt::Halt;
 use crate::host::{Host, Out, Platform};
 use crate::memory::Memory;
 use crate::notify::Notification;
@@ -154,11 +155,10 @@ fn answer_held<P: Platform>(
 #[inline(always)]
 fn serve_plain<M: Memory>(
     memory: &mut M,
-    turn: &Turn,
+    turn: &mut Turn,
     records: &[WordRequest],
     (action, words): (Action, Words),
 ) -> usize {
-    let stream = Stream::Requests(turn.peer);
     match action {
         Action::Put if !memory.is_mapped(words.region.key) => 0,
         Action::Atomic { atomic, .. }
@@ -167,7 +167,7 @@ fn serve_plain<M: Memory>(
             match serve_hits(memory, records, atomic, &words.region) {
                 0 => apply_requests(
                     memory,
-                    stream,
+                    turn,
                     records.get(..1).unwrap_or_default(),
                     action,
                     words,
@@ -175,7 +175,7 @@ fn serve_plain<M: Memory>(
                 hits => hits,
             }
         }
-        _ => apply_requests(memory, stream, records, action, words),
+        _ => apply_requests(memory, turn, records, action, words),
     }
 }
 
@@ -201,11 +201,17 @@ fn serve_hits(
 #[inline(never)]
 fn apply_requests<M: Memory>(
     memory: &mut M,
-    stream: Stream,
+    turn: &mut Turn,
     records: &[WordRequest],
     action: Action,
     words: Words,
 ) -> usize {
+    let stream = Stream::Requests(turn.peer);
+    let mut note = |halt: &Halt| {
+        if let (false, &Halt::Failed(status)) = (M::DIRECT, halt) {
+            turn.failure = Some(status);
+        }
+    };
     let Some([options, key]) = records.first().map(|it| shape(&it.header)) else { return 0 };
     let member = |index: usize| {
         records
@@ -223,7 +229,7 @@ fn apply_requests<M: Memory>(
     let mut served = 0;
     specialised!(streamed action => while let Some(&WordRequest { header, operand }) = member(served)
         && let Some(at) = words.at(header.offset)
-        && words.apply((memory, stream), action, at, [operand, 0]).is_ok()
+        && words.apply((memory, stream), action, at, [operand, 0]).inspect_err(&mut note).is_ok()
     {
         memory.bus().spend(Effort::Request);
         prefetch(memory, served + AHEAD);
