@@ -77,7 +77,7 @@ fn match_time(config: &Config, list: List, depth: u32, rounds: u32) -> Result<f6
     };
     (0..depth.into()).try_for_each(|tag| add_entry(&mut pair, tag))?;
     let mut random = fastrand::Rng::with_seed(1);
-    mean_us(rounds, |round| {
+    let mean = mean_us(rounds, |round| {
         // The first waits for the whole list, and has the NIC index it if it is of messages.
         let tag = if round == 0 { depth - 1 } else { random.u32(..depth) }.into();
         let time = pair.time(|Pair { sender, receiver, .. }| {
@@ -88,7 +88,9 @@ fn match_time(config: &Config, list: List, depth: u32, rounds: u32) -> Result<f6
             expect(receiver, tag)
         })?;
         add_entry(&mut pair, tag).map(|()| time)
-    })
+    })?;
+    pair.sender.flush()?;
+    Ok(mean)
 }
 
 /// Millions of messages a second into `depth` receives, which are matched in order and posted again.
@@ -110,7 +112,10 @@ fn message_rate(config: &Config, depth: u32, messages: u32) -> Result<f64> {
             sender.ring();
         }
     }
-    Ok(rounded(messages as f64 / (fabric.now() - start).as_secs_f64() / 1e6))
+    let elapsed = fabric.now() - start;
+    // The receiver leaves first.
+    sender.flush()?;
+    Ok(rounded(messages as f64 / elapsed.as_secs_f64() / 1e6))
 }
 
 #[derive(Serialize)]
