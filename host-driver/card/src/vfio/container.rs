@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use linux_raw_sys::ioctl::{VFIO_IOMMU_MAP_DMA, VFIO_IOMMU_UNMAP_DMA};
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::ioctl::{Opcode, Updater, ioctl};
 use vfio_bindings::bindings::vfio::{
     VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, vfio_iommu_type1_dma_map,
@@ -71,19 +71,20 @@ impl Container for BorrowedFd<'_> {
     }
 
     fn in_child(&self, work: impl FnOnce()) -> Result<()> {
-        let failure = || Errno::from_io_error(&io::Error::last_os_error());
+        let checked = |result: i32| match result {
+            0.. => Ok(result),
+            _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        };
         // SAFETY: the child has a copy of the memory, and takes no lock. Unlike `fork` this runs
         // no handler, which would close the container, and the child's end raises no signal.
         unsafe {
-            let child = libc::syscall(libc::SYS_clone, 0_u64, 0_u64, 0_u64, 0_u64, 0_u64) as i32;
+            let child =
+                checked(libc::syscall(libc::SYS_clone, 0_u64, 0_u64, 0_u64, 0_u64, 0_u64) as i32)?;
             if child == 0 {
                 work();
                 libc::_exit(0);
             }
-            while child < 0 || libc::waitpid(child, null_mut(), libc::__WALL) < 0 {
-                failure().filter(|&it| child < 0 || it != Errno::INTR).map_or(Ok(()), Err)?;
-            }
+            retry_on_intr(|| checked(libc::waitpid(child, null_mut(), libc::__WALL))).map(drop)
         }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 
 use rustix::io::Errno;
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use super::container::Container;
@@ -29,9 +30,7 @@ pub struct Space {
 
 impl Space {
     pub fn new(range: Range<u64>) -> Self {
-        // SAFETY: it only reads a system setting.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-        Self { next: range.start, range, page, taken: BTreeMap::new() }
+        Self { next: range.start, range, page: page_size() as u64, taken: BTreeMap::new() }
     }
 
     /// Takes addresses for the pages of `length` bytes at `start` in this process.
@@ -93,7 +92,7 @@ impl Space {
 /// Refuses a kernel on which a broker could never unpin the memory of a rank that has ended.
 pub fn check_sharing(container: &impl Container) -> crate::Result<()> {
     let failed = |cause, cure| Error::system("share the card", cause, cure);
-    match container.frees_the_dead(ADDRESSES.start..ADDRESSES.start + Space::new(ADDRESSES).page) {
+    match container.frees_the_dead(ADDRESSES.start..ADDRESSES.start + page_size() as u64) {
         Ok(true) => Ok(()),
         Ok(false) => Err(failed(
             io::Error::other("this kernel would keep the memory of every rank that ends pinned"),

@@ -99,14 +99,9 @@ pub fn tool(name: &CStr) -> Option<usize> {
     })
 }
 
-/// The first definition of `name`, though its library be private.
-pub fn anywhere(name: &CStr) -> Option<usize> {
-    objects().iter().find_map(|it| it.find(name))
-}
-
-/// The object that has that.
+/// The object with the first definition of `name`, though it be private.
 pub fn owner(name: &CStr) -> Option<Object> {
-    let address = anywhere(name)?;
+    let address = objects().iter().find_map(|it| it.find(name))?;
     objects().into_iter().find(|it| it.holds(address))
 }
 
