@@ -14,7 +14,7 @@ use std::sync::{Once, OnceLock};
 use ferrule::process::say;
 use ferrule_ofi_abi::mpi_layer::Provider;
 
-const ATTACH: &CStr = c"ferrule_layer_attach_v2";
+const ATTACH: &CStr = c"ferrule_layer_attach_v3";
 
 thread_local! {
     /// The context of the last peek that was to claim.

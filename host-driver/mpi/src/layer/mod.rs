@@ -27,11 +27,11 @@ static PROVIDER: OnceLock<Provider> = OnceLock::new();
 
 /// Otherwise libraries that are loaded later go past the layer.
 fn is_preloaded() -> bool {
-    loaded::global(c"ferrule_layer_attach_v2").is_some()
+    loaded::global(c"ferrule_layer_attach_v3").is_some()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ferrule_layer_attach_v2(provider: &Provider) {
+extern "C" fn ferrule_layer_attach_v3(provider: &Provider) {
     if PROVIDER.set(*provider).is_err() {
         return;
     }
