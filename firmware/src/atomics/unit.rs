@@ -186,24 +186,24 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
                 let is_sound = offset & !0xffff_fff8 == 0 && offsets.contains(&(offset as u32));
                 is_sound.then(|| reach.start + u64::from(offset as u32))
             };
-            let (mut reads, mut count, mut write_backs) = ([None; USUAL_WAYS], 0, 0_u32);
+            let (mut reads, mut count, mut first_words) = ([None; USUAL_WAYS], 0, 0_u32);
             let begin = |number: usize, at, index, line: &mut Line| {
                 let (from, bytes) =
                     if is_transient { (at, 8) } else { (line_of(at), MAX_LINE_BYTES) };
                 let Some(ticket) = channel.dma.request(from, bytes) else { return false };
                 (reads[number], count) = (Some((ticket, index, word_of(at))), number + 1);
-                // A dirty line is in the set already.
-                if let Some(word) = is_alone.then(|| line.take_first_word()).flatten() {
+                // Mostly one word is all that is dirty. Its line is in the set already.
+                let first_word = is_alone.then(|| line.take_first_word()).flatten();
+                if let Some(word) = first_word {
                     let to = HostAddress(line.address.0 | (8 * word) as u64);
                     channel.dma.write(to, line.words[word].as_bytes());
-                    write_backs += 1;
-                } else if line.dirty != 0 {
-                    write_backs += 1;
+                    first_words += 1;
                 } else {
                     self.dirty.insert(index);
                 }
                 if line.dirty != 0 {
                     core::hint::cold_path();
+                    self.counters.cache_write_backs += first_word.map_or(1, |_| 0);
                     let dirty = core::mem::take(&mut line.dirty);
                     Self::write_runs(&mut self.fills, channel, line, dirty);
                 }
@@ -217,8 +217,8 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
                 true
             };
             self.counters.cache_evictions += self.cache.claim_usual(window, place, begin) as u64;
-            self.counters.cache_write_backs += u64::from(write_backs);
-            channel.written += u64::from(write_backs);
+            self.counters.cache_write_backs += u64::from(first_words);
+            channel.written += u64::from(first_words);
 
             let (lines, mut done) = (&mut *self.cache.lines, 0);
             let apply = |lines: &mut [Line], number: usize| {
