@@ -5,16 +5,16 @@
 //! wait ends with a pass that finds nothing, which a busy card never makes; those are taken off.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use ferrule::card::{self, Home};
-use ferrule::soft::UdpOptions;
-use ferrule::{AtomicOp, Match, Policy, Queue, QueueOptions, Result, To, WindowOptions, Work};
+use ferrule::{AtomicOp, Match, Policy, Queue, Result, To, WindowOptions, Work};
 use ferrule_abi::card::bar;
-use ferrule_card::{Card, Hardware, Network};
+use ferrule_card::Hardware;
 use ferrule_tests::qemu::{Machine, Setup};
 use ferrule_tests::{Guard, contents};
 use zerocopy::IntoBytes;
+
+use crate::Cabled;
 
 /// What a full frame holds.
 const WORDS: u64 = 42;
@@ -33,37 +33,37 @@ struct Cost {
 }
 
 #[derive(Default)]
-struct Cable {
-    ends: OnceLock<[Arc<Machine>; 2]>,
+struct Gate {
     is_held: AtomicBool,
     /// Frames that wait, by their receiver.
     waiting: [Mutex<Vec<Vec<u8>>>; 2],
 }
 
+struct Cable {
+    ends: Cabled,
+    gate: Arc<Gate>,
+}
+
 impl Cable {
-    fn lay() -> Arc<Self> {
-        let cable = Arc::new(Self::default());
-        let ends = [1, 0].map(|other| {
-            let cable = Arc::clone(&cable);
-            Machine::new(Setup { counts: true, ..Setup::built() }, move |frame| {
-                match cable.is_held.load(SeqCst) {
-                    true => cable.waiting[other].lock().unwrap().push(frame.into()),
-                    false => cable.end(other).deliver(frame),
-                }
-            })
-        });
-        cable.ends.get_or_init(|| ends);
-        cable
+    fn lay() -> Result<Self> {
+        let gate = Arc::new(Gate::default());
+        let shared = Arc::clone(&gate);
+        let ends = Cabled::new(true, move |own, frame| {
+            let is_held = shared.is_held.load(SeqCst);
+            shared.waiting[1 - own].lock().unwrap().extend(is_held.then(|| frame.into()));
+            !is_held
+        })?;
+        Ok(Self { ends, gate })
     }
 
-    fn end(&self, rank: usize) -> &Arc<Machine> {
-        &self.ends.get().unwrap()[rank]
+    fn end(&self, rank: usize) -> &Machine {
+        &self.ends.machines[rank]
     }
 
     fn hold(&self, is_held: bool) {
         (0..2).for_each(|rank| self.end(rank).set_lockstep(is_held));
         self.settle();
-        self.is_held.store(is_held, SeqCst);
+        self.gate.is_held.store(is_held, SeqCst);
     }
 
     fn settle(&self) -> [(u32, u32); 2] {
@@ -79,7 +79,7 @@ impl Cable {
         loop {
             let after = self.settle();
             let next =
-                |rank: usize| self.waiting[rank].lock().unwrap().drain(..).collect::<Vec<_>>();
+                |rank: usize| self.gate.waiting[rank].lock().unwrap().drain(..).collect::<Vec<_>>();
             let frames = [0, 1].map(next);
             if frames.iter().all(Vec::is_empty) {
                 return Ok([0, 1].map(|rank| {
@@ -123,14 +123,8 @@ fn report(name: &str, count: u64, rounds: impl FnMut(u64) -> Result<[Cost; 2]>) 
 #[test]
 #[ignore = "needs QEMU"]
 fn operations_keep_to_their_budgets() -> Result<()> {
-    let (_guard, cable) = (Guard::start(), Cable::lay());
-    let cards = [Card::open(cable.end(0).clone(), 1)?, Card::open(cable.end(1).clone(), 1)?];
-    for (card, host) in cards.iter().zip(1..) {
-        card.set_network(Network { ip: [10, 0, 0, host], prefix: 24, ..Network::default() })?;
-    }
-    let devices = card::devices(&cards.each_ref().map(Home::Card), &UdpOptions::new())?;
-    let open = |rank: usize| devices[rank].domain().queue_with(QueueOptions::new().port(0));
-    let (mut queue, mut receiver) = (open(0)?, open(1)?);
+    let (_guard, cable) = (Guard::start(), Cable::lay()?);
+    let (devices, [mut queue, mut receiver]) = cable.ends.job()?;
     let window =
         devices[1].domain().window_with(1 << 16, WindowOptions::new().policy(Policy::WriteBack))?;
     let word = |index: u64| window.remote().at(8 * index);

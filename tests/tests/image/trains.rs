@@ -1,19 +1,15 @@
 //! What only the image has, between two cards: trains under loss, and misses that overlap.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use ferrule::card::{self, Home};
-use ferrule::soft::UdpOptions;
-use ferrule::{
-    AtomicOp, Device, Match, Policy, Queue, QueueOptions, Result, To, WindowOptions, Work, entry,
-};
+use ferrule::{AtomicOp, Device, Match, Policy, Queue, Result, To, WindowOptions, Work, entry};
 use ferrule_abi::datagram::Header;
-use ferrule_card::{Card, Network};
-use ferrule_tests::qemu::{Machine, Setup};
 use ferrule_tests::{Guard, contents};
 use zerocopy::{FromBytes, IntoBytes};
+
+use crate::Cabled;
 
 const WORDS: usize = 12_000;
 /// Where in a frame its datagram starts.
@@ -22,48 +18,32 @@ const DATAGRAM: usize = 42;
 const SAFE_LEADS: usize = 15;
 const LOSS_PERCENT: u8 = 5;
 
-struct Cards {
-    cards: [Card; 2],
-    /// How many each has sent.
+struct Lossy {
+    cabled: Cabled,
+    /// How many each card has sent.
     leads: Arc<[AtomicUsize; 2]>,
 }
 
-impl Cards {
-    fn new(is_lossy: bool) -> Result<Self> {
-        let ends = Arc::new(OnceLock::<[Arc<Machine>; 2]>::new());
+impl Lossy {
+    fn new() -> Result<Self> {
         let leads = Arc::new([0; 2].map(AtomicUsize::new));
-        let machines = [0, 1].map(|own| {
-            let (ends, leads) = (Arc::clone(&ends), Arc::clone(&leads));
-            let rng = Mutex::new(Rng::with_seed(own as u64));
-            Machine::new(Setup::built(), move |frame| {
-                let header = frame.get(DATAGRAM..).and_then(|it| Header::read_from_prefix(it).ok());
-                let is_lead = header.is_some_and(|(header, _)| header.window == [0; 4]);
-                let is_lost = match leads[own].fetch_add(is_lead.into(), Relaxed) {
-                    ..SAFE_LEADS => false,
-                    SAFE_LEADS => is_lead,
-                    _ => rng.lock().unwrap().u8(..100) < LOSS_PERCENT,
-                };
-                if !(is_lossy && is_lost) {
-                    ends.get().unwrap()[1 - own].deliver(frame);
-                }
-            })
-        });
-        let open = |own: usize| -> Result<Card> {
-            let card = Card::open(ends.get_or_init(|| machines.clone())[own].clone(), 1)?;
-            let ip = [10, 0, 0, 1 + own as u8];
-            card.set_network(Network { ip, prefix: 24, ..Network::default() })?;
-            Ok(card)
-        };
-        Ok(Self { cards: [open(0)?, open(1)?], leads })
+        let (sent, rngs) = (Arc::clone(&leads), [0, 1].map(Rng::with_seed).map(Mutex::new));
+        let cabled = Cabled::new(false, move |own, frame| {
+            let header = frame.get(DATAGRAM..).and_then(|it| Header::read_from_prefix(it).ok());
+            let is_lead = header.is_some_and(|(header, _)| header.window == [0; 4]);
+            match sent[own].fetch_add(is_lead.into(), Relaxed) {
+                ..SAFE_LEADS => true,
+                SAFE_LEADS => !is_lead,
+                _ => rngs[own].lock().unwrap().u8(..100) >= LOSS_PERCENT,
+            }
+        })?;
+        Ok(Self { cabled, leads })
     }
 
     /// A new job, whose paths have lost nothing.
     fn job(&self) -> Result<(Vec<Device>, [Queue; 2])> {
         self.leads.iter().for_each(|leads| leads.store(0, Relaxed));
-        let devices = card::devices(&self.cards.each_ref().map(Home::Card), &UdpOptions::new())?;
-        let open = |rank: usize| devices[rank].domain().queue_with(QueueOptions::new().port(0));
-        let queues = [open(0)?, open(1)?];
-        Ok((devices, queues))
+        self.cabled.job()
     }
 }
 
@@ -77,7 +57,7 @@ fn complete(queue: &mut Queue, work: Work<'_>) -> Result<Vec<u8>> {
 #[test]
 #[ignore = "needs QEMU"]
 fn long_operations_survive_a_loss_that_begins_among_their_trains() -> Result<()> {
-    let (_guard, cards, mut rng) = (Guard::start(), Cards::new(true)?, Rng::with_seed(1));
+    let (_guard, cards, mut rng) = (Guard::start(), Lossy::new()?, Rng::with_seed(1));
     for is_message in [false, true] {
         let (devices, [mut queue, mut receiver]) = cards.job()?;
         let words: Vec<_> = (0..WORDS).map(|_| rng.u64(..)).collect();
@@ -117,7 +97,8 @@ fn long_operations_survive_a_loss_that_begins_among_their_trains() -> Result<()>
 #[test]
 #[ignore = "needs QEMU"]
 fn overlapping_misses_add_as_plain_memory_does() -> Result<()> {
-    let (_guard, cards, mut rng) = (Guard::start(), Cards::new(false)?, Rng::with_seed(2));
+    let (_guard, cards, mut rng) =
+        (Guard::start(), Cabled::new(false, |_, _| true)?, Rng::with_seed(2));
     let (devices, [mut queue, _receiver]) = cards.job()?;
     for policy in [Policy::WriteBack, Policy::Transient] {
         let options = WindowOptions::new().policy(policy);
