@@ -108,7 +108,7 @@ impl Function {
             bar,
             bar_offset,
             descriptors: descriptors.into_iter().map(Kept::new).collect(),
-            space: Mutex::new(Space::new(addresses)),
+            space: Mutex::new(Space::new(addresses, &System::real())),
             _withheld: Vec::new(),
             _owned: None,
         })

@@ -8,6 +8,7 @@ mod bind;
 mod broker;
 mod container;
 mod function;
+mod huge;
 mod line;
 mod space;
 mod survey;

@@ -6,12 +6,15 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use rustix::io::Errno;
 use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use super::container::Container;
+use super::huge::Withheld;
+use super::survey::System;
 use crate::Error;
 
 /// What every IOMMU translates, above the hole where interrupts go.
@@ -26,11 +29,16 @@ pub struct Space {
     page: u64,
     /// The start and the end of each mapping.
     taken: BTreeMap<u64, u64>,
+    /// Only on a kernel that needs them. By the same starts.
+    smaps: Option<PathBuf>,
+    withheld: BTreeMap<u64, Withheld>,
 }
 
 impl Space {
-    pub fn new(range: Range<u64>) -> Self {
-        Self { next: range.start, range, page: page_size() as u64, taken: BTreeMap::new() }
+    pub fn new(range: Range<u64>, system: &System) -> Self {
+        let (page, smaps) = (page_size() as u64, system.smaps_for_forks());
+        let (taken, withheld) = Default::default();
+        Self { next: range.start, range, page, taken, smaps, withheld }
     }
 
     /// Takes addresses for the pages of `length` bytes at `start` in this process.
@@ -67,6 +75,7 @@ impl Space {
             let gib = (self.range.end - self.range.start) >> 30;
             io::Error::other(format!("this process's {gib} GiB of card addresses are used up"))
         })?;
+        let withheld = self.smaps.as_ref().map(|it| Withheld::new(it, start..start + length));
         // SAFETY: the caller's promise.
         let pin = |is_written| unsafe { container.map(pages.clone(), first_page, is_written) };
         // For writing wherever that works, or the process's next write might go to a copy.
@@ -74,10 +83,12 @@ impl Space {
             Err(Errno::FAULT) if !is_written => pin(false),
             other => other,
         };
-        pinned.map(|()| pages.start + start % self.page).map_err(|cause| {
+        if let Err(cause) = pinned {
             self.taken.remove(&pages.start);
-            explain(cause)
-        })
+            return Err(explain(cause));
+        }
+        self.withheld.extend(withheld.map(|it| (pages.start, it)));
+        Ok(pages.start + start % self.page)
     }
 
     pub fn unmap(&mut self, container: &impl Container, address: u64) {
@@ -85,6 +96,7 @@ impl Space {
         // Addresses that could not be unmapped stay taken.
         if self.taken.get(&start).is_some_and(|&end| container.unmap(start..end).is_ok()) {
             self.taken.remove(&start);
+            self.withheld.remove(&start);
         }
     }
 }
@@ -114,8 +126,10 @@ fn explain(cause: Errno) -> io::Error {
 #[cfg(test)]
 mod tests {
     use std::cell::{Cell, RefCell};
+    use std::fs;
     use std::os::fd::AsFd;
 
+    use ferrule_device::Pages;
     use ferrule_device::process::Kept;
 
     use super::*;
@@ -159,6 +173,11 @@ mod tests {
         }
     }
 
+    /// On a system that does not name its kernel.
+    fn space(range: Range<u64>) -> Space {
+        Space::new(range, &System("/dev/null".into()))
+    }
+
     fn map(space: &mut Space, kernel: &Kernel, bytes: Range<u64>, writes: bool) -> io::Result<u64> {
         // SAFETY: this kernel has no card.
         unsafe { space.map(kernel, bytes.start, bytes.end - bytes.start, writes) }
@@ -166,7 +185,7 @@ mod tests {
 
     #[test]
     fn memory_that_the_card_writes_is_never_mapped_read_only() {
-        let (mut space, kernel) = (Space::new(ADDRESSES), Kernel::default());
+        let (mut space, kernel) = (space(ADDRESSES), Kernel::default());
         let refusal = map(&mut space, &kernel, FILE, true).unwrap_err();
         assert_eq!(Errno::from_io_error(&refusal), Some(Errno::FAULT));
         assert!(kernel.mappings.borrow().is_empty() && space.taken.is_empty());
@@ -174,6 +193,51 @@ mod tests {
         map(&mut space, &kernel, FILE, false).unwrap();
         map(&mut space, &kernel, FILE.end..FILE.end + 1, false).unwrap();
         assert!(kernel.mappings.borrow().iter().map(|it| it.2).eq([false, true]));
+    }
+
+    /// Which of three huge pages a forked child has, one bit for each.
+    fn inherited(first: u64) -> i32 {
+        let mut status = 0;
+        // SAFETY: the child makes only system calls, which change no memory.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let has = |page: u64| libc::msync((first + page * HUGE_PAGE) as _, 1, 0) == 0;
+                libc::_exit((0..3).map(|page| i32::from(has(page)) << page).sum());
+            }
+            assert_eq!(libc::waitpid(child, &raw mut status, 0), child);
+        }
+        libc::WEXITSTATUS(status)
+    }
+
+    #[test]
+    fn before_linux_5_12_a_child_lacks_only_the_private_huge_pages_that_are_pinned()
+    -> io::Result<()> {
+        let (root, pages) = (tempfile::tempdir()?, Pages::private(4 * HUGE_PAGE as usize)?);
+        let (proc, first) = (root.path().join("proc"), pages.start().addr() as u64);
+        let (first, kernel) = (first.next_multiple_of(HUGE_PAGE), Kernel::default());
+        ["self", "sys/kernel"].iter().try_for_each(|it| fs::create_dir_all(proc.join(it)))?;
+        for (release, flags, expected) in [
+            ("5.10.0-28", "rd wr mr mw me de ht", 0b101),
+            ("5.10.0-28", "rd wr sh mr mw me ms de ht", 0b111),
+            ("5.10.0-28", "rd wr mr mw me ac hg", 0b111),
+            ("5.12.0", "rd wr mr mw me de ht", 0b111),
+        ] {
+            let end = first + 3 * HUGE_PAGE;
+            let smaps = format!(
+                "{first:x}-{end:x} rw-p 00000000 00:0f 7 /anon_hugepage (deleted)\n\
+                 Size:  6144 kB\nKernelPageSize:  2048 kB\nVmFlags: {flags} \n"
+            );
+            fs::write(proc.join("self/smaps"), smaps)?;
+            fs::write(proc.join("sys/kernel/osrelease"), release)?;
+            let mut space = Space::new(ADDRESSES, &System(root.path().into()));
+            let middle = first + HUGE_PAGE * 3 / 2;
+            let address = map(&mut space, &kernel, middle..middle + 8, true)?;
+            assert_eq!(inherited(first), expected, "{flags} on {release}");
+            space.unmap(&kernel, address);
+            assert_eq!(inherited(first), 0b111);
+        }
+        Ok(())
     }
 
     #[test]
@@ -198,7 +262,7 @@ mod tests {
     }
 
     fn go_round_the_circle(page: u64) {
-        let mut space = Space { page, ..Space::new(ADDRESSES.start..ADDRESSES.start + (64 << 20)) };
+        let mut space = Space { page, ..space(ADDRESSES.start..ADDRESSES.start + (64 << 20)) };
         let mut live = std::collections::VecDeque::<Range<u64>>::new();
         for step in 1..2000_u64 {
             let (start, length) = (step * 0x12_3457, 1 + step * step * 977 % (5 << 20));

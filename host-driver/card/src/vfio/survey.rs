@@ -18,6 +18,8 @@ const USEFUL_LOCKED_BYTES: u64 = 64 << 20;
 /// Before this, a process that forks may lose pages that it has pinned to its child, and then no
 /// longer sees what the card writes there.
 const OLDEST_KERNEL: [u32; 2] = [5, 9];
+/// The same for private hugetlbfs pages.
+const COPIES_HUGE_PAGES: [u32; 2] = [5, 12];
 
 /// A card in this host.
 #[derive(Clone, Debug)]
@@ -51,7 +53,7 @@ fn locked_memory(limit: u64) -> Option<String> {
 }
 
 /// The folder that holds `sys`, `dev` and `proc`.
-pub(super) struct System(PathBuf);
+pub(super) struct System(pub PathBuf);
 
 impl System {
     pub fn real() -> Self {
@@ -113,11 +115,21 @@ impl System {
         rivals.chain(self.old_kernel()).collect()
     }
 
-    fn old_kernel(&self) -> Option<String> {
+    /// The kernel's release, if that is older than `version`.
+    fn kernel_before(&self, version: [u32; 2]) -> Option<String> {
         let release = fs::read_to_string(self.0.join("proc/sys/kernel/osrelease")).ok()?;
         let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().ok());
-        let ([major, minor], release) = (OLDEST_KERNEL, release.trim());
-        ([numbers.next()??, numbers.next()??] < OLDEST_KERNEL).then(|| {
+        ([numbers.next()??, numbers.next()??] < version).then(|| release.trim().into())
+    }
+
+    /// Where to look for huge pages, if a fork would share those that are pinned.
+    pub fn smaps_for_forks(&self) -> Option<PathBuf> {
+        self.kernel_before(COPIES_HUGE_PAGES).map(|_| self.0.join("proc/self/smaps"))
+    }
+
+    fn old_kernel(&self) -> Option<String> {
+        let [major, minor] = OLDEST_KERNEL;
+        self.kernel_before(OLDEST_KERNEL).map(|release| {
             format!(
                 "on Linux {release} a fork can part a program from the memory that its card uses; \
                  use Linux {major}.{minor} or later"
