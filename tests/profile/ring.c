@@ -72,8 +72,10 @@ int main(int argc, char **argv) {
     if (argc > 2 && !strcmp(argv[2], "kill"))
         raise(SIGKILL);
     pid_t child = argc > 2 && !strcmp(argv[2], "fork") ? fork() : -1;
-    if (child > 0)
-        wait(NULL);
+    /* The second child records nothing. */
+    if (child > 0 && fork() == 0)
+        _exit(0);
+    while (wait(NULL) > 0) {}
     blocks[0].round = 0;
     if (child == 0)
         _exit(0);

@@ -141,7 +141,7 @@ static void finish(void) {
     leave();
 }
 
-/* Saves the last events, in case the tail is private, and dies as the program would have. The trace has no end record. */
+/* Moves the last events out of the tail, and dies as the program would have. The trace has no end record. */
 static void crash(int signal_number) {
     if (enter()) {
         flush();

@@ -7,7 +7,7 @@ enum kind {
 };
 enum field { ADDRESS, LENGTH, ACTOR, PEER, WINDOW, TIME, FIELDS };
 enum tag { MODULE = 64, SITE, END, LIMIT };
-enum { HISTORIES = 64, BLOCK_HEADER = 12, FULL_BLOCK = 1 << 15, MAX_BLOCK = 1 << 16 };
+enum { HISTORIES = 64, HEADER = 20, BLOCK_HEADER = 12, FULL_BLOCK = 1 << 15, MAX_BLOCK = 1 << 16 };
 enum { MAX_ACTORS = 1 << 16, MAX_SITES = 1 << 20, MAX_ACCESS = 1 << 16 };
 
 static atomic_bool recording;
@@ -20,13 +20,16 @@ struct tail {
     uint8_t block[BLOCK_HEADER + MAX_BLOCK];
 };
 
-/* For a file system that has no shared mappings. */
+/* Until the trace has files, and on a file system that has no shared mappings. */
 static struct tail private_tail;
 
 static struct {
     char folder[PATH_MAX], path[PATH_MAX + 64], tail_path[PATH_MAX + 64];
     struct tail *tail;
     uint8_t *next;
+    /* A block is written when its records are this long. */
+    size_t full;
+    bool has_files;
     uint64_t history[HISTORIES][FIELDS];
     uint32_t crc_table[256];
 } trace;
@@ -40,12 +43,16 @@ static void stop_recording(void) {
     errno = programs_errno;
 }
 
-static void give_up(const char *cause, const char *cure) {
-    stop_recording();
+static void say(const char *what, const char *cause, const char *cure) {
     /* A write to a pipe with no reader would end the program. */
     struct pollfd stream = {.fd = STDERR_FILENO};
     if (syscall(SYS_ppoll, &stream, 1, &(struct timespec){0}, NULL, 0) <= 0)
-        dprintf(STDERR_FILENO, "ferrule: recording has stopped: %s; %s\n", cause, cure);
+        dprintf(STDERR_FILENO, "ferrule: %s: %s; %s\n", what, cause, cure);
+}
+
+static void give_up(const char *cause, const char *cure) {
+    stop_recording();
+    say("recording has stopped", cause, cure);
 }
 
 /* Says that the records so far are whole, and returns their length. */
@@ -95,24 +102,45 @@ static bool append(const uint8_t *bytes, size_t length, int flags) {
 }
 
 /* On a full disk a store raises SIGBUS if it needs room: in a hole, or for btrfs's copy. */
-static void map_tail(void) {
+static struct tail *map_tail(void) {
+    static struct tail empty;
     long file = open_file(trace.tail_path, O_RDWR | O_CREAT | O_EXCL);
     if (file < 0)
-        return;
+        return MAP_FAILED;
     int flags;
     if (!ioctl((int)file, FS_IOC_GETFLAGS, &flags))
         ioctl((int)file, FS_IOC_SETFLAGS, &(int){flags | FS_NOCOW_FL});
     void *mapping = MAP_FAILED;
-    if (syscall(SYS_write, file, &private_tail, sizeof private_tail) == sizeof private_tail)
-        mapping = __real_mmap(NULL, sizeof private_tail, PROT_READ | PROT_WRITE, MAP_SHARED, (int)file, 0);
+    if (syscall(SYS_write, file, &empty, sizeof empty) == sizeof empty)
+        mapping = __real_mmap(NULL, sizeof empty, PROT_READ | PROT_WRITE, MAP_SHARED, (int)file, 0);
     syscall(SYS_close, file);
-    if (mapping != MAP_FAILED)
-        trace.tail = mapping;
+    return mapping;
 }
 
-/* Also in a forked child, which has its parent's tail until then. */
+/* Moves the records so far into a tail that outlives the process, or else has each written at once. */
+static void create_files(void) {
+    static const uint8_t header[HEADER] = {'F', 'E', 'R', 'R', 'T', 'R', 'A', 'C', 2, 0, 0, 0, 1};
+    int programs_errno = errno;
+    trace.has_files = true;
+    trace.full = FULL_BLOCK - BLOCK_HEADER;
+    if (recording && !append(header, sizeof header, O_CREAT | O_EXCL))
+        give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
+    struct tail *mapped = recording ? map_tail() : MAP_FAILED;
+    if (mapped != MAP_FAILED) {
+        size_t bytes = (size_t)(trace.next - private_tail.block);
+        memcpy(mapped->block, private_tail.block, bytes);
+        mapped->is_forked = private_tail.is_forked, mapped->offset = private_tail.offset;
+        trace.tail = mapped, trace.next = mapped->block + bytes;
+    } else if (recording) {
+        say("recording is slow", "its folder has no shared mappings, so each event is written at once", "record to a local disk");
+        trace.full = 0;
+    }
+    errno = programs_errno;
+}
+
+/* Also in a forked child, which has its parent's tail until then. Most children record nothing, so
+ * theirs get files with their first record. */
 static void start_trace(void) {
-    static const uint8_t header[20] = {'F', 'E', 'R', 'R', 'T', 'R', 'A', 'C', 2, 0, 0, 0, 1};
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
         for (int bit = 0; bit < 8; bit++)
@@ -123,7 +151,9 @@ static void start_trace(void) {
     if (is_forked && trace.tail != &private_tail)
         munmap(trace.tail, sizeof private_tail);
     trace.tail = &private_tail;
-    private_tail.offset = 0;
+    private_tail.is_forked = htole32(is_forked);
+    trace.has_files = false, trace.full = 0;
+    start_block(HEADER);
 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -131,12 +161,8 @@ static void start_trace(void) {
     snprintf(name, sizeof name, "threads-%lld%09ld-%d", (long long)now.tv_sec, now.tv_nsec, (int)getpid());
     snprintf(trace.path, sizeof trace.path, "%s/%s.trace", trace.folder, name);
     snprintf(trace.tail_path, sizeof trace.tail_path, "%s/%s.tail", trace.folder, name);
-    if (recording && !append(header, sizeof header, O_CREAT | O_EXCL))
-        give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
-    if (recording)
-        map_tail();
-    trace.tail->is_forked = htole32(is_forked);
-    start_block(sizeof header);
+    if (!is_forked)
+        create_files();
 }
 
 /* Returns the offset of the next. */
@@ -149,7 +175,7 @@ static uint64_t write_block(void) {
     uint32_t words[] = {length, ~length, ~crc};
     for (int at = 0; at < BLOCK_HEADER; at++)
         block[at] = (uint8_t)(words[at / 4] >> at % 4 * 8);
-    if (recording && !append(block, BLOCK_HEADER + length, 0))
+    if (recording && trace.has_files && length && !append(block, BLOCK_HEADER + length, 0))
         give_up(strerror(errno), "check the folder in FERRULE_PROFILE");
     errno = programs_errno;
     return le64toh(trace.tail->offset) + BLOCK_HEADER + length;
@@ -174,9 +200,16 @@ static void put_text(const char *text) {
         put_byte((uint8_t)*text++);
 }
 
-static inline void end_record(void) {
-    if (commit() >= FULL_BLOCK - BLOCK_HEADER)
+SHARED_CODE void save(void) {
+    if (!trace.has_files)
+        create_files();
+    if (commit() >= trace.full)
         flush();
+}
+
+static inline void end_record(void) {
+    if (commit() >= trace.full)
+        save();
 }
 
 static inline void put_event(enum kind kind, uint32_t site, const uint64_t fields[FIELDS]) {

@@ -74,21 +74,29 @@ fn scaling(installed: &Installed) -> Result<()> {
     Ok(())
 }
 
-/// The ring's matrices are exact, whether it ends, crashes, is killed or forks.
+/// The ring's matrices are exact, whether it ends, crashes, is killed or forks, and whether or not its
+/// tail can be mapped.
 fn pthreads(installed: &Installed) -> Result<()> {
     installed.run("./ferrule cc -O1 -D_FORTIFY_SOURCE=2 -fsanitize=thread -flto -c ring.c")?;
     installed.run("./ferrule cc ring.o -o ring")?;
+    installed.run("./ferrule cc ring.o unshared.c -o unshared")?;
     installed.run("./ring unrecorded")?;
     let copy = installed.line_of("ring.c", "The copy.")?;
-    for (ending, code, actors) in
-        [("crash", 134, 5), ("kill", 137, 5), ("fork", 0, 6), ("exit", 0, 5)]
-    {
-        let output =
-            installed.profiler("--html ring.html -- ./ring").args([HOSTILE, ending]).output()?;
+    for (program, ending, code, actors) in [
+        ("ring", "crash", 134, 5),
+        ("ring", "kill", 137, 5),
+        ("unshared", "kill", 137, 5),
+        ("ring", "fork", 0, 6),
+        ("ring", "exit", 0, 5),
+    ] {
+        let arguments = format!("--html ring.html -- ./{program}");
+        let output = installed.profiler(&arguments).args([HOSTILE, ending]).output()?;
         let report = installed.report().with_context(|| format!("{output:?}"))?;
         let is_cut_short = report["warnings"].to_string().contains("cut short");
+        let is_slow = String::from_utf8_lossy(&output.stderr).contains("recording is slow");
         ensure!(
             output.status.code() == Some(code)
+                && is_slow == (program == "unshared")
                 && is_cut_short == (code != 0)
                 && report["analyses"][0]["actors"] == actors,
             "the ring's {ending} gave {output:?}"
@@ -102,6 +110,10 @@ fn pthreads(installed: &Installed) -> Result<()> {
             ensure!(matrix(found).eq(ring), "this is not the ring: {found:#}");
         }
     }
+    installed.profile("--keep forked -- ./ring name fork")?;
+    let files = installed.path("forked").read_dir()?.flatten();
+    let tails = files.filter(|file| file.path().extension() == Some("tail".as_ref())).count();
+    ensure!(tails == 1, "one child has recorded, but there are {tails} tails");
     let report = installed.profile("--max-events 1000 --keep kept -- ./ring name")?;
     ensure!(
         report["warnings"].to_string().contains("stops at the limit"),

@@ -30,7 +30,9 @@ pub(super) struct Trace {
     sites: FxHashMap<(String, Vec<usize>), u32>,
     events_left: u64,
     last_ns: u64,
-    flushed_ns: u64,
+    /// The time between two writes, and that of the next.
+    period_ns: u64,
+    due_ns: u64,
 }
 
 /// Whether this process records.
@@ -109,9 +111,22 @@ impl Trace {
         let now = now_ns();
         let path = folder.join(format!("nic-{now}-{}.{EXTENSION}", std::process::id()));
         let file = Kept::open(|| File::create_new(&path))?;
-        let writer = Writer::with_tail(file, Source::Nic, Tail::of(&path)?)?;
+        Self::new(file, Tail::of(&path)?, events_left, now)
+    }
+
+    fn new(file: Kept<File>, tail: Tail, events_left: u64, now: u64) -> io::Result<Self> {
+        let (period_ns, due_ns) = if tail.is_shared {
+            (FLUSH_NS, now + FLUSH_NS)
+        } else {
+            say(format_args!(
+                "recording is slow: its folder has no shared mappings, so each event is written \
+                 at once; record to a local disk"
+            ));
+            (0, 0)
+        };
+        let writer = Writer::with_tail(file, Source::Nic, tail)?;
         let (modules, sites) = Default::default();
-        Ok(Self { writer, modules, sites, events_left, last_ns: 0, flushed_ns: now })
+        Ok(Self { writer, modules, sites, events_left, last_ns: 0, period_ns, due_ns })
     }
 
     #[inline]
@@ -144,10 +159,10 @@ impl Trace {
 
     #[inline]
     fn flush_if_due(&mut self) -> io::Result<()> {
-        if self.last_ns < self.flushed_ns + FLUSH_NS {
+        if self.last_ns < self.due_ns {
             return Ok(());
         }
-        self.flushed_ns = self.last_ns;
+        self.due_ns = self.last_ns + self.period_ns;
         self.writer.flush()
     }
 
@@ -176,5 +191,33 @@ impl Trace {
         let module = self.writer.module(&module)?;
         self.modules.insert(path, module);
         Ok(module)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrule_trace::{Kind, tail_path};
+
+    use super::*;
+
+    #[test]
+    fn a_kill_loses_no_event_where_the_tail_cannot_be_mapped()
+    -> Result<(), Box<dyn std::error::Error>> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("nic.trace");
+        // A file that is open only for writing has no shared mapping either.
+        let tail = Tail::in_file(Kept::new(File::create(tail_path(&path))?), tail_path(&path))?;
+        assert!(!tail.is_shared);
+        let mut trace = Trace::new(Kept::new(File::create(&path)?), tail, 100, now_ns())?;
+        let site = trace.site("", Vec::new())?;
+        let mut events = [Event::new(Kind::Put, 0, site); 3];
+        events[2].time_ns = 1;
+        events.iter().try_for_each(|&event| trace.add(event))?;
+        std::mem::forget(trace);
+        let mut read = ferrule_trace::Trace::open(&path)?;
+        for event in events {
+            assert_eq!(read.next_event()?, Some(event));
+        }
+        Ok(())
     }
 }

@@ -13,6 +13,8 @@ use crate::process::Kept;
 
 pub(super) struct Tail {
     pages: Pages,
+    /// If not, the pages end with the process: a few file systems have no shared mappings.
+    pub is_shared: bool,
     path: PathBuf,
     /// A network's file system sends the pages on as this closes.
     _file: Kept<File>,
@@ -21,13 +23,17 @@ pub(super) struct Tail {
 impl Tail {
     pub fn of(trace: &Path) -> io::Result<Self> {
         let path = std::path::absolute(tail_path(trace))?;
-        let mut file = Kept::open(|| File::create_new(&path))?;
+        Self::in_file(Kept::open(|| File::create_new(&path))?, path)
+    }
+
+    pub fn in_file(mut file: Kept<File>, path: PathBuf) -> io::Result<Self> {
         // On a full disk a store raises `SIGBUS` if it needs room: in a hole, or for btrfs's copy.
         let _ = ioctl_getflags(&file).and_then(|it| ioctl_setflags(&file, it | IFlags::NOCOW));
         file.write_all(&vec![0; TAIL_BYTES])?;
-        // A few file systems have no shared mappings.
-        let pages = Pages::shared(file.as_fd(), 0, TAIL_BYTES);
-        Ok(Self { pages: pages.or_else(|_| Pages::private(TAIL_BYTES))?, path, _file: file })
+        let shared = Pages::shared(file.as_fd(), 0, TAIL_BYTES);
+        let is_shared = shared.is_ok();
+        let pages = shared.or_else(|_| Pages::private(TAIL_BYTES))?;
+        Ok(Self { pages, is_shared, path, _file: file })
     }
 }
 
