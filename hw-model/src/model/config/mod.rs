@@ -213,6 +213,10 @@ sections! {
         retirement_ns, firmware_retirement_ns: f64 = 5.0, 0.0..=SECOND;
         /// Matching one message, or posting one receive.
         match_ns, firmware_match_ns: f64 = 20.0, 0.0..=SECOND;
+        /// Starting and taking one read of host memory.
+        read_ns, firmware_read_ns: f64 = 0.0, 0.0..=SECOND;
+        /// Posting one write to it.
+        write_ns, firmware_write_ns: f64 = 0.0, 0.0..=SECOND;
         /// Contexts, the admin context included.
         contexts, firmware_contexts: u32 = 32, 4..=4096;
         /// Requests sent and not yet reported to the host. One queue gets at most half.

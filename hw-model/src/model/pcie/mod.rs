@@ -65,6 +65,8 @@ struct Timing {
     element: Picoseconds,
     retirement: Picoseconds,
     matching: Picoseconds,
+    read: Picoseconds,
+    write: Picoseconds,
 }
 
 impl Timing {
@@ -80,6 +82,8 @@ impl Timing {
             element: from_ns(firmware.element_ns),
             retirement: from_ns(firmware.retirement_ns),
             matching: from_ns(firmware.match_ns),
+            read: from_ns(firmware.read_ns),
+            write: from_ns(firmware.write_ns),
         }
     }
 
@@ -269,6 +273,7 @@ impl Dma for Pcie {
             self.schedule(time, Event::Wake);
             return None;
         }
+        self.clock.set(self.clock.now() + self.timing.read);
         self.traffic.reads += 1;
         self.traffic.bytes_read += length as u64;
         let ticket = self.free_reads.pop().unwrap_or_else(|| {
@@ -311,6 +316,7 @@ impl Dma for Pcie {
     }
 
     fn write(&mut self, to: HostAddress, bytes: &[u8]) {
+        self.clock.set(self.clock.now() + self.timing.write);
         self.traffic.writes += 1;
         self.traffic.bytes_written += bytes.len() as u64;
         let mut buffer = self.spare_buffers.pop().unwrap_or_default();
