@@ -209,6 +209,12 @@ impl Lanes {
     /// Every lane.
     pub const ALL: Self = Self((1 << LANES) - 1);
 
+    /// Those that are marked.
+    #[inline(always)]
+    pub fn of(marks: [bool; LANES]) -> Self {
+        Self(marks.into_iter().rfold(0, |lanes, is_marked| lanes << 1 | u8::from(is_marked)))
+    }
+
     /// The lane with this number, modulo their count.
     #[inline(always)]
     pub fn only(lane: usize) -> Self {

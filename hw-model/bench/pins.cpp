@@ -11,7 +11,7 @@
     X(link_msix_enabled) X(link_msix_masked) X(flash_input) X(rx_dv) X(rx_data)
 #define OUTPUTS(X)                                                                              \
     X(outgoing_valid) X(outgoing_last) X(outgoing_dat) X(outgoing_be) X(incoming_ready)         \
-    X(flash_selected) X(flash_clock) X(flash_output) X(tx_en) X(tx_data) X(feeds_watchdog)
+    X(flash_selected) X(flash_clock) X(flash_output) X(tx_en) X(tx_data)
 #define BUS_INPUTS(X) X(bus_valid) X(bus_writes) X(bus_size_log2) X(bus_address) X(bus_stored)
 #define BUS_OUTPUTS(X) X(bus_waits) X(bus_loaded)
 

@@ -11,6 +11,7 @@ pub mod outside;
 pub mod qemu;
 mod queue;
 mod rig;
+mod screen;
 mod seeds;
 
 pub use cluster::{Cluster, Pair, assert_same, contents, pattern};
@@ -18,6 +19,7 @@ pub use guard::Guard;
 pub use model_card::Plugged;
 pub use queue::{Queue, RigQueues};
 pub use rig::{Rig, card_address};
+pub use screen::screened_port;
 pub use seeds::for_each_seed;
 
 /// Makes a test of each case on each rig, named `case::rig`.

@@ -183,11 +183,23 @@ pub mod register {
     pub const BOARD: u32 = 0x54;
     /// Store a length: as `SEND`, with the CRC-32 of the frame's checked part put just before that.
     pub const SEAL: u32 = 0x58;
+    /// Load: the oldest frame's UDP port, if it is filled by a sound datagram for this card, or zero.
+    pub const FRAME_PORT: u32 = 0x5c;
 
     /// Store: one selects the SPI flash, and zero lets it go.
     pub const FLASH_SELECT: u32 = 0x60;
     /// Store: exchanges a byte with the flash. Load: the byte that came back.
     pub const FLASH_DATA: u32 = 0x64;
+
+    /// Store: the first four bytes of the card's Ethernet address, for `FRAME_PORT`.
+    pub const MAC_LOW: u32 = 0x68;
+    /// Store: the other two.
+    pub const MAC_HIGH: u32 = 0x6c;
+    /// Store: its IPv4 address, or zero, as after a reset.
+    pub const IP: u32 = 0x70;
+    /// Load: not zero if a frame waits, or if the host has written or a read has been under way since
+    /// the last store to `WATCHDOG`.
+    pub const NEWS: u32 = 0x74;
 
     /// Load: a word for each read buffer, with the [`state`](super::dma) of its read.
     pub const READ_STATES: u32 = 0x100;

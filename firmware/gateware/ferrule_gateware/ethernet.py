@@ -9,6 +9,7 @@ from .block import Block, Value, pick
 from .crc import Crc
 from .dma.fetcher import Fetcher
 from .memory import Ram, Table
+from .screen import Screen
 
 MIN_FRAME = 60
 # Keeps the wire busy while the next frame is sealed.
@@ -121,7 +122,7 @@ class ReceiveRing(Block):
         self.free, self.is_borrowed, self.dropped = Signal(), Signal(), Signal(32)
 
         head, tail = Signal(SLOT_BITS + 1), Signal(SLOT_BITS + 1)
-        is_empty = self.wire(1, head == tail)
+        self.is_empty = is_empty = self.wire(1, head == tail)
         # Where the oldest frame and the next one start, in grains.
         front, back = Signal(PLACE_BITS + 1), Signal(PLACE_BITS + 1)
         most = (ETHERNET.RING_BYTES - MAP.BUFFER_BYTES) // ETHERNET.RING_GRAIN
@@ -179,6 +180,10 @@ class ReceiveRing(Block):
         fsm.act("COUNT", NextState("RECEIVE"))
         self.sync += port.byte_enables.eq(Mux(is_full | fsm.ongoing("COUNT"), 0, 0xF))
         self.lengths.write(tail[:SLOT_BITS], length, keeps)
+        self.screen = Screen(word, self.crc.takes, fsm.ongoing("COUNT"), length)
+        self.ports = Table(16, ETHERNET.FRAMES)
+        self.ports.write(tail[:SLOT_BITS], self.screen.port, keeps)
+        self.oldest_port = self.ports.read(head[:SLOT_BITS])
         self.checks.write(tail[:SLOT_BITS], self.crc.value, keeps)
         self.sync += [
             If(keeps & ~hold, tail.eq(tail + 1), back.eq(back + self._grains(length))),

@@ -51,6 +51,7 @@ class Logic(Block):
         self._face_host()
         self._face_core()
         self._take_commands()
+        self._name_card()
         self._keep_house()
 
     def _reset_with_link(self, block: Block) -> Block:
@@ -180,6 +181,24 @@ class Logic(Block):
             self.flash.sent.eq(value),
         ]
 
+    def _name_card(self) -> None:
+        stored, value = self.core_registers.stored, self.core_registers.port.written
+        screen = self.ring.screen
+        self.sync += [
+            If(stored(REGISTER.MAC_LOW), screen.mac[:32].eq(value)),
+            If(stored(REGISTER.MAC_HIGH), screen.mac[32:].eq(value)),
+            If(stored(REGISTER.IP), screen.ip.eq(value)),
+            If(self.supervisor.hold, screen.ip.eq(0)),
+        ]
+
+    def _news(self) -> Signal:
+        """Whether a core that has found nothing to do in its last pass should make another."""
+        is_reading = self.delayed(1, (self.reads.later | self.reads.borrowed) != 0)
+        is_stirred = self.delayed(1, self.bar.port.byte_enables != 0) | is_reading
+        was_stirred, is_fed = Signal(), self.supervisor.feed
+        self.sync += was_stirred.eq(is_stirred | (was_stirred & ~is_fed))
+        return self.wire(1, was_stirred | ~self.ring.is_empty)
+
     def _keep_house(self) -> None:
         registers, supervisor, mover = self.core_registers, self.supervisor, self.mover
         stored, value = registers.stored, registers.port.written
@@ -209,6 +228,8 @@ class Logic(Block):
                 REGISTER.FRAME: self.ring.oldest,
                 REGISTER.FRAME_LENGTH: self.ring.oldest_length,
                 REGISTER.FRAME_CHECK: self.ring.oldest_check,
+                REGISTER.FRAME_PORT: self.ring.oldest_port,
+                REGISTER.NEWS: self._news(),
                 REGISTER.FRAMES_DROPPED: self.ring.dropped,
                 REGISTER.TIME_LOW: time_ns[:32],
                 REGISTER.TIME_HIGH: latched,

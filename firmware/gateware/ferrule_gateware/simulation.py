@@ -57,7 +57,6 @@ class Pinned(Block):
         for field in ["selected", "clock", "output"]:
             self.output(f"flash_{field}", getattr(flash, field))
         self.input("flash_input", flash.input)
-        self.output("feeds_watchdog", logic.supervisor.feed)
 
     def input(self, name: str, inner: Signal) -> None:
         pin = Signal(len(inner), name_override=name)

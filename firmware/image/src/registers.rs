@@ -4,6 +4,9 @@ use core::arch::asm;
 
 use ferrule_abi::card::{board, map, register};
 
+/// The longest that a card rests, so that its next pass does not count as a late one.
+const REST_NS: u32 = 500_000;
+
 /// Loads the register at `offset`.
 #[inline(always)]
 pub fn load(offset: u32) -> u32 {
@@ -59,13 +62,25 @@ pub fn feed_watchdog() {
     store(register::WATCHDOG, ferrule_abi::card::CLOCK_HZ);
 }
 
-/// Lets an emulated core sleep until something changes, or until `deadline`. A card has no
-/// interrupt for that, and polls on.
+/// Waits until something has changed since the watchdog was fed, or until `deadline`. A card has no
+/// interrupt for that, and watches one register. An emulated core sleeps.
 #[inline(always)]
 pub fn rest(deadline: impl FnOnce() -> u64) {
-    if load(register::BOARD) == board::EMULATED {
-        let nanoseconds = deadline().saturating_sub(now()).min(u32::MAX.into()) as u32;
-        // SAFETY: it only waits.
-        unsafe { asm!("wfi", in("a0") nanoseconds, options(nostack, preserves_flags)) };
+    let is_emulated = load(register::BOARD) == board::EMULATED;
+    if !is_emulated && load(register::NEWS) != 0 {
+        return;
     }
+    let nanoseconds = deadline().saturating_sub(now()).min(u32::MAX.into()) as u32;
+    if is_emulated {
+        // SAFETY: it only waits.
+        return unsafe { asm!("wfi", in("a0") nanoseconds, options(nostack, preserves_flags)) };
+    }
+    await_news(nanoseconds.min(REST_NS));
+}
+
+/// The same for so many `nanoseconds` at most. An emulated core always has news.
+#[inline(always)]
+pub fn await_news(nanoseconds: u32) {
+    let start = load(register::TIME_LOW);
+    while load(register::NEWS) == 0 && load(register::TIME_LOW).wrapping_sub(start) < nanoseconds {}
 }

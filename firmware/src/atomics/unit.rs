@@ -122,6 +122,29 @@ impl<D: Dma, S: Sram> AtomicUnit<D, S> {
         self.change_word(dma, (index, at), false, change)
     }
 
+    /// As [`Memory::fetch_transient`](crate::Memory::fetch_transient).
+    #[inline(always)]
+    pub fn fetch_transient(
+        &mut self,
+        channel: &mut Channel<D, S>,
+        at: HostAddress,
+        change: impl Fn(u64) -> u64,
+    ) -> Option<u64> {
+        let is_absent = self.cache.is_usual() && self.cache.find_usual(line_of(at)).is_none();
+        if !(is_absent && self.fills.is_empty()) {
+            return None;
+        }
+        let (ticket, mut old) = (channel.read_promptly(at, 8)?, 0_u64);
+        channel.dma.collect(ticket, 0, old.as_mut_bytes());
+        channel.dma.release(ticket);
+        self.counters.cache_misses += 1;
+        let new = change(old);
+        if new != old {
+            self.write(channel, at, new.as_bytes());
+        }
+        Some(old)
+    }
+
     /// Returns the old word, if `ready_word` allows the change.
     #[inline(always)]
     fn change_word(

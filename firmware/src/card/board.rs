@@ -118,6 +118,9 @@ pub trait Board: Services + 'static {
     fn begin_pass(&mut self, _now: Nanoseconds) -> bool {
         true
     }
+    /// Waits for a doorbell or any other news, but only as long as a polling host takes to ring.
+    #[inline(always)]
+    fn await_host(&mut self) {}
     /// Calls `deliver` with a bounded number of datagrams, each with the client that it is for. One
     /// that it refuses, as only a client with peers in host memory does, must come again.
     fn receive(&mut self, deliver: impl FnMut(u8, &[u8]) -> bool);

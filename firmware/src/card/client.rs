@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 use ferrule_abi::datagram::Contact;
 use ferrule_abi::mailbox::{Opening, Start};
+use ferrule_abi::wire::Lane;
 use ferrule_abi::{HostAddress, Peer, Presence};
 use zerocopy::IntoBytes;
 
@@ -11,11 +12,14 @@ use super::knocks::Knocks;
 use super::port::Route;
 use super::{Board, Share, Sizes};
 use crate::platform::{Dma, Sram};
-use crate::transport::{Nanoseconds, Settings, Transport};
+use crate::transport::{Lone, Nanoseconds, Settings, Transport};
 use crate::{Cached, Capacities, Nic, Pager, Paging, Platform};
 
 /// How long a peer stays in SRAM at least: time for a few passes.
 const LEASE: Nanoseconds = 100_000;
+
+/// The longest frame that is served where it has arrived. Others may need looking ahead.
+const SHORT_FRAME: usize = 128;
 
 pub type Table<B, T> = <<B as Board>::Sram as Sram>::Table<T>;
 
@@ -95,6 +99,29 @@ impl<B: Board> Client<B> {
         let source = self.source(datagram);
         let (transport, counters) = self.nic.links_and_counters();
         transport.accept_lead(source, datagram, counters)
+    }
+
+    /// Takes a datagram that has a [lone frame](Transport::accept_lone), and serves a short one
+    /// where it is. Returns whether that has completed an operation of the host's.
+    #[inline(never)]
+    pub fn accept_lone(&mut self, now: Nanoseconds, datagram: &[u8]) -> Option<bool> {
+        let source = self.source(datagram);
+        let (transport, counters) = self.nic.links_and_counters();
+        let lone = transport.accept_lone(now, source, datagram, counters)?;
+        let (Lone { peer, lane, frame }, completions) = (&lone, counters.completions as u32);
+        let is_over = frame.len() <= SHORT_FRAME
+            && match lane {
+                Lane::Response => self.nic.serve_at_once(*peer, Lane::Response, frame),
+                Lane::Request => self.nic.serve_at_once(*peer, Lane::Request, frame),
+                Lane::Bulk | Lane::Message => false,
+            };
+        let (transport, counters) = self.nic.links_and_counters();
+        if !is_over {
+            transport.keep_lone(lone);
+        }
+        let has_completed = counters.completions as u32 != completions;
+        self.pager.iter_mut().for_each(Pager::stir);
+        Some(has_completed)
     }
 
     #[inline(always)]

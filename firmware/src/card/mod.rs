@@ -70,9 +70,18 @@ impl<B: Board> Card<B> {
         for number in 0..*clients {
             let Some(client) = tenancies[usize::from(number)].client() else { continue };
             client.fetch_page();
-            again |= client.presence == Presence::Present && client.nic.poll();
-            let (transport, counters) = client.nic.links_and_counters();
             let mut port = Port { board, loopback, client: number, routes: &client.routes };
+            if client.presence == Presence::Present {
+                if !client.nic.owes_acknowledgement() {
+                    let (transport, counters) = client.nic.links_and_counters();
+                    transport.send_lone(now, &mut port, counters);
+                }
+                client.nic.serve();
+                let (transport, counters) = client.nic.links_and_counters();
+                transport.send_lone(now, &mut port, counters);
+                again |= client.nic.end_pass();
+            }
+            let (transport, counters) = client.nic.links_and_counters();
             if let Some(knocks) = client.knocks.as_mut().filter(|it| now >= it.deadline()) {
                 knocks.serve(now, transport, &mut port);
                 again = true;
@@ -100,18 +109,25 @@ impl<B: Board> Card<B> {
 /// Takes a datagram, with the leads before it. Returns whether there was any.
 #[inline(never)]
 fn receive<B: Board>(board: &mut B, tenancies: &mut [Tenancy<B>], now: Nanoseconds) -> bool {
-    let mut has_any = false;
+    let (mut has_any, mut has_completed) = (false, false);
     for _ in 0..MOST_LEADS {
         let mut is_lead = false;
-        board.receive(|client, datagram| {
-            let tenancy = tenancies.get_mut(usize::from(client));
-            is_lead = tenancy.and_then(Tenancy::client).is_some_and(|it| it.accept_lead(datagram));
+        board.receive(|number, datagram| {
             has_any = true;
-            is_lead || deliver(tenancies, client, now, datagram)
+            let client = tenancies.get_mut(usize::from(number)).and_then(Tenancy::client);
+            let Some(client) = client else { return true };
+            is_lead = client.accept_lead(datagram);
+            is_lead
+                || client.accept_lone(now, datagram).map(|it| has_completed |= it).is_some()
+                || deliver(tenancies, number, now, datagram)
         });
         if !is_lead {
             break;
         }
+    }
+    // A program that has waited for that is quicker with its next operation than a pass is.
+    if has_completed {
+        board.await_host();
     }
     has_any
 }

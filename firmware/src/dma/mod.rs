@@ -3,11 +3,11 @@
 mod reads;
 mod tables;
 
-use ferrule_abi::{ContextId, Peer};
+use ferrule_abi::{ContextId, HostAddress, Peer};
 
 pub use self::reads::Reads;
 pub use self::tables::Tables;
-use crate::platform::{Dma, Sram};
+use crate::platform::{Arrival, Dma, Sram};
 pub use crate::span::Span;
 
 /// Owns reads. What was read for one stream never answers another, whose operation might be
@@ -49,4 +49,19 @@ pub struct Channel<D: Dma, S: Sram> {
     /// Reads of descriptors and payload.
     pub transfers: Reads<D, S>,
     pub written: WriteCount,
+}
+
+impl<D: Dma, S: Sram> Channel<D, S> {
+    /// A read that is done and must be released, if a bus that lingers is quick with it. One that is
+    /// slow or refused is dropped, to be made again by a stream.
+    #[inline(always)]
+    pub fn read_promptly(&mut self, from: HostAddress, length: usize) -> Option<D::Ticket> {
+        let ticket = self.dma.is_prompt().then(|| self.dma.request(from, length))??;
+        self.dma.linger(ticket);
+        if self.dma.collect(ticket, 0, &mut []) == Arrival::Done {
+            return Some(ticket);
+        }
+        self.dma.release(ticket);
+        None
+    }
 }

@@ -224,8 +224,11 @@ impl<D: Dma, S: Sram> Reads<D, S> {
             && self.slots.iter().any(|slot| slot.is_none_or(|read| !read.needed))
     }
 
+    #[inline]
     pub fn forget(&mut self, dma: &mut D, stream: Stream) {
-        self.retain(dma, |_, read| read.stream != stream);
+        if !self.is_empty() {
+            self.retain(dma, |_, read| read.stream != stream);
+        }
     }
 
     /// Drops every read of `span`.

@@ -89,6 +89,20 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     }
 
     #[inline(always)]
+    fn borrow_descriptor(&mut self, at: HostAddress) -> Option<Self::Place> {
+        // An earlier read of this entry would stay behind, and be taken for that of the next lap.
+        if !self.channel.transfers.is_empty() {
+            return None;
+        }
+        Some((self.channel.read_promptly(at, size_of::<Descriptor>())?, 0))
+    }
+
+    #[inline(always)]
+    fn return_descriptor(&mut self, (ticket, _): Self::Place) {
+        self.channel.dma.release(ticket);
+    }
+
+    #[inline(always)]
     fn find_descriptors(
         &mut self,
         stream: Stream,
@@ -203,6 +217,11 @@ impl<D: Dma, S: Sram> Memory for Cached<D, S> {
     #[inline(always)]
     fn fetch_held(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> Option<u64> {
         self.atomics.fetch_held(&mut self.channel.dma, at, change)
+    }
+
+    #[inline(always)]
+    fn fetch_transient(&mut self, at: HostAddress, change: impl Fn(u64) -> u64) -> Option<u64> {
+        self.atomics.fetch_transient(&mut self.channel, at, change)
     }
 
     #[inline(always)]

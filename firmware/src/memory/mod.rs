@@ -27,7 +27,7 @@ pub trait Memory {
     /// The platform's registers.
     type Bus: Bus;
     /// Where entries of a work queue can be read in place.
-    type Place;
+    type Place: Copy;
     /// As [`Dma::LENDS`](crate::platform::Dma::LENDS).
     const LENDS: bool = true;
     /// As [`Dma::LINGERS`](crate::platform::Dma::LINGERS).
@@ -51,6 +51,14 @@ pub trait Memory {
         first: HostAddress,
         count: u32,
     ) -> Option<(Self::Place, u32)>;
+    /// Reads one entry on the spot, if a bus that lingers has no other such read, and is quick.
+    #[inline(always)]
+    fn borrow_descriptor(&mut self, _at: HostAddress) -> Option<Self::Place> {
+        None
+    }
+    /// Ends that read.
+    #[inline(always)]
+    fn return_descriptor(&mut self, _place: Self::Place) {}
     /// Lends them to `work`, which must neither `read` nor `write`, unless this is direct.
     fn with_descriptors<R>(
         place: Self::Place,
@@ -123,6 +131,13 @@ pub trait Memory {
     /// window must not be written through.
     #[inline(always)]
     fn fetch_held(&mut self, _at: HostAddress, _change: impl Fn(u64) -> u64) -> Option<u64> {
+        None
+    }
+
+    /// The same for a transient word that it does not hold, if the host is quick. It takes no line,
+    /// so the next operation on the word reads it again.
+    #[inline(always)]
+    fn fetch_transient(&mut self, _at: HostAddress, _change: impl Fn(u64) -> u64) -> Option<u64> {
         None
     }
 

@@ -13,7 +13,7 @@ use zerocopy::transmute;
 pub use self::page::Paging;
 pub use self::pager::Pager;
 use crate::halt::Served;
-use crate::host::{Host, Platform};
+use crate::host::{Host, Out, Platform};
 use crate::matching::Matching;
 use crate::memory::{Memory, Regions};
 use crate::notify::Notifier;
@@ -85,6 +85,13 @@ impl<P: Platform> Nic<P> {
     /// a link or the bus has changed.
     #[inline]
     pub fn poll(&mut self) -> bool {
+        self.serve();
+        self.end_pass()
+    }
+
+    /// The first half of a poll, which makes the records that a program may be waiting for.
+    #[inline(always)]
+    pub(crate) fn serve(&mut self) {
         self.host.advanced = false;
         if let Some(first) = self.host.queues.next_busy(0, self.host.memory.bus()) {
             self.serve_queues(first);
@@ -97,6 +104,11 @@ impl<P: Platform> Nic<P> {
             self.rma.acknowledge(&mut self.host, self.links.outbound());
         }
         self.links.outbound().transmit();
+    }
+
+    /// The second half.
+    #[inline(always)]
+    pub(crate) fn end_pass(&mut self) -> bool {
         if let Some((peer, presence)) = self.links.departure() {
             self.lose(peer, presence);
         }
@@ -154,10 +166,41 @@ impl<P: Platform> Nic<P> {
     fn serve_lane(&mut self, peer: Peer, lane: Lane) -> bool {
         let Self { host, rma, matching, links, .. } = self;
         let Some((frame, out)) = links.receive(peer, lane) else { return false };
+        let served = Self::serve_frame((host, rma, matching), (peer, lane), frame, out);
+        let has_paused = matches!(served, Served::Paused);
+        if self.end_frame(peer, served) {
+            self.links.release(peer, lane);
+        }
+        has_paused
+    }
+
+    /// Serves a lane's oldest frame that is not in its links. Returns whether that is over; if not,
+    /// it must be put there.
+    #[inline(always)]
+    pub(crate) fn serve_at_once(&mut self, peer: Peer, lane: Lane, frame: &[u8]) -> bool {
+        let Self { host, rma, matching, links, .. } = self;
+        let served =
+            Self::serve_frame((host, rma, matching), (peer, lane), frame, links.outbound());
+        self.end_frame(peer, served)
+    }
+
+    /// Whether a pass would add an acknowledgement to what has been served.
+    #[inline(always)]
+    pub(crate) fn owes_acknowledgement(&self) -> bool {
+        self.rma.owes_acknowledgement()
+    }
+
+    #[inline(always)]
+    fn serve_frame(
+        (host, rma, matching): (&mut Host<P>, &mut Rma<P>, &mut Matching<P>),
+        (peer, lane): (Peer, Lane),
+        frame: &[u8],
+        out: &mut Out<P>,
+    ) -> Served {
         if matches!(lane, Lane::Request | Lane::Message) {
             host.memory.begin_turn();
         }
-        let served = match lane {
+        match lane {
             // What a peer got out before it went is still delivered, but needs no answer.
             Lane::Response | Lane::Request if host.peers.is_gone(peer) => Served::Whole,
             Lane::Response => rma.take_responses(host, peer, frame, out, |host, out, advice| {
@@ -167,21 +210,24 @@ impl<P: Platform> Nic<P> {
             Lane::Request => rma.serve_requests(host, peer, frame, out),
             Lane::Bulk => matching.serve_bulk(host, peer, frame, out),
             Lane::Message => matching.serve_messages(host, peer, frame, out),
-        };
+        }
+    }
+
+    /// Returns whether the frame is over.
+    #[inline(always)]
+    fn end_frame(&mut self, peer: Peer, served: Served) -> bool {
         match served {
-            Served::Part => return false,
-            Served::Paused => return true,
+            Served::Part | Served::Paused => return false,
             Served::Whole => {}
             Served::Malformed => {
                 // The two ends no longer agree on what has been sent.
-                host.counters.frames_malformed += 1;
+                self.host.counters.frames_malformed += 1;
                 self.lose(peer, Presence::Crashed);
             }
         }
         self.host.counters.frames_received += 1;
         self.host.advanced = true;
-        self.links.release(peer, lane);
-        false
+        true
     }
 
     /// Fails all that waits for a peer that is gone, and tells the host.

@@ -35,8 +35,8 @@ impl<S: Sram> Alarm<S> {
 /// Moves the peers of a NIC made by [`Nic::with_residents`] in and out of its SRAM.
 ///
 /// The platform starts each pass with [`fetch`](Self::fetch). It gives a datagram to the transport
-/// only once [`admits`](Self::admits) agrees, and calls [`turn`](Self::turn) after each
-/// [`Transport::emit`] and by [`deadline`](Self::deadline).
+/// only once [`admits`](Self::admits) agrees, unless it is a resident's lone frame. It calls
+/// [`turn`](Self::turn) after each [`Transport::emit`], and by [`deadline`](Self::deadline).
 pub struct Pager<P: Platform, D: Dma> {
     paging: Paging,
     /// When each resident may be moved out.
@@ -90,8 +90,14 @@ where
     /// Whether the transport can take `datagram` now. If not, its sender is sent for.
     pub fn admits(&mut self, nic: &Nic<P>, datagram: &[u8]) -> bool {
         self.caller = nic.links.absent_sender(datagram);
-        self.futile_laps = 0;
+        self.stir();
         self.caller.is_none()
+    }
+
+    /// Says that a datagram has come, which may let peers in host memory go on.
+    #[inline(always)]
+    pub fn stir(&mut self) {
+        self.futile_laps = 0;
     }
 
     /// Brings in at most one peer. Returns whether it did, in which case the NIC must be polled.

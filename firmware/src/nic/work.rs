@@ -37,6 +37,20 @@ impl<P: Platform> Nic<P> {
     fn start_in_place(&mut self, id: ContextId, burst: u32, waiting: u32) -> Option<usize> {
         let (context, memory) = (&mut self.host.queues[id], &mut self.host.memory);
         let (first, count) = context.run(burst).filter(|_| P::Memory::LENDS)?;
+        if P::Memory::LINGERS
+            && waiting == 1
+            && let Some(place) = memory.borrow_descriptor(first)
+        {
+            let started = P::Memory::with_descriptors(place, 1, |lone| {
+                self.start_many(id, lone).or_else(|| {
+                    // A pager that rests must hear of it, even if it cannot start.
+                    (self.host.queues[id].held, self.host.advanced) = (lone.first().copied(), true);
+                    None
+                })
+            });
+            self.host.memory.return_descriptor(place);
+            return started;
+        }
         context.expect_work(id, memory, waiting);
         let (place, count) = memory.find_descriptors(Stream::Descriptors(id), first, count)?;
         let started = P::Memory::with_descriptors(place, count, |run| self.start_many(id, run))?;

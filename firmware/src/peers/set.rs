@@ -19,6 +19,11 @@ impl<S: Sram> PeerSet<S> {
         self.members == 0
     }
 
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.members
+    }
+
     /// Returns whether the peer is new to the set.
     #[inline]
     pub fn insert(&mut self, peer: Peer) -> bool {

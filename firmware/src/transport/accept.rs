@@ -1,6 +1,6 @@
 //! What an arriving datagram does. It is checked whole before it changes anything.
 
-use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, MAX_WINDOW, TAKES_TRAINS};
+use ferrule_abi::datagram::{ChunkKind, DatagramFlags, Header, SIGNATURE, TAKES_TRAINS};
 use ferrule_abi::wire::{LANES, MAX_HEADER, MAX_PAYLOAD};
 use ferrule_abi::{Counters, Peer, Presence};
 use zerocopy::FromBytes;
@@ -8,13 +8,13 @@ use zerocopy::FromBytes;
 use super::incoming::Fate;
 use super::outgoing::{Report, Settled};
 use super::parse::{self, Part, Rejection};
-use super::sender::{Loss, Stage};
+use super::sender::{Loss, Path, Stage};
 use super::trains::fits_train;
 use super::{NEVER, Nanoseconds, Transport};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
 
-const GOODBYE: DatagramFlags = DatagramFlags::LEFT.union(DatagramFlags::CRASHED);
+pub const GOODBYE: DatagramFlags = DatagramFlags::LEFT.union(DatagramFlags::CRASHED);
 
 /// For each lane, the frames beyond a gap that the peer has, if it has told.
 type Receipts<'a> = [Option<&'a [u8]>; LANES];
@@ -33,6 +33,9 @@ impl<S: Sram> Transport<S> {
         datagram: &[u8],
         counters: &mut Counters,
     ) {
+        self.settle_lone();
+        // This may make more frames due.
+        self.sender.lone = None;
         *match self.take(now, source, datagram, counters) {
             Ok(()) => &mut counters.datagrams_received,
             Err(Rejection::Malformed) => &mut counters.datagrams_malformed,
@@ -118,11 +121,23 @@ impl<S: Sram> Transport<S> {
                 _ => return None,
             }
         }
-        let is_sound = |lane: usize| {
-            header.window[lane] <= MAX_WINDOW
-                && !path.lanes[lane].first_unsent(&self.sender.pool).precedes(header.expected[lane])
-        };
-        (header.echo.precedes(path.serial) && (0..LANES).all(is_sound)).then_some(receipts)
+        path.can_be_told(header, &self.sender.pool).then_some(receipts)
+    }
+
+    /// Whether a datagram is intact and keyed, and of the open flows with `peer`, whose `path` it is.
+    #[inline(always)]
+    pub(super) fn is_in_session(
+        &self,
+        peer: Peer,
+        path: &Path,
+        (header, datagram): (&Header, &[u8]),
+    ) -> bool {
+        let own = &self.sender.settings.contact;
+        (header.signature, header.key) == (SIGNATURE, own.key)
+            && header.source_incarnation == path.contact.incarnation
+            && header.target_incarnation == own.incarnation
+            && (path.peer == peer && path.stage == Stage::Open && self.closing.is_none())
+            && header.checksum == parse::checksum::<S>(datagram)
     }
 
     #[inline(always)]
@@ -137,17 +152,36 @@ impl<S: Sram> Transport<S> {
         S::HAS_TRAINS && self.sender.settings.trains != 0 && header.gaps & TAKES_TRAINS != 0
     }
 
+    /// Whether `header` is the first to allow longer records, which its own frames may ask for.
+    #[inline(always)]
+    pub(super) fn widens(&self, path: &Path, header: &Header) -> bool {
+        (!path.trust.has_trains && self.has_trains(header))
+            || (!path.trust.is_possible && self.are_long_possible(header))
+    }
+
     /// Takes what the datagram says of our own frames, unless a later one has said more.
+    #[inline(always)]
     fn learn(&mut self, now: Nanoseconds, header: &Header, receipts: &Receipts) {
-        let (are_long_possible, has_trains) =
-            (self.are_long_possible(header), self.has_trains(header));
-        let (peer, settings) = (header.source, &self.sender.settings);
-        let path = &mut self.sender.paths[ByPeer(peer)];
+        let (peer, path) = (header.source, &mut self.sender.paths[ByPeer(header.source)]);
         if !path.seen.precedes(header.serial) {
             return;
         }
-        let heard_at = path.seen_at.min(path.answered_at);
+        let (heard_at, is_stuck) = (path.seen_at.min(path.answered_at), path.stuck_since != NEVER);
         (path.seen, path.seen_at) = (header.serial, now);
+        self.settle(peer, header, receipts);
+        if is_stuck {
+            let is_crowded = header.flags.contains(DatagramFlags::CROWDED);
+            self.judge_stuck_frames(now, peer, heard_at, is_crowded);
+        }
+    }
+
+    /// Takes the reports of the datagram that was last seen.
+    #[inline(never)]
+    pub(super) fn settle(&mut self, peer: Peer, header: &Header, receipts: &Receipts) {
+        let (are_long_possible, has_trains) =
+            (self.are_long_possible(header), self.has_trains(header));
+        let (path, settings) = (&mut self.sender.paths[ByPeer(peer)], &self.sender.settings);
+        let now = path.seen_at;
         if path.echoed.precedes(header.echo) {
             (path.echoed, path.answered_at, path.unanswered) = (header.echo, now, 0);
         }
@@ -180,13 +214,9 @@ impl<S: Sram> Transport<S> {
         if has_work || self.closing.is_some() {
             self.sender.due.insert(peer);
         }
-        let is_stuck = path.stuck_since != NEVER;
         if settled.arrived != 0 || !path.has_frames() {
             path.backoff = 0;
             self.restart_probe_timer(now, peer);
-        }
-        if is_stuck {
-            self.judge_stuck_frames(now, peer, heard_at, is_crowded);
         }
     }
 
@@ -198,8 +228,7 @@ impl<S: Sram> Transport<S> {
         counters: &mut Counters,
     ) {
         let peer = header.source;
-        let mut urgent = header.flags.contains(DatagramFlags::PROMPT);
-        let mut has_frames = false;
+        let (mut has_frames, mut urgent) = (false, false);
         while let Some(part) = parse::next_part(&mut chunks) {
             if part.kind == ChunkKind::Frame {
                 has_frames = true;
@@ -210,27 +239,39 @@ impl<S: Sram> Transport<S> {
             }
         }
         if has_frames {
-            self.watch(now, peer);
-            let has_trains = self.has_trains(header);
-            let path = &mut self.sender.paths[ByPeer(peer)];
-            (path.used_at, path.is_acquainted) = (now, true);
-            // Otherwise every second datagram is acknowledged at once.
-            let may_wait = header.flags.contains(DatagramFlags::PATIENT);
-            let is_patient = S::IS_AMPLE && may_wait && !has_trains;
-            if S::HAS_TRAINS {
-                path.expects_train = may_wait && has_trains;
-            }
-            urgent |= !is_patient && path.acknowledge_at != NEVER;
-            if !urgent && path.acknowledge_at == NEVER {
-                path.acknowledge_at = now + self.sender.settings.ack_wait(is_patient);
-                self.next_timer = self.next_timer.min(path.acknowledge_at);
-            }
+            self.note_frames(now, peer, header, urgent);
             if self.closing.is_some() {
                 self.drain(peer);
             }
-        }
-        if urgent {
+        } else if urgent || header.flags.contains(DatagramFlags::PROMPT) {
             self.answer(peer);
+        }
+    }
+
+    /// Sees to it that a datagram's frames are acknowledged: at once, if that is `urgent`.
+    #[inline(always)]
+    pub(super) fn note_frames(
+        &mut self,
+        now: Nanoseconds,
+        peer: Peer,
+        header: &Header,
+        urgent: bool,
+    ) {
+        self.watch(now, peer);
+        let has_trains = self.has_trains(header);
+        let path = &mut self.sender.paths[ByPeer(peer)];
+        (path.used_at, path.is_acquainted) = (now, true);
+        let may_wait = header.flags.contains(DatagramFlags::PATIENT);
+        let is_patient = S::IS_AMPLE && may_wait && !has_trains;
+        if S::HAS_TRAINS {
+            path.expects_train = may_wait && has_trains;
+        }
+        let is_second = path.acknowledge_at != NEVER;
+        if urgent || header.flags.contains(DatagramFlags::PROMPT) || (is_second && !is_patient) {
+            self.answer(peer);
+        } else if !is_second {
+            path.acknowledge_at = now + self.sender.settings.ack_wait(is_patient);
+            self.next_timer = self.next_timer.min(path.acknowledge_at);
         }
     }
 

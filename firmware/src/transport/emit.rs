@@ -3,9 +3,9 @@
 use core::mem::take;
 
 use ferrule_abi::datagram::{
-    self, Chunk, ChunkKind, DatagramFlags, Header, LONG_SIGNATURE, MIN_BYTES, TAKES_TRAINS,
+    self, Chunk, ChunkKind, Header, LONG_SIGNATURE, MIN_BYTES, TAKES_TRAINS,
 };
-use ferrule_abi::wire::{LANES, Lane, Response, Sequence};
+use ferrule_abi::wire::{LANES, Lane, Sequence};
 use ferrule_abi::{Counters, Peer, Presence};
 use zerocopy::IntoBytes;
 
@@ -13,15 +13,12 @@ use super::fragments::Holes;
 use super::pool::Frame;
 use super::sender::Stage;
 use super::timers::HOPELESS_TRIES;
-use super::{Datagrams, NEVER, Nanoseconds, Transport, fragments, parse};
+use super::{Datagrams, NEVER, Nanoseconds, Sender, Transport, fragments, parse};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
 
 const HEADER: usize = size_of::<Header>();
 const CHUNK: usize = size_of::<Chunk>();
-
-/// The calls of `emit` for which a lone response waits for the host's reply.
-const HOLD_ROUNDS: u32 = 6;
 
 /// A frame that has left this often in vain goes on in datagrams that every path must carry.
 const SUSPECT_TRIES: u8 = 3;
@@ -35,8 +32,8 @@ enum Turn {
 }
 
 impl<S: Sram> Transport<S> {
-    /// Runs the timers that are due, and sends all that may be sent. Returns whether a peer was
-    /// given up, in which case the NIC must be polled.
+    /// Runs the timers that are due, and sends all that may be sent. Returns whether the NIC must
+    /// be polled: a peer was given up, or a [lone frame](Self::accept_lone)'s header was settled.
     #[inline]
     pub fn emit(
         &mut self,
@@ -45,10 +42,11 @@ impl<S: Sram> Transport<S> {
         counters: &mut Counters,
     ) -> bool {
         self.sender.round = self.sender.round.wrapping_add(1);
-        self.sender.gathered_bytes = 0;
-        let has_lost = now >= self.next_timer && self.run_timers(now, counters);
+        (self.sender.gathered_bytes, self.sender.lone) = (0, None);
+        let is_changed =
+            self.settle_lone() | (now >= self.next_timer && self.run_timers(now, counters));
         if self.sender.due.is_empty() {
-            return has_lost;
+            return is_changed;
         }
         let first = self.sender.first_due;
         for (mut from, end) in [(first, Peer::MAX), (0, first)] {
@@ -57,11 +55,11 @@ impl<S: Sram> Transport<S> {
                 match self.serve(now, peer, network, counters) {
                     Turn::Over => _ = self.sender.due.remove(peer),
                     Turn::Held => {}
-                    Turn::NetworkBusy => return has_lost,
+                    Turn::NetworkBusy => return is_changed,
                 }
             }
         }
-        has_lost
+        is_changed
     }
 
     #[inline(never)]
@@ -76,7 +74,8 @@ impl<S: Sram> Transport<S> {
         if self.closing.is_some() && path.stage == Stage::Open && !path.has_frames() {
             self.sender.say_goodbye(peer, Presence::Left);
         }
-        if self.holds_response(now, peer)
+        let Sender { paths, pool, round, settings, .. } = &mut self.sender;
+        if paths[ByPeer(peer)].holds_response(now, (pool, *round), settings)
             || (S::HAS_TRAINS && self.sender.holds_for_train(now, peer))
         {
             return Turn::Held;
@@ -109,41 +108,9 @@ impl<S: Sram> Transport<S> {
         }
         let path = &mut self.sender.paths[ByPeer(peer)];
         if path.has_frames() || is_awaited || matches!(path.stage, Stage::Parting(_)) {
-            // A lane that waits for a window keeps its timer, unless another has sent something.
-            let has_started = was_quiet && path.congestion.in_flight != 0;
-            (path.used_at, path.is_acquainted) = (now, true);
-            self.watch(now, peer);
-            if has_started {
-                self.restart_probe_timer(now, peer);
-            } else {
-                self.hasten_probe_timer(now, peer);
-            }
+            self.await_answer(now, peer, was_quiet);
         }
         turn
-    }
-
-    /// Whether all there is to send is one bare response, to a peer whose requests the host has
-    /// been answering with its own. Waiting a moment then halves the datagrams of a ping-pong.
-    fn holds_response(&mut self, now: Nanoseconds, peer: Peer) -> bool {
-        let (pool, round) = (&self.sender.pool, self.sender.round);
-        let path = &mut self.sender.paths[ByPeer(peer)];
-        let [responses, others @ ..] = &path.lanes;
-        let is_recent = round.wrapping_sub(path.responded_in) <= HOLD_ROUNDS
-            && now.saturating_sub(path.used_at) <= self.sender.settings.ack_delay;
-        let is_bare = |slot| usize::from(pool[slot].length) == size_of::<Response>();
-        if others.iter().any(|lane| lane.unsent.is_some()) {
-            path.converses = is_recent;
-        } else if responses.unsent.is_some_and(is_bare) {
-            if !path.holding {
-                path.responded_in = round;
-            } else if !is_recent {
-                path.converses = false;
-            }
-            path.holding = path.converses && !path.answer_now;
-            return path.holding;
-        }
-        path.holding = false;
-        false
     }
 
     fn has_datagram(&mut self, peer: Peer) -> bool {
@@ -163,9 +130,10 @@ impl<S: Sram> Transport<S> {
         is_sealed: bool,
         counters: &mut Counters,
     ) -> usize {
-        let mut header = self.header(now, peer);
-        let (mut at, mut holes) = (HEADER, Holes::new());
+        let (mut header, mut at, mut holes) = (Header::default(), HEADER, Holes::new());
         let path = &mut self.sender.paths[ByPeer(peer)];
+        let lanes = (&mut self.incoming[ByPeer(peer)], &self.arrived);
+        path.write_header(&mut header, now, &self.sender.settings, lanes);
         let width = path.width.bytes();
         if path.width.is_due() && !path.is_bare {
             // It may well be lost, so it tells nothing, and one that asks what came of it follows.
@@ -181,14 +149,7 @@ impl<S: Sram> Transport<S> {
             if !take(&mut self.sender.paths[ByPeer(peer)].is_bare) {
                 at = self.add_frames(now, peer, (room, reach, &mut holes), at, counters);
             }
-            let path = &mut self.sender.paths[ByPeer(peer)];
-            header.flags.set(DatagramFlags::PROMPT, take(&mut path.ask));
-            let is_patient =
-                (S::IS_AMPLE && path.trust.holds()) || (S::HAS_TRAINS && path.has_more_trains);
-            header.flags.set(DatagramFlags::PATIENT, is_patient);
-            header.flags.set(DatagramFlags::CROWDED, take(&mut path.was_crowded));
-            header.flags.set(DatagramFlags::MEASURED, take(&mut path.was_measured));
-            (path.answer_now, path.acknowledge_at) = (false, NEVER);
+            header.flags |= self.sender.paths[ByPeer(peer)].take_news::<S>();
         }
         self.sender.paths[ByPeer(peer)].serial = header.serial.next();
         if S::IS_AMPLE && reach > width && at > width {
@@ -229,8 +190,7 @@ impl<S: Sram> Transport<S> {
         let (path, pool) = (&mut self.sender.paths[ByPeer(peer)], &mut self.sender.pool);
         let (first, serial, mut end) = (usize::from(path.turn), path.serial, reach);
         for index in (first..first + LANES).map(|it| it % LANES) {
-            let outgoing = &mut path.lanes[index];
-            while let Some(slot) = outgoing.sendable(pool) {
+            while let Some(slot) = path.lanes[index].sendable(pool) {
                 let Frame { length, sequence, tries, grains_left, .. } = pool[slot];
                 let widest = match tries {
                     SUSPECT_TRIES.. => MIN_BYTES,
@@ -249,24 +209,20 @@ impl<S: Sram> Transport<S> {
                     }
                     (ChunkKind::Frame, length.into())
                 } else {
-                    let Some(length) = outgoing.cut(pool, slot, (serial, now), body) else { break };
+                    let piece = path.lanes[index].cut(pool, slot, (serial, now), body);
+                    let Some(length) = piece else { break };
                     (ChunkKind::Piece, length)
                 };
                 if at == HEADER {
-                    path.turn = ((index + 1) % LANES) as u8;
+                    path.pass_turn(index);
                 }
                 at += seal(&mut room[at..], kind, Lane::ALL[index], sequence, length);
                 end = end.min(widest);
                 if pool[slot].grains_left != 0 {
                     continue;
                 }
-                let again = outgoing.mark_sent(pool, slot, serial, now);
-                if S::IS_AMPLE {
-                    let packet = datagram::bytes_for(path.contact.payload as usize);
-                    pool[slot].further_packets = (usize::from(pool[slot].length) / packet) as u8;
-                }
-                path.congestion.in_flight += pool[slot].packets::<S>();
-                path.round_trip.start(serial, now);
+                let again = path.mark_sent(pool, index, slot, now);
+                let outgoing = &path.lanes[index];
                 path.ask |= match S::IS_AMPLE && path.trust.holds() {
                     true => again || path.congestion.is_half_full() || outgoing.is_near_limit(),
                     false => again || outgoing.is_waiting(),
@@ -281,29 +237,6 @@ impl<S: Sram> Transport<S> {
             }
         }
         at
-    }
-
-    fn header(&mut self, now: Nanoseconds, peer: Peer) -> Header {
-        let (settings, path) = (&self.sender.settings, &self.sender.paths[ByPeer(peer)]);
-        let mut header = Header {
-            echo_age_us: u32::try_from(now.saturating_sub(path.seen_at))
-                .map_or(u16::MAX, |age_ns| (age_ns / 1000).try_into().unwrap_or(u16::MAX)),
-            flags: match path.stage {
-                Stage::Parting(Presence::Left) => DatagramFlags::LEFT,
-                Stage::Parting(_) => DatagramFlags::CRASHED,
-                Stage::Gone(_) => DatagramFlags::FAREWELL,
-                Stage::Unknown | Stage::Open => DatagramFlags::empty(),
-            },
-            ..path.header(settings)
-        };
-        header.flags.set(DatagramFlags::REASSEMBLES, S::IS_AMPLE && settings.reassembles);
-        header.gaps = if S::HAS_TRAINS && settings.trains != 0 { TAKES_TRAINS } else { 0 };
-        for (&lane, incoming) in Lane::ALL.iter().zip(&mut self.incoming[ByPeer(peer)]) {
-            header.expected[lane as usize] = incoming.expected;
-            header.window[lane as usize] = incoming.offer(lane, &self.arrived);
-            header.gaps |= u8::from(incoming.has_gap()) << lane as u8;
-        }
-        header
     }
 }
 

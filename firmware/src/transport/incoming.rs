@@ -2,8 +2,8 @@
 //!
 //! A frame that has been stored is never dropped while its sender lives, so the sender may forget it.
 
-use ferrule_abi::datagram::MAX_WINDOW;
-use ferrule_abi::wire::{Lane, Sequence};
+use ferrule_abi::datagram::{Header, MAX_WINDOW};
+use ferrule_abi::wire::{LANES, Lane, Sequence};
 
 use super::parse::Part;
 use super::pool::{List, Pool, Slot, copy};
@@ -41,6 +41,30 @@ pub enum Fate {
     NoRoom,
 }
 
+/// The buffers that any lane may take while it holds none: plain ones, and with those for trains.
+#[derive(Clone, Copy)]
+struct Vacancy {
+    plain: u16,
+    with_trains: u16,
+}
+
+impl Vacancy {
+    #[inline(always)]
+    fn of<S: Sram>(pool: &Pool<S>) -> Self {
+        // A card takes one frame in a pass, and its port holds the others.
+        let (plain, trains) = (pool.grants_more(0), S::HAS_TRAINS.then(|| pool.spare_trains()));
+        Self { plain, with_trains: plain.max(trains.unwrap_or(0)) }
+    }
+
+    #[inline(always)]
+    fn window<S: Sram>(self, lane: Lane, pool: &Pool<S>) -> u16 {
+        match if may_stall(lane) { self.plain } else { self.with_trains } {
+            0 => pool.grants_first(lane).into(),
+            more => more,
+        }
+    }
+}
+
 impl Incoming {
     pub fn new(first: Sequence) -> Self {
         Self { expected: first, offered: after(first, FIRST_WINDOW), ..Self::default() }
@@ -51,11 +75,17 @@ impl Incoming {
         self.ready.head
     }
 
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.ready.head.is_some()
+    }
+
     /// The frame that is `places` behind the oldest.
     pub fn later<S: Sram>(&self, pool: &Pool<S>, places: usize) -> Option<Slot> {
         core::iter::successors(self.ready.head, |&slot| pool[slot].next).nth(places)
     }
 
+    #[inline(always)]
     pub fn has_gap(&self) -> bool {
         self.early.head.is_some()
     }
@@ -67,10 +97,10 @@ impl Incoming {
             return Fate::Duplicate;
         }
         if ahead == 0 && absent == 0 && !self.has_gap() && !pool.needs_train(whole) {
-            let slot = self.admits_next(lane, pool).then(|| pool.take(lane, sequence, whole));
-            let Some(slot) = slot.flatten() else { return Fate::NoRoom };
-            copy::<S>(pool.space(Some(slot), 0, whole), body);
-            pool.append(&mut self.ready, slot);
+            if !self.admits_next(lane, pool) {
+                return Fate::NoRoom;
+            }
+            self.append(pool, (lane, sequence), body);
             self.expected = self.expected.next();
             return Fate::InOrder;
         }
@@ -87,7 +117,7 @@ impl Incoming {
             None => {
                 let granted = match ahead {
                     0 => self.admits_next(lane, pool),
-                    _ => ahead < MAX_WINDOW.into() && pool.grants_more(self.held()) != 0,
+                    _ => ahead < MAX_WINDOW.into() && pool.grants_another(self.held()),
                 };
                 let is_train = pool.needs_train(whole);
                 // An earlier request may wait for room for its answer.
@@ -105,7 +135,7 @@ impl Incoming {
                 slot
             }
         };
-        copy::<S>(pool.space(Some(slot), offset, body.len()), body);
+        copy::<S>(pool.space(slot, offset, body.len()), body);
         pool[slot].missing &= absent;
         let is_alone = ahead == 0 && self.early.length == 1;
         while let Some(next) = self.next_in_line(pool).filter(|&next| pool[next].missing == 0) {
@@ -116,12 +146,36 @@ impl Incoming {
         if is_alone { Fate::InOrder } else { Fate::OutOfOrder }
     }
 
+    /// Makes a whole frame ready, in a buffer that has been granted.
+    #[inline(always)]
+    pub fn append<S: Sram>(
+        &mut self,
+        pool: &mut Pool<S>,
+        (lane, sequence): (Lane, Sequence),
+        frame: &[u8],
+    ) {
+        if let Some(slot) = pool.take(lane, sequence, frame.len()) {
+            pool.append(&mut self.ready, slot);
+            copy::<S>(pool.plain_space(Some(slot), frame.len()), frame);
+        }
+    }
+
+    /// Counts a frame as arrived without storing it, if it is the expected one and none is held.
+    #[inline(always)]
+    pub fn pass_next(&mut self, sequence: Sequence) -> bool {
+        let is_next = sequence == self.expected && self.is_empty();
+        if is_next {
+            self.expected = sequence.next();
+        }
+        is_next
+    }
+
     /// Whether the expected frame gets a buffer. Frames beyond a gap do not count against it.
     #[inline(always)]
     fn admits_next<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
         match self.ready.length {
             0 => pool.grants_first(lane),
-            held => pool.grants_more(held) != 0,
+            held => pool.grants_another(held),
         }
     }
 
@@ -139,7 +193,7 @@ impl Incoming {
         let is_lead = frame.missing & part.absent != 0 && usize::from(frame.length) == part.whole;
         if is_lead {
             frame.missing &= part.absent;
-            copy::<S>(pool.space(Some(slot), part.offset, part.body.len()), part.body);
+            copy::<S>(pool.space(slot, part.offset, part.body.len()), part.body);
         }
         is_lead
     }
@@ -180,14 +234,27 @@ impl Incoming {
         pool.free_all(&mut self.early);
     }
 
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.ready.length | self.early.length == 0
+    }
+
     fn held(&self) -> u16 {
         self.ready.length + self.early.length
     }
 
-    fn window<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> u16 {
+    #[inline(always)]
+    fn window<S: Sram>(&self, lane: Lane, pool: &Pool<S>, vacancy: Vacancy) -> u16 {
+        match self.is_empty() {
+            true => vacancy.window(lane, pool),
+            false => self.window_beside_frames(lane, pool),
+        }
+    }
+
+    #[inline(never)]
+    fn window_beside_frames<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> u16 {
         let mut more = pool.grants_more(self.held());
         match self.ready.tail {
-            // A card takes one frame in a pass, and its port holds the others.
             None if S::HAS_TRAINS && !may_stall(lane) => more = more.max(pool.spare_trains()),
             Some(last) if pool.is_train(last) => {
                 more = more.min(pool.free_trains().saturating_sub(TRAINS_IN_ORDER));
@@ -201,17 +268,27 @@ impl Incoming {
         }
     }
 
-    /// The window to tell the sender.
-    pub fn offer<S: Sram>(&mut self, lane: Lane, pool: &Pool<S>) -> u16 {
-        let window = self.window(lane, pool);
-        self.offered = after(self.expected, window);
-        window
+    /// Puts in `header` what each lane lacks, and has room for.
+    #[inline(always)]
+    pub fn report<S: Sram>(lanes: &mut [Self; LANES], pool: &Pool<S>, header: &mut Header) {
+        let vacancy = Vacancy::of(pool);
+        for (index, it) in lanes.iter_mut().enumerate() {
+            let window = it.window(Lane::ALL[index], pool, vacancy);
+            (header.expected[index], header.window[index]) = (it.expected, window);
+            it.offered = after(it.expected, window);
+            if it.early.length != 0 {
+                core::hint::cold_path();
+                header.gaps |= 1 << index;
+            }
+        }
     }
 
     /// Whether the sender is short of a window that is now much wider.
+    #[inline(always)]
     pub fn has_reopened<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
         let left = distance(self.expected, self.offered).max(0);
-        left < i32::from(FIRST_WINDOW / 2) && i32::from(self.window(lane, pool)) > 2 * left
+        left < i32::from(FIRST_WINDOW / 2)
+            && i32::from(self.window(lane, pool, Vacancy::of(pool))) > 2 * left
     }
 
     /// Writes the bitmap of the frames from `expected` on, and returns its length.

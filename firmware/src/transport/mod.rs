@@ -12,6 +12,8 @@ mod congestion;
 mod emit;
 mod fragments;
 mod incoming;
+mod lone;
+mod news;
 mod outgoing;
 mod paging;
 mod parse;
@@ -23,13 +25,14 @@ mod timers;
 mod trains;
 mod width;
 
-use ferrule_abi::datagram::{Contact, MAX_WINDOW};
+use ferrule_abi::datagram::{Contact, Header, MAX_WINDOW};
 use ferrule_abi::message::Pressure;
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
 pub use self::fragments::Reassembly;
 use self::incoming::Incoming;
+pub use self::lone::Lone;
 use self::pool::Pool;
 pub use self::sender::{Loss, Sender};
 use self::sender::{Path, Stage};
@@ -107,6 +110,9 @@ pub struct Transport<S: Sram> {
     is_round_new: bool,
     /// How this NIC goes, once it is closing.
     closing: Option<Presence>,
+    /// Where a lone frame came from, until what its header reports has been settled.
+    unsettled: Option<(Peer, Lane)>,
+    unsettled_header: Header,
 }
 
 impl<S: Sram> Transport<S> {
@@ -137,6 +143,8 @@ impl<S: Sram> Transport<S> {
             awaits_rounds: false,
             is_round_new: false,
             closing: None,
+            unsettled: None,
+            unsettled_header: Header::default(),
         }
     }
 
@@ -245,6 +253,15 @@ impl<S: Sram> Transport<S> {
         }
     }
 
+    #[inline(always)]
+    fn tell_if_reopened(&mut self, peer: Peer, lane: Lane) {
+        if self.sender.paths[ByPeer(peer)].stage == Stage::Open
+            && self.incoming[ByPeer(peer)][lane as usize].has_reopened(lane, &self.arrived)
+        {
+            self.answer(peer);
+        }
+    }
+
     /// Drops every frame of `peer` that could be received.
     fn drain(&mut self, peer: Peer) {
         for &lane in Lane::ALL {
@@ -297,7 +314,7 @@ impl<S: Sram> Links for Transport<S> {
     fn next_sender(&mut self, place: &mut u32) -> Option<(Peer, Lanes)> {
         let peer = self.senders.next(*place)?;
         *place = peer + 1;
-        Some((peer, Lanes::ALL))
+        Some((peer, Lanes::of(self.incoming[ByPeer(peer)].each_ref().map(Incoming::is_ready))))
     }
 
     #[inline]
@@ -314,14 +331,10 @@ impl<S: Sram> Links for Transport<S> {
     fn release(&mut self, peer: Peer, lane: Lane) {
         let lanes = &mut self.incoming[ByPeer(peer)];
         lanes[lane as usize].release(&mut self.arrived);
-        let path = &mut self.sender.paths[ByPeer(peer)];
-        if path.stage == Stage::Open && lanes[lane as usize].has_reopened(lane, &self.arrived) {
-            path.answer_now = true;
-            self.sender.due.insert(peer);
-        }
         if lanes.iter().all(|lane| lane.oldest().is_none()) {
             self.senders.remove(peer);
         }
+        self.tell_if_reopened(peer, lane);
     }
 
     #[inline]

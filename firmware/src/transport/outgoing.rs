@@ -83,7 +83,7 @@ impl Outgoing {
     pub fn may_grow<S: Sram>(&self, lane: Lane, pool: &Pool<S>) -> bool {
         match self.frames.length {
             0 => pool.grants_first(lane),
-            held => pool.grants_more(held) != 0,
+            held => pool.grants_another(held),
         }
     }
 

@@ -188,6 +188,12 @@ impl<S: Sram> Pool<S> {
         spare.div_ceil(2).min(self.window.saturating_sub(held))
     }
 
+    /// Whether that is any.
+    #[inline(always)]
+    pub fn grants_another(&self, held: u16) -> bool {
+        u32::from(self.free.length) > u32::from(self.firsts) + u32::from(held) && self.window > held
+    }
+
     /// The buffer that `take` would give.
     #[inline]
     pub fn vacant(&self) -> Option<Slot> {
@@ -268,12 +274,18 @@ impl<S: Sram> Pool<S> {
     }
 
     #[inline(always)]
-    fn start(&self, slot: Option<Slot>) -> usize {
-        let first = if S::HAS_TRAINS { self.train_bytes } else { 0 };
-        match slot {
-            Some(slot) if self.is_train(slot) => train_start(self[slot].train),
-            _ => first + usize::from(slot.map_or(0, Slot::get)) * self.stride,
+    fn start(&self, slot: Slot) -> usize {
+        if self.is_train(slot) {
+            train_start(self[slot].train)
+        } else {
+            self.plain_start(Some(slot))
         }
+    }
+
+    #[inline(always)]
+    fn plain_start(&self, slot: Option<Slot>) -> usize {
+        let first = if S::HAS_TRAINS { self.train_bytes } else { 0 };
+        first + usize::from(slot.map_or(0, Slot::get)) * self.stride
     }
 
     pub fn free_all(&mut self, list: &mut List) {
@@ -324,12 +336,19 @@ impl<S: Sram> Pool<S> {
 
     #[inline]
     pub fn frame(&self, slot: Slot) -> &[u8] {
-        &self.bytes[self.start(Some(slot))..][..self[slot].length.into()]
+        &self.bytes[self.start(slot)..][..self[slot].length.into()]
     }
 
-    /// Part of a buffer, or of the scratch buffer.
+    /// The start of a buffer that is no train's, or of the scratch buffer.
     #[inline(always)]
-    pub fn space(&mut self, slot: Option<Slot>, offset: usize, bytes: usize) -> &mut [u8] {
+    pub fn plain_space(&mut self, slot: Option<Slot>, bytes: usize) -> &mut [u8] {
+        let start = self.plain_start(slot);
+        &mut self.bytes[start..start + bytes]
+    }
+
+    /// Part of a frame's buffer.
+    #[inline(always)]
+    pub fn space(&mut self, slot: Slot, offset: usize, bytes: usize) -> &mut [u8] {
         let start = self.start(slot) + offset;
         &mut self.bytes[start..start + bytes]
     }

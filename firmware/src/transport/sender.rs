@@ -1,6 +1,8 @@
 //! What is kept about each peer, and the half of the transport that takes records.
 
-use ferrule_abi::datagram::{self, Contact, Header, SIGNATURE, TRAIN_BYTES, TRAIN_PAYLOAD};
+use ferrule_abi::datagram::{
+    self, Contact, Header, MAX_WINDOW, SIGNATURE, TRAIN_BYTES, TRAIN_PAYLOAD,
+};
 use ferrule_abi::wire::{LANES, Lane, MAX_HEADER, MAX_PAYLOAD, Sequence};
 use ferrule_abi::{Peer, Presence};
 
@@ -194,6 +196,42 @@ impl Path {
         }
     }
 
+    /// Whether `header` acknowledges nothing that was never sent, and its windows are possible.
+    #[inline(always)]
+    pub fn can_be_told<S: Sram>(&self, header: &Header, pool: &Pool<S>) -> bool {
+        let is_sound = |lane: usize| {
+            header.window[lane] <= MAX_WINDOW
+                && !self.lanes[lane].first_unsent(pool).precedes(header.expected[lane])
+        };
+        header.echo.precedes(self.serial) && (0..LANES).all(is_sound)
+    }
+
+    /// Notes that a lane's `sendable` frame leaves in the next datagram. Returns whether it had left
+    /// before.
+    #[inline(always)]
+    pub fn mark_sent<S: Sram>(
+        &mut self,
+        pool: &mut Pool<S>,
+        lane: usize,
+        slot: Slot,
+        now: Nanoseconds,
+    ) -> bool {
+        let again = self.lanes[lane].mark_sent(pool, slot, self.serial, now);
+        if S::IS_AMPLE {
+            let packet = datagram::bytes_for(self.contact.payload as usize);
+            pool[slot].further_packets = (usize::from(pool[slot].length) / packet) as u8;
+        }
+        self.congestion.in_flight += pool[slot].packets::<S>();
+        self.round_trip.start(self.serial, now);
+        again
+    }
+
+    /// Puts the lane after this one first in line.
+    #[inline(always)]
+    pub fn pass_turn(&mut self, lane: usize) {
+        self.turn = ((lane + 1) % LANES) as u8;
+    }
+
     pub fn has_frames(&self) -> bool {
         self.lanes.iter().any(|lane| lane.frames.head.is_some())
     }
@@ -224,6 +262,8 @@ pub struct Sender<S: Sram> {
     pub(super) gathered_bytes: usize,
     /// The peer for which a long record is soon to follow.
     pub(super) awaited: Option<Peer>,
+    /// The latest frame of this round, if nothing else was due for its peer.
+    pub(super) lone: Option<(Peer, Lane, Slot)>,
     room: Room,
 }
 
@@ -245,6 +285,7 @@ impl<S: Sram> Sender<S> {
             round: 0,
             gathered_bytes: 0,
             awaited: None,
+            lone: None,
             room: Room::Nowhere,
         }
     }
@@ -307,7 +348,7 @@ impl<S: Sram> Sender<S> {
             };
             if fits {
                 self.room = Room::Within(open);
-                return Some(self.pool.space(Some(open), used, bytes));
+                return Some(self.pool.space(open, used, bytes));
             }
         }
         self.fresh_room(peer, lane, bytes, suits_train)
@@ -315,6 +356,24 @@ impl<S: Sram> Sender<S> {
 
     #[inline(never)]
     fn fresh_room(
+        &mut self,
+        peer: Peer,
+        lane: Lane,
+        bytes: usize,
+        suits_train: bool,
+    ) -> Option<&mut [u8]> {
+        let path = &self.paths[ByPeer(peer)];
+        // Any path takes a record as short as this.
+        if bytes <= 32 + MAX_HEADER && path.stage == Stage::Open && path.may_grow(lane, &self.pool)
+        {
+            self.room = Room::Fresh;
+            return Some(self.pool.plain_space(Some(self.pool.vacant()?), bytes));
+        }
+        self.fresh_room_of_any_kind(peer, lane, bytes, suits_train)
+    }
+
+    #[inline(never)]
+    fn fresh_room_of_any_kind(
         &mut self,
         peer: Peer,
         lane: Lane,
@@ -329,7 +388,7 @@ impl<S: Sram> Sender<S> {
             self.room = Room::Nowhere;
             return match self.pool.needs_train(bytes) {
                 true => self.pool.vacant_train(bytes),
-                false => Some(self.pool.space(None, 0, bytes)),
+                false => Some(self.pool.plain_space(None, bytes)),
             };
         }
         let is_train = S::HAS_TRAINS
@@ -352,7 +411,7 @@ impl<S: Sram> Sender<S> {
             return self.pool.vacant_train(bytes);
         }
         self.room = Room::Fresh;
-        Some(self.pool.space(Some(slot), 0, bytes))
+        Some(self.pool.plain_space(Some(slot), bytes))
     }
 
     #[inline(never)]
@@ -368,7 +427,7 @@ impl<S: Sram> Sender<S> {
         if S::IS_AMPLE {
             self.gathered_bytes += bytes;
         }
-        self.due.insert(peer);
+        self.lone = self.due.insert(peer).then_some((peer, lane, slot));
     }
 }
 

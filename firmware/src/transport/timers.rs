@@ -161,16 +161,36 @@ impl<S: Sram> Transport<S> {
     }
 
     /// Starts the timers of `peer`, unless they run.
-    #[inline]
+    #[inline(always)]
     pub(super) fn watch(&mut self, now: Nanoseconds, peer: Peer) {
         if self.watched.insert(peer) {
-            let path = &mut self.sender.paths[ByPeer(peer)];
-            (path.answered_at, path.used_at, path.unanswered) = (now, now, 0);
+            self.start_timers(now, peer);
+        }
+    }
+
+    #[cold]
+    fn start_timers(&mut self, now: Nanoseconds, peer: Peer) {
+        let path = &mut self.sender.paths[ByPeer(peer)];
+        (path.answered_at, path.used_at, path.unanswered) = (now, now, 0);
+        self.restart_probe_timer(now, peer);
+        if core::mem::take(&mut self.awaits_rounds) {
+            self.next_round.0 = now + self.check_interval();
+            self.next_timer = self.next_timer.min(self.next_round.0);
+        }
+    }
+
+    /// Runs them for frames that have left, or wait to. None was on its way if it `was_quiet`.
+    #[inline(always)]
+    pub(super) fn await_answer(&mut self, now: Nanoseconds, peer: Peer, was_quiet: bool) {
+        let path = &mut self.sender.paths[ByPeer(peer)];
+        // A lane that waits for a window keeps its timer, unless another has sent something.
+        let has_started = was_quiet && path.congestion.in_flight != 0;
+        (path.used_at, path.is_acquainted) = (now, true);
+        self.watch(now, peer);
+        if has_started {
             self.restart_probe_timer(now, peer);
-            if core::mem::take(&mut self.awaits_rounds) {
-                self.next_round.0 = now + self.check_interval();
-                self.next_timer = self.next_timer.min(self.next_round.0);
-            }
+        } else {
+            self.hasten_probe_timer(now, peer);
         }
     }
 

@@ -12,7 +12,7 @@
 //! those that stay incomplete.
 
 use ferrule_abi::datagram::{
-    Chunk, ChunkKind, DatagramFlags, Header, Piece, SIGNATURE, TAKES_TRAINS, TRAIN_BYTES, grain,
+    Chunk, ChunkKind, DatagramFlags, Header, Piece, TAKES_TRAINS, TRAIN_BYTES, grain,
 };
 use ferrule_abi::wire::{LANES, Lane, Response};
 use ferrule_abi::{Counters, Peer};
@@ -20,7 +20,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::outgoing::Outgoing;
 use super::parse::{self, Part};
-use super::sender::Stage;
 use super::{Datagrams, Nanoseconds, Sender, Transport, may_stall};
 use crate::peers::ByPeer;
 use crate::platform::Sram;
@@ -99,17 +98,13 @@ impl<S: Sram> Transport<S> {
         let lead = lead.filter(|(it, _)| S::HAS_TRAINS && it.chunk.kind == ChunkKind::Piece as u8);
         let Some((Lead { header, chunk, piece }, body)) = lead else { return false };
         let peer = source.unwrap_or(header.source);
-        let (path, own) = (&self.sender.paths[ByPeer(peer)], &self.sender.settings.contact);
+        let path = &self.sender.paths[ByPeer(peer)];
         if !path.seen.precedes(header.serial)
-            && (header.signature, header.key) == (SIGNATURE, own.key)
-            && header.source_incarnation == path.contact.incarnation
-            && header.target_incarnation == own.incarnation
             && header.flags == DatagramFlags::empty()
-            && (path.peer == peer && path.stage == Stage::Open && self.closing.is_none())
             && (path.is_acquainted && path.trust.has_trains)
             && usize::from(chunk.length) == size_of::<Piece>() + body.len()
             && body.len().is_multiple_of(8)
-            && header.checksum == parse::checksum::<S>(datagram)
+            && self.is_in_session(peer, path, (header, datagram))
             && let Some(lane) = Lane::decode(chunk.lane)
             && let (kind, sequence) = (ChunkKind::Piece, chunk.sequence)
             && let part = (Part { kind, lane, sequence, body, whole: 0, offset: 0, absent: 0 })

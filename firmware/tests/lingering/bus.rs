@@ -1,14 +1,21 @@
 //! A bus that takes every liberty that [`Dma`] allows. Its time is counted in the NIC's passes.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use fastrand::Rng;
-use ferrule_abi::{ADMIN_CONTEXT, Arm, ContextId, HostAddress};
+use ferrule_abi::{ADMIN_CONTEXT, Arm, ContextId, Descriptor, HostAddress};
 use ferrule_firmware::platform::{Arrival, Bus, Dma};
+use zerocopy::FromBytes;
 
 /// The address of the host's first byte. The windows lie across 4 GiB.
 const ORIGIN: u64 = (1 << 32) - 8192;
+
+thread_local! {
+    /// The read that was last found done, for `with_descriptors`, which has no host.
+    static COLLECTED: Cell<(usize, Vec<u8>)> = Cell::default();
+}
 
 pub fn address(byte: usize) -> HostAddress {
     HostAddress(ORIGIN + byte as u64)
@@ -44,13 +51,15 @@ pub struct Host<const LINGERS: bool> {
     /// Lines of 64 bytes that cannot be read, and how often that has been tried.
     pub refused: Vec<usize>,
     pub refused_reads: usize,
+    /// What the host has posted to the admin queue, and to the other.
     pub commands: u32,
+    pub descriptors: u32,
     pub free_tickets: usize,
     /// By ticket. None is used twice.
     reads: Vec<Option<Read>>,
     writes: VecDeque<(usize, Vec<u8>)>,
     landed: usize,
-    is_prompt: bool,
+    pub is_prompt: bool,
 }
 
 impl<const LINGERS: bool> Host<LINGERS> {
@@ -102,7 +111,7 @@ impl<const LINGERS: bool> Host<LINGERS> {
 
 impl<const LINGERS: bool> Bus for Host<LINGERS> {
     fn posted(&self, context: ContextId) -> u32 {
-        if context == ADMIN_CONTEXT { self.commands } else { 0 }
+        if context == ADMIN_CONTEXT { self.commands } else { self.descriptors }
     }
 
     fn reaped(&self, _: ContextId) -> u32 {
@@ -120,6 +129,7 @@ impl<const LINGERS: bool> Dma for Host<LINGERS> {
     type Ticket = usize;
 
     const LINGERS: bool = LINGERS;
+    const LENDS: bool = LINGERS;
 
     fn table_reads(&self) -> usize {
         1
@@ -151,7 +161,9 @@ impl<const LINGERS: bool> Dma for Host<LINGERS> {
         if self.is_refused(&span) {
             return Arrival::Fault;
         }
-        into.copy_from_slice(&self.sample(ticket)[skip..][..into.len()]);
+        let bytes = self.sample(ticket);
+        into.copy_from_slice(&bytes[skip..][..into.len()]);
+        COLLECTED.set((ticket, bytes.to_vec()));
         Arrival::Done
     }
 
@@ -165,6 +177,18 @@ impl<const LINGERS: bool> Dma for Host<LINGERS> {
 
     fn is_prompt(&self) -> bool {
         self.is_prompt
+    }
+
+    fn with_descriptors<R>(
+        ticket: usize,
+        skip: usize,
+        count: u32,
+        work: impl FnOnce(&[Descriptor]) -> Option<R>,
+    ) -> Option<R> {
+        let (collected, bytes) = COLLECTED.take();
+        assert_eq!(collected, ticket);
+        let entries = bytes[skip..][..64 * count as usize].chunks(64);
+        work(&Vec::from_iter(entries.map(|it| Descriptor::read_from_bytes(it).unwrap())))
     }
 
     fn release(&mut self, ticket: usize) {

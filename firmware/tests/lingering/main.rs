@@ -1,7 +1,9 @@
-//! The paths that a NIC takes only if its bus lingers, as a card's does: batches of misses, and
-//! answers from the cache. The rig checks every response, and what the host sees as it leaves.
+//! The paths that a NIC takes only if its bus lingers, as a card's does: batches of misses,
+//! answers from the cache, and lone descriptors. The rig checks every response, and what the host sees
+//! as it leaves.
 
 mod bus;
+mod descriptors;
 mod lanes;
 mod rig;
 
@@ -142,6 +144,22 @@ fn a_cached_fetch_add_acknowledges_only_when_the_host_sees_the_put_before_it() {
         rig.ask(0, FetchAdd, &[line(1)]);
         assert_eq!(rig.serve(), [Answer]);
         rig.finish();
+    });
+}
+
+#[test]
+fn a_lone_fetch_add_on_a_transient_word_takes_no_line_and_waits_for_its_write() {
+    for_seeds(20, |seed| {
+        let mishaps = Mishaps { late_write: 100, ..Mishaps::default() };
+        let mut rig = one_set(seed, Policy::Transient, mishaps);
+        for _ in 0..20 {
+            rig.ask(0, FetchAdd, &[line(1)]);
+            assert_eq!(rig.serve(), [Data, Acknowledgement]);
+            rig.store(line(1));
+        }
+        let counters = rig.finish().1;
+        // After a slow read, it goes through the cache.
+        assert!(counters.cache_misses == 20 && counters.cache_write_backs < 15, "{counters:?}");
     });
 }
 

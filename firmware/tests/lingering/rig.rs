@@ -133,6 +133,29 @@ fn key(window: usize) -> Key {
     Key::new(window as u16, 1)
 }
 
+pub fn start<const LINGERS: bool>(
+    host: Host<LINGERS>,
+    links: Frames,
+    (sets, reads): (usize, usize),
+    in_flight: u32,
+) -> Nic<Card<LINGERS>> {
+    let replacement = Replacement::LeastRecentlyUsed;
+    let cache = CacheShape { sets, ways: 4, line_bytes: 64, replacement };
+    let capacities = CachedCapacities { cache, misses: reads, transfers: reads, table_lines: 8 };
+    let memory = Cached::new(host, &mut Card, capacities);
+    let admin = ContextLayout {
+        work: address(0),
+        completions: address(COMPLETIONS),
+        status: address(STATUS),
+        work_log2: 3,
+        completions_log2: 3,
+        ..ContextLayout::default()
+    };
+    let boot = Boot { admin, regions: address(REGIONS), ..Boot::default() };
+    let sizes = Capacities { rank: 0, peers: PEERS as u32, contexts: 2, in_flight, burst: 4 };
+    Nic::new(memory, links, &mut Card, sizes, boot)
+}
+
 impl<const LINGERS: bool> Rig<LINGERS> {
     pub fn new(seed: u64, Setup { sets, reads, spare_tickets, mishaps, windows }: Setup) -> Self {
         let (mut operands, mut host) = (Rng::with_seed(seed), Host::default());
@@ -152,23 +175,7 @@ impl<const LINGERS: bool> Rig<LINGERS> {
         let mut links = Frames::default();
         (links.answers.random, links.answers.full) = (operands.fork(), mishaps.busy);
 
-        let replacement = Replacement::LeastRecentlyUsed;
-        let cache = CacheShape { sets, ways: 4, line_bytes: 64, replacement };
-        let capacities =
-            CachedCapacities { cache, misses: reads, transfers: reads, table_lines: 8 };
-        let memory = Cached::new(host, &mut Card, capacities);
-        let admin = ContextLayout {
-            work: address(0),
-            completions: address(COMPLETIONS),
-            status: address(STATUS),
-            work_log2: 3,
-            completions_log2: 3,
-            ..ContextLayout::default()
-        };
-        let boot = Boot { admin, regions: address(REGIONS), ..Boot::default() };
-        let sizes =
-            Capacities { rank: 0, peers: PEERS as u32, contexts: 1, in_flight: 1, burst: 1 };
-        let nic = Nic::new(memory, links, &mut Card, sizes, boot);
+        let nic = start(host, links, (sets, reads), 1);
         Self { nic, versions, atomics: 0, windows, initiators: Default::default(), operands }
     }
 

@@ -71,6 +71,8 @@ pub struct Node {
     pub streams: Vec<[Stream; LANES]>,
     pub departures: Vec<(Peer, Presence, Nanoseconds)>,
     pub running: bool,
+    /// The frames that have come, and left, by the short way.
+    lone_frames: [u64; 2],
 }
 
 pub struct Cluster {
@@ -88,6 +90,8 @@ pub struct Cluster {
     pub bare_responses: bool,
     /// Whether the leads of trains take their own way in.
     pub knows_leads: bool,
+    /// The same for lone frames, in and out.
+    pub knows_lone_frames: bool,
     /// Every datagram that was sent, with its receiver.
     pub log: Vec<(Peer, Vec<u8>)>,
     pub random: fastrand::Rng,
@@ -119,6 +123,19 @@ fn word((sender, lane): (Peer, Lane), number: u64, index: usize, words: usize) -
     (place | u64::from(sender) << 4 | lane as u64).to_le_bytes()
 }
 
+impl Stream {
+    fn consume(&mut self, origin: (Peer, Lane), mut frame: &[u8]) {
+        while !frame.is_empty() {
+            let words = usize::from(u16::from_le_bytes([frame[6], frame[7]]));
+            for index in 0..words.max(1) {
+                assert_eq!(frame[..8], word(origin, self.received, index, words));
+                frame = &frame[8..];
+            }
+            self.received += 1;
+        }
+    }
+}
+
 impl Node {
     pub fn new(settings: Settings) -> Self {
         Self {
@@ -129,6 +146,24 @@ impl Node {
             streams: vec![Default::default(); settings.peers as usize],
             departures: Vec::new(),
             running: true,
+            lone_frames: [0; 2],
+        }
+    }
+
+    fn accept(&mut self, now: Nanoseconds, packet: &[u8], knows_leads: bool, knows_lone: bool) {
+        let Self { transport, counters, .. } = self;
+        let Some(datagram) = self.reassembly.take(packet, counters) else { return };
+        if knows_leads && transport.accept_lead(None, datagram, counters) {
+            return;
+        }
+        let lone = knows_lone.then(|| transport.accept_lone(now, None, datagram, counters));
+        let Some(lone) = lone.flatten() else { return transport.accept(now, datagram, counters) };
+        let stream = &mut self.streams[lone.peer as usize][lone.lane as usize];
+        self.lone_frames[0] += 1;
+        if stream.stalled || self.lone_frames[0].is_multiple_of(3) {
+            transport.keep_lone(lone);
+        } else {
+            stream.consume((lone.peer, lone.lane), lone.frame);
         }
     }
 
@@ -138,19 +173,9 @@ impl Node {
         for (peer, streams) in (0..).zip(&mut self.streams) {
             for (&lane, stream) in Lane::ALL.iter().zip(streams) {
                 while !stream.stalled
-                    && let Some((mut frame, _)) = self.transport.receive(peer, lane)
+                    && let Some((frame, _)) = self.transport.receive(peer, lane)
                 {
-                    while !frame.is_empty() {
-                        let words = usize::from(u16::from_le_bytes([frame[6], frame[7]]));
-                        for index in 0..words.max(1) {
-                            assert_eq!(
-                                frame[..8],
-                                word((peer, lane), stream.received, index, words)
-                            );
-                            frame = &frame[8..];
-                        }
-                        stream.received += 1;
-                    }
+                    stream.consume((peer, lane), frame);
                     self.transport.release(peer, lane);
                 }
                 let out = self.transport.outbound();
@@ -200,6 +225,7 @@ impl Cluster {
             full_frames: false,
             bare_responses: false,
             knows_leads: true,
+            knows_lone_frames: false,
             log: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
             wire: BTreeMap::new(),
@@ -217,6 +243,11 @@ impl Cluster {
 
     pub fn total(&self, counter: impl Fn(&Counters) -> u64) -> u64 {
         self.nodes.iter().map(|node| counter(&node.counters)).sum()
+    }
+
+    /// How many have come by the short way, and how many have left by it.
+    pub fn lone_frames(&self) -> [u64; 2] {
+        [0, 1].map(|way| self.nodes.iter().map(|node| node.lone_frames[way]).sum())
     }
 
     /// Whether all that is wanted has arrived, stalled lanes aside.
@@ -237,12 +268,8 @@ impl Cluster {
             {
                 let (to, datagram) = entry.remove();
                 let node = &mut self.nodes[to as usize];
-                if node.running
-                    && let Some(datagram) = node.reassembly.take(&datagram, &mut node.counters)
-                    && !(self.knows_leads
-                        && node.transport.accept_lead(None, datagram, &mut node.counters))
-                {
-                    node.transport.accept(self.now, datagram, &mut node.counters);
+                if node.running {
+                    node.accept(self.now, &datagram, self.knows_leads, self.knows_lone_frames);
                 }
             }
             (0..self.nodes.len()).for_each(|rank| self.step(rank));
@@ -275,6 +302,11 @@ impl Cluster {
         let mut outbox = Outbox { limit, ..Outbox::default() };
         while node.running {
             node.work(self.now, self.full_frames, self.bare_responses);
+            if self.knows_lone_frames {
+                let before = outbox.sent.len();
+                node.transport.send_lone(self.now, &mut outbox, &mut node.counters);
+                node.lone_frames[1] += (outbox.sent.len() - before) as u64;
+            }
             if !node.transport.emit(self.now, &mut outbox, &mut node.counters) {
                 break;
             }

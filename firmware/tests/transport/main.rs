@@ -3,6 +3,7 @@
 mod cluster;
 mod format;
 mod fragments;
+mod lone;
 mod paths;
 mod peers;
 mod trains;
@@ -28,6 +29,7 @@ fn simulate(seed: u64) -> Cluster {
         settings.contact.incarnation = 0_u32.wrapping_sub(random.u32(..200));
     });
     cluster.knows_leads = !seed.is_multiple_of(3);
+    cluster.knows_lone_frames = seed % 5 < 3;
     let mut chance = |most: f64| if random.bool() { 0.0 } else { most * random.f64() };
     let (loss, duplication, corruption) = (chance(0.3), chance(0.3), chance(0.1));
     cluster.faults = Faults { loss, duplication, corruption, jitter: chance(1e5) as u64 };
@@ -57,7 +59,7 @@ fn simulate(seed: u64) -> Cluster {
 
 #[test]
 fn records_arrive_once_and_in_order_under_every_fault() {
-    let mut seen = [0; 4];
+    let mut seen = [0; 6];
     for seed in 0..PLAIN_SEEDS + 60 {
         let cluster =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
@@ -65,8 +67,10 @@ fn records_arrive_once_and_in_order_under_every_fault() {
         seen[1] += cluster.total(|counters| counters.frames_duplicate);
         seen[2] += cluster.total(|counters| counters.frames_deferred);
         seen[3] += cluster.total(|counters| counters.datagrams_corrupt);
+        seen[4] += cluster.lone_frames()[0];
+        seen[5] += cluster.lone_frames()[1];
     }
-    assert!(seen.iter().all(|&count| count > 100), "some fault is hardly tested: {seen:?}");
+    assert!(seen.iter().all(|&count| count > 100), "some case is hardly tested: {seen:?}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use ferrule_abi::card::{CLOCK_HZ, CONTEXTS, bar, dma};
 
 use crate::flash::Flash;
 use crate::pcie::{Habits, Host, HostMemory, INTERRUPT_ADDRESS};
-use crate::profile::{Effort, Profile};
+use crate::profile::Profile;
 use crate::simulator::{Build, Memory, Simulator};
 use crate::wire::Wire;
 
@@ -21,11 +21,8 @@ pub struct Board<M> {
     pub wire: Wire,
     /// The core's cycles so far.
     pub cycles: u64,
-    /// The firmware's passes, if they are being recorded. It feeds the watchdog once in each.
-    pub passes: Option<Vec<Effort>>,
     /// Where its cycles go, if that is being recorded.
     pub profile: Option<Profile>,
-    pass: Effort,
     flash: Flash,
     simulator: Simulator,
     wire_phase: u64,
@@ -38,9 +35,7 @@ impl<M: HostMemory> Board<M> {
             host: Host::new(memory, Habits { is_up: false, ..habits }, rng),
             wire: Wire::default(),
             cycles: 0,
-            passes: None,
             profile: None,
-            pass: Effort::default(),
             flash: Flash::default(),
             simulator: Simulator::open(build),
             wire_phase: 0,
@@ -78,14 +73,8 @@ impl<M: HostMemory> Board<M> {
         self.host.sample(&simulator.pins);
         self.flash.follow(&mut simulator.pins);
         self.cycles += 1;
-        self.pass.cycles += 1;
-        self.pass.instructions += simulator.pins.retires;
         if let Some(profile) = &mut self.profile {
             profile.count((simulator.pins.retires != 0).then_some(simulator.pins.pc as u32));
-        }
-        if simulator.pins.feeds_watchdog != 0 {
-            let pass = std::mem::take(&mut self.pass);
-            self.passes.iter_mut().for_each(|passes| passes.push(pass));
         }
     }
 

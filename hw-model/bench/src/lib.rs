@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 pub use board::Board;
 pub use lab::{Lab, Start};
-pub use profile::{Effort, Profile};
+pub use profile::Profile;
 pub use simulator::{Build, Memory};
 
 /// Where `cargo xtask` has put something that it built.

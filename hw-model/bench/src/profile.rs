@@ -14,11 +14,9 @@ const LEAST_SHARE: f64 = 0.005;
 
 /// What the core has spent on something.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Effort {
-    /// Cycles of its clock.
-    pub cycles: u64,
-    /// Instructions that it retired.
-    pub instructions: u64,
+struct Effort {
+    cycles: u64,
+    instructions: u64,
 }
 
 /// What each instruction has taken, by its address. A stall counts for the one that waits.

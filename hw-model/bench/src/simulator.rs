@@ -57,7 +57,6 @@ pub struct Pins {
     pub flash_output: u64,
     pub tx_valid: u64,
     pub tx_data: u64,
-    pub feeds_watchdog: u64,
 
     pub bus_valid: u64,
     pub bus_writes: u64,

@@ -15,12 +15,14 @@ impl Sram for Heap {
     type Table<T: 'static> = Box<[T]>;
 
     const IS_AMPLE: bool = true;
+    const HAS_TRAINS: bool = true;
 
     fn table<T: Default + 'static>(&mut self, length: usize) -> Box<[T]> {
         std::iter::repeat_with(T::default).take(length).collect()
     }
 }
 
+#[repr(align(8))]
 struct Void([u8; 1 << 16]);
 
 impl Datagrams for Void {
@@ -32,6 +34,8 @@ impl Datagrams for Void {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    // A card takes trains and the short ways, and a software NIC long datagrams.
+    let is_card = input.len().is_multiple_of(2);
     // With a key and incarnations of zero, a header of zeros is nearly right.
     let contact = Contact { key: 0, incarnation: 0, payload: 32 };
     let settings = Settings {
@@ -44,8 +48,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         first_round_trip: 1000,
         timeout: 1_000_000,
         vigil: 2_000_000,
-        reassembles: true,
-        trains: 0,
+        reassembles: !is_card,
+        trains: if is_card { 4 } else { 0 },
     };
     let mut transport = Transport::new(&mut Heap, settings);
     transport.introduce(0, contact);
@@ -77,8 +81,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                     datagram.resize(datagram.len().max(size_of::<Header>()), 0);
                     reseal(&mut datagram);
                 }
-                transport.accept(now, &datagram, &mut counters);
+                let lone =
+                    is_card.then(|| transport.accept_lone(now, None, &datagram, &mut counters));
+                if let Some(lone) = lone.flatten() {
+                    transport.keep_lone(lone);
+                } else if !(is_card && transport.accept_lead(None, &datagram, &mut counters)) {
+                    transport.accept(now, &datagram, &mut counters);
+                }
             }
+        }
+        if is_card {
+            transport.send_lone(now, &mut network, &mut counters);
         }
         transport.emit(now, &mut network, &mut counters);
         transport.departure();

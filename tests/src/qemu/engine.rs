@@ -65,6 +65,11 @@ impl Engine {
             self.ram.set(word::FRAME_LENGTHS + 4 * number, length);
             let checked = frame.get(CHECKED_FROM..).unwrap_or_default();
             self.ram.set(word::FRAME_CHECKS + 4 * number, crc32fast::hash(checked));
+            let stored = |at| self.ram.get(ram::REGISTERS + at).to_le_bytes();
+            let ([a, b, c, d], [e, f, ..]) =
+                (stored(register::MAC_LOW), stored(register::MAC_HIGH));
+            let port = crate::screened_port(frame, [a, b, c, d, e, f], stored(register::IP));
+            self.ram.set(word::FRAME_PORTS + 4 * number, port.into());
             self.ram.set(word::FRAMES_IN, count.wrapping_add(1));
             self.wake();
         }

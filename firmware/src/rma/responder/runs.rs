@@ -124,7 +124,7 @@ fn serve_each<P: Platform>(
     Some(frame.len() - rest.len()).filter(|&bytes| bytes != 0)
 }
 
-/// Answers the first request if a card's cache holds its word, and returns its bytes.
+/// Answers the first request if a card has its word at once, and returns its bytes.
 #[inline(always)]
 fn answer_held<P: Platform>(
     host: &mut Host<P>,
@@ -139,8 +139,15 @@ fn answer_held<P: Platform>(
     let at = words.at(header.offset).filter(|_| region.policy != Policy::WriteThrough as u8)?;
     let (operand, compare) = (*arguments.first()?, *arguments.last()?);
     let room = out.room(turn.peer, Lane::Response, RESPONSE + WORD as usize)?;
-    let old =
-        host.memory.fetch_held(at, |old| alu::apply_integer(atomic, old, operand, compare))?;
+    let change = |old| alu::apply_integer(atomic, old, operand, compare);
+    let old = match host.memory.fetch_held(at, change) {
+        Some(old) => old,
+        // Later requests of the frame would want the word in the cache.
+        None if rest.is_empty() && region.policy == Policy::Transient as u8 => {
+            host.memory.fetch_transient(at, change)?
+        }
+        None => return None,
+    };
     room[RESPONSE..].copy_from_slice(old.as_bytes());
     turn.is_acknowledged = rest.is_empty() && host.memory.is_settled();
     let kind = if turn.is_acknowledged { ResponseKind::Answer } else { ResponseKind::Data };

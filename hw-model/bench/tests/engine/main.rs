@@ -24,3 +24,4 @@ mod host_side;
 mod moves;
 mod reads;
 mod rig;
+mod screen;

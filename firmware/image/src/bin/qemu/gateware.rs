@@ -48,6 +48,9 @@ impl Gateware {
     pub fn new() -> Self {
         show(register::BOARD, board::EMULATED);
         show(register::SEND, NEXT_FRAME);
+        show(register::IP, 0);
+        // The core sleeps in `wfi` instead.
+        show(register::NEWS, 1);
         let mut gateware = Self::default();
         gateware.host.tick();
         gateware
@@ -102,7 +105,9 @@ impl Gateware {
             register::FAULT => self.fail(value),
             register::FLASH_SELECT if value == 0 => self.flash.deselect(),
             register::FLASH_DATA => show(register, self.flash.exchange(value as u8).into()),
-            register::DOORBELLS.. => show(register, value),
+            register::MAC_LOW | register::MAC_HIGH | register::IP | register::DOORBELLS.. => {
+                show(register, value)
+            }
             _ => {}
         }
     }
@@ -237,5 +242,6 @@ fn show_frame() -> bool {
     show(register::FRAME, if waits { address } else { 0 });
     show(register::FRAME_LENGTH, get(word::FRAME_LENGTHS + 4 * number));
     show(register::FRAME_CHECK, get(word::FRAME_CHECKS + 4 * number));
+    show(register::FRAME_PORT, get(word::FRAME_PORTS + 4 * number));
     waits
 }

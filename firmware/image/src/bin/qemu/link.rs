@@ -56,6 +56,8 @@ pub mod word {
     pub const FRAME_LENGTHS: u32 = WORDS + 0x100;
     /// See [`FRAME_LENGTHS`].
     pub const FRAME_CHECKS: u32 = WORDS + 0x200;
+    /// What `FRAME_PORT` gives for each. The host finds the card's addresses among the registers.
+    pub const FRAME_PORTS: u32 = WORDS + 0x300;
 }
 
 /// Offsets in a command.

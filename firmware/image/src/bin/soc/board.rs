@@ -23,6 +23,8 @@ const BURST: u32 = 1;
 /// But after a pass of this many nanoseconds it takes them all. They would fill those buffers, and
 /// peers whose frames always found them full would be given up, though they live.
 const LATE: u32 = 1_000_000;
+/// The nanoseconds from a completion to the doorbell of a host that has polled for it, at most.
+const HOST_REPLY: u32 = 2000;
 
 pub struct Soc {
     basics: Basics,
@@ -136,6 +138,7 @@ impl Board for Soc {
             port
         );
         self.stack.configure(Config { mac, address, prefix: prefix as u8, gateway });
+        self.ethernet.set_addresses(mac, ip);
         self.network = network;
         true
     }
@@ -152,9 +155,16 @@ impl Board for Soc {
     }
 
     #[inline(always)]
+    fn await_host(&mut self) {
+        registers::await_news(HOST_REPLY);
+    }
+
+    #[inline(always)]
     fn receive(&mut self, mut deliver: impl FnMut(u8, &[u8]) -> bool) {
         let mut take = |port: &mut Ethernet, frame: &[u8]| {
-            self.stack.receive(self.now, frame, port).is_none_or(|datagram| {
+            let datagram =
+                port.screened(frame).or_else(|| self.stack.receive(self.now, frame, port));
+            datagram.is_none_or(|datagram| {
                 let client = datagram.port.wrapping_sub(self.network.port).try_into().ok();
                 client.is_none_or(|client| deliver(client, datagram.payload))
             })

@@ -5,7 +5,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use ferrule_abi::card::{ethernet, register};
 use ferrule_abi::datagram;
 use ferrule_image::registers::{load, store};
-use ferrule_net::{PAYLOAD, Wire};
+use ferrule_net::{Datagram, Mac, PAYLOAD, Wire};
 
 const _: () = assert!(ethernet::CHECKED_FROM as usize == PAYLOAD + datagram::CHECKED_FROM);
 
@@ -18,6 +18,20 @@ impl Ethernet {
     #[inline(always)]
     pub fn has_frame(&self) -> bool {
         load(register::FRAME) != 0
+    }
+
+    /// Tells the port whose datagrams are `screened`.
+    pub fn set_addresses(&mut self, [a, b, c, d, e, f]: Mac, ip: [u8; 4]) {
+        store(register::MAC_LOW, u32::from_le_bytes([a, b, c, d]));
+        store(register::MAC_HIGH, u32::from_le_bytes([e, f, 0, 0]));
+        store(register::IP, u32::from_le_bytes(ip));
+    }
+
+    /// The datagram in the oldest `frame`, if the port has found its headers sound.
+    #[inline(always)]
+    pub fn screened<'a>(&self, frame: &'a [u8]) -> Option<Datagram<'a>> {
+        let port = Some(load(register::FRAME_PORT)).filter(|&port| port != 0)?;
+        Some(Datagram { port: port as u16, payload: frame.get(PAYLOAD..)? })
     }
 
     /// Shows the oldest frame to `take`, and frees it if that says so. Returns whether it did.

@@ -20,7 +20,7 @@ const SHORT: u64 = 8;
 const WARM_UP: u64 = 16;
 
 /// Each figure's name, its MTU, its stream, and how much of that it times.
-const FIGURES: [(&str, u32, Stream, u64); 8] = [
+const FIGURES: [(&str, u32, Stream, u64); 12] = [
     ("put_mb_s", PLAIN, Stream::PutKibibytes, 1024),
     ("put_jumbo_mb_s", JUMBO, Stream::PutKibibytes, 1024),
     ("cached_adds_s", PLAIN, Stream::CachedAdds, 16_384),
@@ -29,6 +29,10 @@ const FIGURES: [(&str, u32, Stream, u64); 8] = [
     ("missed_adds_s", PLAIN, Stream::MissedAdds, 4096),
     ("messages_s", PLAIN, Stream::Messages, 1024),
     ("fetch_add_us", PLAIN, Stream::FetchAdds, 32),
+    ("transient_fetch_add_us", PLAIN, Stream::TransientFetchAdds, 32),
+    ("get_us", PLAIN, Stream::Gets, 32),
+    ("put_us", PLAIN, Stream::Puts, 32),
+    ("message_us", PLAIN, Stream::PingPong, 32),
 ];
 
 fn measure(figure: (&str, u32, Stream, u64), is_profiled: bool) -> Result<f64> {
@@ -54,7 +58,7 @@ fn measure(figure: (&str, u32, Stream, u64), is_profiled: bool) -> Result<f64> {
     }
     Ok(match stream {
         Stream::PutKibibytes => count as f64 * 1024.0 / seconds / 1e6,
-        Stream::FetchAdds => seconds / count as f64 * 1e6,
+        _ if name.ends_with("_us") => seconds / count as f64 * 1e6,
         _ => (count as f64 / seconds).round(),
     })
 }

@@ -28,8 +28,14 @@ pub enum Stream {
     MissedAdds,
     /// Eight bytes each, with one tag. Posting their receives is timed too.
     Messages,
-    /// Each waits for the last.
+    /// On a cached word. Here and below, each operation waits for the last.
     FetchAdds,
+    /// On a window with the default policy, as are the next two.
+    TransientFetchAdds,
+    Gets,
+    Puts,
+    /// Messages in turns, each with its receive.
+    PingPong,
 }
 
 /// Runs the part of a stream that counts.
@@ -57,12 +63,15 @@ impl Pair {
             _ => HOT_BYTES,
         };
         let options = || QueueOptions::new().port(0).spin(Duration::from_secs(1));
-        let cached = WindowOptions::new().policy(Policy::WriteBack);
+        let window = match stream {
+            Stream::TransientFetchAdds | Stream::Gets | Stream::Puts => WindowOptions::new(),
+            _ => WindowOptions::new().policy(Policy::WriteBack),
+        };
         let mut pair = Self {
             stream,
             sender: devices[0].domain().queue_with(options())?,
             receiver: devices[1].domain().queue_with(options())?,
-            window: devices[1].domain().window_with(bytes, cached)?,
+            window: devices[1].domain().window_with(bytes, window)?,
             words: vec![0; bytes / 8],
             cold_lines: (0..bytes / LINE_BYTES).collect(),
             rng: Rng::with_seed(1),
@@ -77,7 +86,12 @@ impl Pair {
         match self.stream {
             Stream::PutKibibytes => self.put(count, time),
             Stream::Messages => time(&mut || self.exchange(count)),
-            Stream::FetchAdds => time(&mut || (0..count).try_for_each(|_| self.fetch_add())),
+            Stream::FetchAdds | Stream::TransientFetchAdds => {
+                time(&mut || (0..count).try_for_each(|_| self.fetch_add()))
+            }
+            Stream::Gets => time(&mut || (0..count).try_for_each(|_| self.get_word())),
+            Stream::Puts => time(&mut || (0..count).try_for_each(|_| self.put_word())),
+            Stream::PingPong => time(&mut || self.ping_pong(count)),
             _ => self.add(count, time),
         }?;
         // Acquiring it would empty the cache, so a get looks instead.
@@ -164,6 +178,35 @@ impl Pair {
             }
             ensure!(self.receiver.wait()?.value::<u64>()? == first + received, "a wrong message");
         }
+        Ok(())
+    }
+
+    fn ping_pong(&mut self, count: u64) -> Result<()> {
+        let post = |queue: &mut Queue, work| queue.post(work).map_err(Error::from);
+        for turn in 0..count as usize {
+            let (mut queues, word) = ([&mut self.sender, &mut self.receiver], self.rng.u64(..));
+            queues.rotate_left(turn % 2);
+            let [from, to] = queues;
+            post(to, Work::receive_value::<u64>(Match::any_rank().tag(7)))?;
+            post(from, Work::send_value(To::rank(to.domain().device().rank()).tag(7), word))?;
+            from.domain().device().progress();
+            ensure!(to.wait()?.value::<u64>()? == word, "a wrong message");
+        }
+        Ok(())
+    }
+
+    fn get_word(&mut self) -> Result<()> {
+        self.words[0] = self.rng.u64(..);
+        self.window.store(0, self.words[0])?;
+        let found = self.sender.get_value::<u64>(self.window.remote().at(0))?;
+        ensure!(found == self.words[0], "a wrong get");
+        Ok(())
+    }
+
+    fn put_word(&mut self) -> Result<()> {
+        self.words[0] = self.rng.u64(..);
+        self.complete(Some(Work::put_value(self.window.remote().at(0), self.words[0])))?;
+        ensure!(self.window.load::<u64>(0)? == self.words[0], "a wrong put");
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 const MARK: &str = " # fitted";
 /// Each value is multiplied or divided by these, for as long as that helps.
-const STEPS: [f64; 4] = [2.0, 1.4, 1.15, 1.05];
-const ROUNDS: usize = 6;
+const STEPS: [f64; 5] = [2.0, 1.4, 1.15, 1.05, 1.02];
+const ROUNDS: usize = 12;
 
 /// `text` with the value on line `index` multiplied by `factor`, if it is a marked one.
 fn scaled(text: &str, index: usize, factor: f64) -> Option<String> {
@@ -21,7 +21,7 @@ fn scaled(text: &str, index: usize, factor: f64) -> Option<String> {
 pub fn fit(mut text: String, differences: impl Fn(&str) -> Result<Vec<f64>>) -> Result<String> {
     // A high power, since the worst one counts.
     let badness = |text: &str| -> Result<f64> {
-        Ok(differences(text)?.iter().map(|difference| difference.ln_1p().powi(4)).sum())
+        Ok(differences(text)?.iter().map(|difference| difference.ln_1p().powi(8)).sum())
     };
     let mut least = badness(&text)?;
     for step in STEPS {

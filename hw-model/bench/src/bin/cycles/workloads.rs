@@ -4,16 +4,22 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrule::{
-    AtomicOp, Device, Error, Match, Policy, Queue, QueueOptions, To, Window, WindowOptions, Work,
+    AtomicOp, Device, Error, Match, Policy, Queue, QueueOptions, Remote, To, Window, WindowOptions,
+    Work, entry,
 };
 
-const LONG_PUT_BYTES: usize = 16 << 10;
+const WINDOW_BYTES: usize = 128 << 10;
+const LINE_BYTES: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub enum Operation {
     /// An add to a word in the target's cache.
     Atomic,
+    /// One element of an indexed operation: on that word, or on a line that it must fill.
+    Hit,
+    Miss,
     Put,
+    /// One KiB of a single put.
     LongPut,
     /// Posting a receive, and sending 8 bytes to it.
     Message,
@@ -27,7 +33,9 @@ impl Operation {
         match self {
             Self::Atomic => "cached atomic add",
             Self::Put => "8-byte put",
-            Self::LongPut => "16 KiB put",
+            Self::Hit => "indexed cached add",
+            Self::Miss => "indexed add that misses",
+            Self::LongPut => "KiB of one put",
             Self::Message => "8-byte tagged message",
             Self::FetchAdd => "fetch-add, round trip",
             Self::Get => "8-byte get, round trip",
@@ -41,6 +49,7 @@ pub struct Pair {
     receiver: Queue,
     counter: Window,
     sum: u64,
+    table: Window,
     source: Window,
     target: Window,
     /// Makes each round's data differ from the last's.
@@ -56,13 +65,14 @@ impl Pair {
             receiver: far.queue_with(options())?,
             counter: far.window_with(64, WindowOptions::new().policy(Policy::WriteBack))?,
             sum: 0,
-            source: near.window(LONG_PUT_BYTES)?,
-            target: far.window(LONG_PUT_BYTES)?,
+            table: far.window_with(WINDOW_BYTES, WindowOptions::new().policy(Policy::WriteBack))?,
+            source: near.window(WINDOW_BYTES)?,
+            target: far.window(WINDOW_BYTES)?,
             serial: 0,
         };
         // This finds the neighbour, opens the transport's window and fills the caches.
         pair.run(Operation::FetchAdd, 1)?;
-        pair.run(Operation::LongPut, 1)?;
+        pair.run(Operation::LongPut, 16)?;
         pair.run(Operation::Message, 32)?;
         Ok(pair)
     }
@@ -78,14 +88,26 @@ impl Pair {
         Ok(self.sender.post(work.more())?)
     }
 
-    /// Waits for the last one's completion. A flush would keep the card's passes from being idle.
-    fn complete(&mut self, count: u64, work: impl Fn(&Window, u64) -> Work<'static>) -> Result<()> {
-        (0..count - 1).try_for_each(|n| self.post(work(&self.source, n)))?;
-        self.post(work(&self.source, count - 1).signal(0))?;
+    /// Waits for the last one's completion.
+    fn complete(&mut self, count: u64, work: impl Fn(u64) -> Work<'static>) -> Result<()> {
+        (0..count - 1).try_for_each(|n| self.post(work(n)))?;
+        self.post(work(count - 1).signal(0))?;
         Ok(self.sender.wait()?.result()?)
     }
 
-    /// Does `operation` up to 256 times, and waits until all are complete.
+    fn add_indexed(
+        &mut self,
+        at: Remote,
+        entries: impl Iterator<Item: IntoIterator<Item = u8>>,
+    ) -> Result<()> {
+        let entries: Vec<_> = entries.flatten().collect();
+        self.source.write(0, &entries)?;
+        let entries = self.source.slice(0..entries.len());
+        self.post(Work::atomic_indexed::<u64>(at, AtomicOp::Sum, entries).signal(0))?;
+        Ok(self.sender.wait()?.result()?)
+    }
+
+    /// Does `operation` `count` times, and waits until all are complete.
     fn run(&mut self, operation: Operation, count: u64) -> Result<()> {
         let (counter, target) = (self.counter.remote().at(0), self.target.remote());
         self.serial += count;
@@ -98,17 +120,33 @@ impl Pair {
                 self.run(Operation::FetchAdd, 1)?;
             }
             Operation::Put => {
-                self.complete(count, |_, n| Work::put_value(target.at(8 * n), serial + n))?;
+                self.complete(count, |n| Work::put_value(target.at(8 * n), serial + n))?;
                 for n in 0..count {
                     ensure!(self.target.load::<u64>(8 * n as usize)? == serial + n, "a wrong put");
                 }
             }
+            Operation::Hit => {
+                self.add_indexed(counter, (0..count).map(|_| entry(0, 1_u64)))?;
+                self.sum += count;
+                self.run(Operation::FetchAdd, 1)?;
+            }
+            Operation::Miss => {
+                let entries = (0..count).map(|n| entry(LINE_BYTES * n, serial + n));
+                self.add_indexed(self.table.remote().at(0), entries)?;
+                let _acquired = self.table.acquire()?;
+                for n in 0..count {
+                    let sum = self.table.load::<u64>((LINE_BYTES * n) as usize)?;
+                    ensure!(sum == serial + n, "a wrong sum");
+                }
+            }
             Operation::LongPut => {
-                let bytes: Vec<_> =
-                    (serial..).map(|n| (n % 251) as u8).take(LONG_PUT_BYTES).collect();
+                let length = 1024 * count as usize;
+                let bytes: Vec<_> = (serial..).map(|n| (n % 251) as u8).take(length).collect();
                 self.source.write(0, &bytes)?;
-                self.complete(count, |source, _| Work::put(target.at(0), source))?;
-                let mut arrived = vec![0; LONG_PUT_BYTES];
+                let source = self.source.slice(0..length);
+                self.post(Work::put(target.at(0), source).signal(0))?;
+                self.sender.wait()?.result()?;
+                let mut arrived = vec![0; length];
                 self.target.read(0, &mut arrived)?;
                 ensure!(arrived == bytes, "a wrong put");
             }
