@@ -1,9 +1,12 @@
 """What every piece of our logic is built from."""
 
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from typing import Any, TypeAlias
 
 from litex.gen import LiteXModule
-from migen import Array, Cat, Mux, Signal
+from migen import Array, Cat, Mux, Replicate, Signal
 
 # A Migen expression, or a number.
 Value: TypeAlias = Any
@@ -36,6 +39,16 @@ class Block(LiteXModule):
 def pick(index: Value, *choices: Value) -> Value:
     """One of `choices`, or the last if `index` is beyond them."""
     return Array(choices)[index]
+
+
+def any_of(values: Iterable[Value]) -> Value:
+    """The bits that are set in any of `values`."""
+    return reduce(or_, values)
+
+
+def bits_of(lanes: Signal) -> Value:
+    """A mask of the bytes that have their bit in `lanes`."""
+    return Cat(Replicate(lane, 8) for lane in lanes)
 
 
 def swap_bytes(word: Signal) -> Value:

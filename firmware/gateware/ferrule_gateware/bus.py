@@ -1,37 +1,30 @@
 """The core's way to the local memories, which it shares with the mover and the hauler.
 
-A load or store takes one cycle, and one more if it lies in two words. A store that gives a command
-lasts until the mover is done with it, and an access to the hauler's bytes until that is. So a
-command looks instant.
+A load or store takes one cycle, and one more if it lies in two words. A load from a slow window
+takes three or five. A store that gives a command lasts until the mover is done with it, and an
+access to the hauler's bytes until that is. So a command looks instant.
 """
 
 from migen import Cat, If, Mux, Signal
 
 from .abi import MAP
-from .block import Block, Value, pick
+from .block import Block, bits_of, pick
 from .dma.hauler import WINDOW_BITS, is_in
 from .dma.mover import Mover
-from .memory import Port
-
-
-def rotated(word: Signal, first_byte: Value) -> Value:
-    """The bytes of `word` from `first_byte` on, and then those before it."""
-    return pick(first_byte, word, *(Cat(word[bit:], word[:bit]) for bit in (8, 16, 24)))
+from .memory import Decoder, Port
 
 
 class Bus(Block):
     """`valid` starts an access. It is over, with its `loaded`, once `waits` is low after that."""
 
-    def __init__(
-        self, memories: Port, written_at: Signal, mover: Mover, flash_busy: Signal
-    ) -> None:
+    def __init__(self, memories: Decoder, mover: Mover, flash_busy: Signal) -> None:
         self.valid, self.writes, self.size_log2 = Signal(), Signal(), Signal(2)
         self.address, self.stored = Signal(32), Signal(32)
         hauler = mover.hauler
 
         skip = self.address[:2]
         span = self.wire(8, self.wire(8, pick(self.size_log2, 0b1, 0b11, 0b1111)) << skip)
-        lanes = self.wire(32, rotated(self.stored, self.wire(2, 0 - skip)))
+        lanes = self._rotated(self.stored, self.wire(2, 0 - skip))
 
         # Whether an access clashes with the hauler is known too late to stop it. So a load is made
         # again, and a store starts a cycle later, unless it is to a register or near the stack.
@@ -41,65 +34,81 @@ class Bus(Block):
         defers = self.wire(1, hauler.guards & self.writes & ~is_safe)
         shares_port = ~self.writes & is_in(self.address, MAP.SEND_BUFFERS)
         clashes = self.wire(1, hauler.guards & (hauler.is_near(self.address) | shares_port))
-        is_pending, is_split, is_blocked = Signal(), Signal(), Signal()
+        is_slow = self.wire(1, memories.is_slow & ~self.writes)
 
-        # What is left of the last access. It has the bus while it `goes_on`.
-        is_store, first_byte, goes_on = Signal(), Signal(2), Signal()
-        word, rest, last_lanes = Signal(30), Signal(8), Signal(32)
+        # What is left of the last access. It has the bus while it `goes_on`, for its first word
+        # while that `is_pending` and then for its second.
+        lasts, goes_on, is_pending, is_blocked = (Signal() for _ in range(4))
+        is_store, was_slow, last_span, last_lanes = Signal(), Signal(), Signal(8), Signal(32)
+        first_word, second_word, first_byte = Signal(30), Signal(30), Signal(2)
+        # A slow word is asked for twice, so that its first answer comes when the second is due.
+        repeats = Signal()
+        is_split, starts_late = last_span[4:] != 0, self.wire(1, defers | clashes | is_slow)
         self.sync += [
             If(is_blocked, is_blocked.eq(hauler.guards), goes_on.eq(~hauler.guards))
-            .Elif(
-                is_pending,
-                is_pending.eq(0),
-                is_split.eq(rest[4:] != 0),
-                goes_on.eq(rest[4:] != 0),
-                word.eq(word + 1),
-                rest.eq(rest[4:]),
-            )
-            .Else(is_split.eq(0), goes_on.eq(0)),
+            .Elif(repeats, repeats.eq(0))
+            .Elif(is_pending & is_split, is_pending.eq(0), repeats.eq(was_slow))
+            .Else(is_pending.eq(0), lasts.eq(0), goes_on.eq(0)),
             If(
                 self.valid,
+                is_pending.eq(starts_late),
+                is_blocked.eq(clashes),
+                repeats.eq(is_slow),
+                lasts.eq(starts_late | (span[4:] != 0)),
+                goes_on.eq((starts_late | (span[4:] != 0)) & ~clashes),
+            ),
+            # These matter only after a valid access, so they need not wait to hear of one.
+            If(
+                ~lasts,
                 is_store.eq(self.writes),
-                first_byte.eq(skip),
+                was_slow.eq(is_slow),
+                last_span.eq(span),
                 last_lanes.eq(lanes),
-                If(
-                    defers | clashes,
-                    is_pending.eq(1),
-                    is_blocked.eq(clashes),
-                    goes_on.eq(~clashes),
-                    word.eq(self.address[2:]),
-                    rest.eq(span),
-                ).Else(
-                    is_split.eq(span[4:] != 0),
-                    goes_on.eq(span[4:] != 0),
-                    word.eq(self.address[2:] + 1),
-                    rest.eq(span[4:]),
-                ),
+                first_word.eq(self.address[2:]),
+                second_word.eq(self.address[2:] + 1),
+                first_byte.eq(skip),
             ),
         ]
-        self.waits = self.wire(1, is_pending | is_split | (is_store & (~mover.idle | flash_busy)))
+        self.waits = self.wire(1, lasts | ~mover.idle | flash_busy)
 
+        fresh, resumed, fetching = memories.masters
+        rest = Mux(is_pending, last_span[:4], last_span[4:])
         fetched = Mux(mover.has_bus, mover.fetcher.address, hauler.fetcher.address)
         self.comb += [
+            Cat(memories.turns).eq(Cat(self.valid, goes_on)),
             hauler.has_bus.eq(~(self.valid | goes_on | mover.has_bus)),
-            memories.address.eq(Mux(self.valid, self.address[2:], Mux(goes_on, word, fetched))),
-            memories.reading.eq((self.valid & ~self.writes) | (goes_on & ~is_store) | mover.probes),
-            memories.byte_enables.eq(
-                Mux(self.valid & self.writes & ~defers, span[:4], 0)
-                | Mux(goes_on & is_store, rest[:4], 0)
-            ),
-            written_at.eq(Mux(self.valid, self.address[2:], word)),
-            memories.written.eq(Mux(self.valid, lanes, last_lanes)),
+            fresh.address.eq(self.address[2:]),
+            fresh.reading.eq(self.valid & ~self.writes),
+            fresh.byte_enables.eq(Mux(self.valid & self.writes & ~defers, span[:4], 0)),
+            fresh.written.eq(lanes),
+            resumed.address.eq(Mux(is_pending, first_word, second_word)),
+            resumed.reading.eq(goes_on & ~is_store),
+            resumed.byte_enables.eq(Mux(goes_on & is_store, rest, 0)),
+            resumed.written.eq(last_lanes),
+            fetching.address.eq(fetched),
+            fetching.reading.eq(mover.probes),
+            fetching.written.eq(last_lanes),
         ]
 
-        earlier = self.delayed(32, memories.data)
-        self.comb += mover.word.eq(earlier)
-        is_earlier = self.delayed(4, Mux(is_split, pick(first_byte, 0, 0b1110, 0b1100, 0b1000), 0))
-        joined = [
-            Mux(is_earlier[lane], earlier[bit : bit + 8], memories.data[bit : bit + 8])
-            for lane, bit in enumerate(range(0, 32, 8))
+        # Block RAM answers late in the cycle. So all choices are made before, and the answer passes
+        # only a few gates.
+        earlier = self.delayed(32, fresh.data)
+        is_earlier = self.delayed(4, memories.muted)
+        is_slower = self.delayed(4, Mux(goes_on & was_slow, ~memories.muted, 0))
+        self.comb += [
+            mover.word.eq(earlier | memories.slow_data),
+            memories.muted.eq(Mux(goes_on & ~is_pending, last_span[:4], 0)),
+            memories.added.eq(
+                (earlier & bits_of(is_earlier)) | (memories.slow_data & bits_of(is_slower))
+            ),
         ]
-        self.loaded = self.wire(32, rotated(self.wire(32, Cat(*joined)), first_byte))
+        self.loaded = self._rotated(fresh.data, first_byte)
+
+    def _rotated(self, word: Signal, first_byte: Signal) -> Signal:
+        """The bytes of `word` from `first_byte` on, and then those before it."""
+        for turns, bits in zip(first_byte, (8, 16), strict=True):
+            word = self.wire(32, Mux(turns, Cat(word[bits:], word[:bits]), word))
+        return word
 
 
 class Fetch(Block):

@@ -98,10 +98,10 @@ class Core(Block):
         (folder / "VexRiscv.v").write_text(without_caches(with_predictor(SOURCE.read_text())))
         platform.add_source(str(folder / "VexRiscv.v"))
 
-        # It starts only once the mover has ended the last program's command.
+        # It starts only once the last program's command is over, and the flash is ready.
         is_held = Signal(reset=1)
         hold = logic.supervisor.hold
-        self.sync += If(hold | logic.mover.is_quiet, is_held.eq(hold))
+        self.sync += If(hold | (logic.mover.is_quiet & ~logic.bus.waits), is_held.eq(hold))
         pins = {f"o_{name}": pin(logic, name) for name in OUTPUTS}
         pins |= {f"i_{name}": pin(logic, name) for name in INPUTS}
         for bus in ["iBusWishbone", "dBusWishbone"]:

@@ -86,7 +86,7 @@ class Logic(Block):
             Window(BAR.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port()),
             Window(BAR.DOORBELLS, CARD.CONTEXTS * BAR.DOORBELL_STRIDE, self._doorbell_pages()),
         )
-        self.target = self._reset_with_link(Target(self.parser, self.bar.port, self.link.id))
+        self.target = self._reset_with_link(Target(self.parser, self.bar.masters[0], self.link.id))
         # While the link is down, the first sender's words are swallowed, so the mover can finish.
         cutters = [self.mover.hauler.writer, self.mover.reader.cutter]
         senders = [*(it.requester for it in cutters), self.interrupts.requester, self.target]
@@ -114,19 +114,19 @@ class Logic(Block):
         code, data = (MAP.SRAM, MAP.CODE_BYTES), (MAP.SRAM + MAP.CODE_BYTES, DATA_BYTES)
         mover, hauler = self.mover, self.mover.hauler
         built, sent, fetched, patched = Port(), Port(), Port(), Port()
-        written_at = Signal(30)
+        states = MAP.REGISTERS + REGISTER.READ_STATES
         self.memories = Decoder(
-            Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)),
+            Window(MAP.REGISTERS, Registers.BYTES, self.core_registers.port, is_private=True),
+            Window(states, DMA.TICKETS * 4, self.reads.states, is_private=True),
             Window(*code, self.code.port()),
             Window(*data, self.data.port()),
             Window(MAP.READ_BUFFERS, DMA.TICKETS * MAP.BUFFER_BYTES, self.reads.buffers),
             Window(MAP.FRAME_BUFFERS, 2 * ETHERNET.RING_BYTES, self.ring.buffers),
-            Window(MAP.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port()),
             Window(MAP.SEND_BUFFERS, send_bytes, built),
-            Window(MAP.REGISTERS, Registers.BYTES, self.core_registers.port),
-            Window(MAP.REGISTERS + REGISTER.READ_STATES, DMA.TICKETS * 4, self.reads.states),
             Window(MAP.REGISTERS + REGISTER.DOORBELLS, doorbell_bytes, self.doorbells.port()),
-            written_at=written_at,
+            Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False), is_slow=True),
+            Window(MAP.MAILBOX, CARD.MAILBOX_BYTES, self.mailbox.port(), is_slow=True),
+            masters=3,
         )
         self.programs = Decoder(
             Window(MAP.ROM, MAP.ROM_BYTES, self.rom.port(writable=False)), Window(*code, fetched)
@@ -135,16 +135,21 @@ class Logic(Block):
             Window(*code, patched),
             Window(*data, self.data.port()),
             Window(MAP.SEND_BUFFERS, send_bytes, sent),
+            masters=2,
         )
+        self.comb += self.targets.turns[0].eq(mover.is_copying)
+        for master, port in zip(
+            self.targets.masters, [mover.copier.port, hauler.copies], strict=True
+        ):
+            self.comb += [getattr(master, it).eq(getattr(port, it)) for it in Port.WRITING]
         is_sending = mover.is_copying & self.delayed(1, is_in(mover.order.target, MAP.SEND_BUFFERS))
         self.submodules += [
-            Choice(self.targets.port, hauler.copies, mover.copier.port, mover.is_copying),
             Choice(self.code.port(), fetched, patched, mover.is_copying),
             # The send buffers have one free port, so a copy to them cannot come from there.
             Choice(self.sender.buffers, built, sent, hauler.is_storing | is_sending),
         ]
-        self.bus = Bus(self.memories.port, written_at, mover, self.flash.busy)
-        self.fetch = Fetch(self.programs.port, mover.is_copying)
+        self.bus = Bus(self.memories, mover, self.flash.busy)
+        self.fetch = Fetch(self.programs.masters[0], mover.is_copying)
         self.predictor = Predictor(self.fetch)
         self.comb += [
             self.reads.borrowed.eq(hauler.buffer_read(MAP.READ_BUFFERS, DMA.TICKETS)),
@@ -156,7 +161,7 @@ class Logic(Block):
 
     def _take_commands(self) -> None:
         mover, order, supervisor = self.mover, self.mover.order, self.supervisor
-        stored, value = self.core_registers.stored, self.core_registers.port.written
+        stored, value = self.core_registers.stored, self.bus.stored
         self.sync += [
             If(stored(REGISTER.HOST_LOW), order.host[:32].eq(value)),
             If(stored(REGISTER.HOST_HIGH), order.host[32:].eq(value)),
@@ -164,8 +169,11 @@ class Logic(Block):
             If(stored(REGISTER.TARGET), order.target.eq(value)),
         ]
         for command in Command:
-            is_given = stored(getattr(REGISTER, command.name))
-            self.comb += If(is_given, mover.start.eq(1), mover.command.eq(int(command)))
+            offset = getattr(REGISTER, command.name)
+            self.comb += [
+                If(stored(offset), mover.start.eq(1)),
+                If(self.core_registers.is_at(offset), mover.command.eq(int(command))),
+            ]
         interrupts = mover.interrupts & (order.length < VECTORS) & ~supervisor.stopped
         raised = self.one_hot(VECTORS, order.length[: log2_int(VECTORS)], interrupts)
         self.comb += [
@@ -201,7 +209,7 @@ class Logic(Block):
 
     def _keep_house(self) -> None:
         registers, supervisor, mover = self.core_registers, self.supervisor, self.mover
-        stored, value = registers.stored, registers.port.written
+        stored, value = registers.stored, self.bus.stored
         assert 10**9 % CARD.CLOCK_HZ == 0
         time_ns, latched = Signal(64), Signal(32)
         self.sync += [

@@ -33,7 +33,8 @@ class Supervisor(Block):
             for decoder in decoders
         ]
         forget = [self.faulted.eq(0), self.fault.eq(FAULT.NONE), self.fault_address.eq(0)]
-        self.sync += If(self.hold, *forget).Elif(~self.faulted, *records)
+        # Forgetting anew in each cycle keeps the late causes away from the registers' enables.
+        self.sync += If(self.hold, *forget).Elif(~self.faulted, *forget, *records)
         # A stray source must stop its own command, a cycle before it counts as a fault.
         straying = Cat(*(decoder.stray for decoder in decoders)) != 0
         self.comb += self.stopped.eq(self.hold | self.faulted | straying)

@@ -61,6 +61,9 @@ class Cutter(Block):
         self.comb += [
             requester.is_write.eq(writes),
             requester.words.eq(Mux(is_flush, 1, words)),
+        ]
+        # These are not in the header's first word, and so have a cycle to spare.
+        self.sync += [
             requester.first_enables.eq(Mux(is_flush, 0, Mux(words == 1, first & last, first))),
             requester.last_enables.eq(Mux(words > 1, last, 0)),
         ]

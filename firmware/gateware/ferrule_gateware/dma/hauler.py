@@ -105,7 +105,7 @@ class Hauler(Block):
         self.guards = self.delayed(1, self.copy | self.write | goes_on)
         # A word takes a cycle to get there.
         self.copies, self.is_storing = Port(), self.delayed(1, copier.writes)
-        for field in ["address", "written", "byte_enables"]:
+        for field in Port.WRITING:
             self.sync += getattr(self.copies, field).eq(getattr(copier.port, field))
 
     def is_near(self, address: Signal) -> Value:

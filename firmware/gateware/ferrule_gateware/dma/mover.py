@@ -55,7 +55,7 @@ class Mover(Block):
 
         self._running = Signal(max=len(Command))
         self.fsm = fsm = FSM("IDLE")
-        self.idle, self.is_copying = fsm.ongoing("IDLE"), Signal()
+        self.idle, self.is_copying = Signal(reset=1), Signal()
         self.is_quiet = self.wire(1, self.idle & hauler.idle)
         self._dispatch(reads, hold)
         self._check(hold)
@@ -64,6 +64,7 @@ class Mover(Block):
         fsm.finalize()
         comes = {name: fsm.next_state == code for name, code in fsm.encoding.items()}
         self.sync += [
+            self.idle.eq(comes["IDLE"]),
             self.is_copying.eq(comes["COPY"]),
             self.has_bus.eq(comes["START"] | comes["COPY"] | comes["CHECK"]),
         ]
@@ -72,13 +73,18 @@ class Mover(Block):
         fetcher, hauler, running, order = self.fetcher, self.hauler, self._running, self.order
         length, huge, asked = order.length, Signal(), self.reader.sink
         is_free = hauler.idle | (self.command == Command.READ) | (self.command == Command.LINGER)
+        is_long, is_long_read = Signal(), Signal()
+        self.comb += fetcher.reset.eq(self.idle)
+        self.sync += If(
+            self.idle,
+            running.eq(self.command),
+            length.eq(self.value),
+            huge.eq(self.value[LENGTH_BITS:] != 0),
+            is_long.eq(self.value[:LENGTH_BITS] > DMA.MAX_LENGTH),
+            is_long_read.eq(self.value[:LENGTH_BITS] > DMA.MAX_READ),
+        )
         self.fsm.act(
-            "IDLE",
-            fetcher.reset.eq(1),
-            NextValue(running, self.command),
-            NextValue(length, self.value),
-            NextValue(huge, self.value[LENGTH_BITS:] != 0),
-            If(self.start, If(is_free, NextState("START")).Else(NextState("MEASURE"))),
+            "IDLE", If(self.start, If(is_free, NextState("START")).Else(NextState("MEASURE")))
         )
 
         is_buffer = is_in(order.source, MAP.READ_BUFFERS) | is_in(order.source, MAP.FRAME_BUFFERS)
@@ -109,6 +115,7 @@ class Mover(Block):
         self.comb += [
             hauler.prepare.eq(is_starting),
             self.copier.start.eq(is_starting),
+            self.copier.runs.eq(self.is_copying),
             asked.valid.eq(reads.take),
             asked.address.eq(order.host),
             asked.length.eq(length),
@@ -117,8 +124,8 @@ class Mover(Block):
         is_read = running == Command.READ
         is_bad = (
             huge
-            | (length > DMA.MAX_LENGTH)
-            | (is_read & (length > DMA.MAX_READ))
+            | is_long
+            | (is_read & is_long_read)
             | ((running == Command.CHECK) & (length[:2] != 0))
         )
         ticket = Cat(self.wire(OFFSET_BITS, order.host[:2]), reads.vacant) | MAP.READ_BUFFERS
@@ -141,7 +148,6 @@ class Mover(Block):
         self.fsm.act("WRITE", If(~hauler.fetcher.is_reading, NextState("IDLE")))
         self.fsm.act(
             "COPY",
-            self.copier.runs.eq(1),
             fetcher.source.ready.eq(1),
             If(hold | self.copier.ends, NextState("IDLE")),
         )

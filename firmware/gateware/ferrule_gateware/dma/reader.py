@@ -41,10 +41,13 @@ class Reader(Block):
             oldest.ready.eq(cutter.ends),
             requester.tag.eq(reads.tag),
             reads.issue.eq(requester.done),
-            reads.end.eq(filled + cutter.size + cutter.is_flush),
-            reads.completions.eq(self.wire(10, reach + 2**BOUNDARY_BITS - 1)[BOUNDARY_BITS:]),
             reads.all_issued.eq(cutter.ends),
             reads.abandon.eq(cutter.gives_up),
+        ]
+        # A request is issued with its last word, which leaves time for these.
+        self.sync += [
+            reads.end.eq(filled + cutter.size + cutter.is_flush),
+            reads.completions.eq(self.wire(10, reach + 2**BOUNDARY_BITS - 1)[BOUNDARY_BITS:]),
         ]
         self.sync += If(
             cutter.idle,

@@ -28,7 +28,13 @@ class Target(Block):
         index = Signal(10)
         offset = self.wire(log2_int(BAR.BYTES // 4), packet.address + index)
         enables = Mux(index == 0, packet.first_enables, Mux(sink.last, packet.last_enables, 0xF))
-        self.comb += [bar.address.eq(offset), bar.written.eq(sink.data)]
+        # The memories lie all over the chip, so an access takes a cycle to get there.
+        stored = Signal(4)
+        self.sync += [
+            bar.address.eq(offset),
+            bar.written.eq(sink.data),
+            bar.byte_enables.eq(stored),
+        ]
 
         refused = self.wire(1, (packet.words == 0) | (packet.words > MAX_READ_WORDS))
         closing = self.wire(4, Mux(packet.words == 1, packet.first_enables, packet.last_enables))
@@ -50,7 +56,7 @@ class Target(Block):
             If(
                 sink.valid & packet.has_data,
                 sink.ready.eq(1),
-                bar.byte_enables.eq(Mux(packet.poisoned, 0, enables)),
+                stored.eq(Mux(packet.poisoned, 0, enables)),
                 NextValue(index, Mux(sink.last, 0, index + 1)),
             ).Elif(sink.valid & self.may_answer, NextState("HEADER0")),
         )

@@ -1,11 +1,14 @@
 //! The core's own accesses, and commands that read local memory.
 
 use ferrule_abi::card::{bar, dma, fault, map, register};
+use ferrule_rtl::Memory;
 
 use crate::rig::Rig;
 
 cases! {
     loads_and_stores_take_any_alignment: 2,
+    slow_and_fast_memories_are_read_beside_the_hauler: 4,
+    common_accesses_take_one_cycle: 1,
     writes_change_exactly_their_bytes_in_order: 12,
     a_source_can_be_reused_at_once: 4,
     copies_change_exactly_their_bytes: 4,
@@ -28,6 +31,57 @@ fn loads_and_stores_take_any_alignment(rig: &mut Rig) {
             assert_eq!(loaded.to_le_bytes()[..bytes.len()], *bytes);
         }
     }
+}
+
+fn slow_and_fast_memories_are_read_beside_the_hauler(rig: &mut Rig) {
+    const SIZE: u32 = 64;
+    let (data, base) = (map::SRAM + map::CODE_BYTES, rig.host.memory.base);
+    let bytes = rig.sram[..SIZE as usize].to_vec();
+    rig.preload(Memory::Rom, &bytes);
+    rig.host.write(bar::MAILBOX, &bytes);
+    rig.settle();
+    for round in 0..600 {
+        if round % 50 == 0 {
+            rig.set(register::TARGET, data + 8000);
+            rig.command(register::COPY, data + round, 1000);
+        }
+        let window = [map::ROM, map::SRAM, map::MAILBOX][rig.rng.usize(..3)];
+        let (offset, size_log2) = (rig.rng.u32(..=SIZE - 4), rig.rng.u8(..3));
+        let loaded = rig.access(window + offset, size_log2, None).to_le_bytes();
+        assert_eq!(loaded[..1 << size_log2], bytes[offset as usize..][..1 << size_log2]);
+        if round % 50 == 49 {
+            let copied = rig.local_bytes(data + 8000, 1000);
+            assert!(copied == rig.sram[(map::CODE_BYTES + round - 49) as usize..][..1000]);
+            rig.write_host(base, window + offset, SIZE - offset);
+            rig.settle();
+            assert_eq!(rig.host_bytes(base, SIZE - offset), bytes[offset as usize..]);
+        }
+    }
+}
+
+fn common_accesses_take_one_cycle(rig: &mut Rig) {
+    let mut cycles = |address, size_log2, stored| {
+        rig.load(map::SRAM);
+        let before = rig.cycles;
+        rig.access(address, size_log2, stored);
+        rig.load(map::SRAM);
+        // The bench spends two cycles of its own on a load, and one on a store.
+        rig.cycles - before - 3 - if stored.is_some() { 1 } else { 2 }
+    };
+    let writable = [map::SRAM, map::SRAM + map::CODE_BYTES, map::SEND_BUFFERS];
+    for (offset, size_log2, expected) in [(0, 2, 1), (3, 0, 1), (1, 1, 1), (2, 1, 1), (1, 2, 2)] {
+        for window in writable.into_iter().chain([map::READ_BUFFERS, map::FRAME_BUFFERS]) {
+            assert_eq!(cycles(window + offset, size_log2, None), expected);
+        }
+        for window in writable {
+            assert_eq!(cycles(window + offset, size_log2, Some(0)), expected);
+        }
+    }
+    for offset in [register::FRAME, register::READ_STATES, register::DOORBELLS] {
+        assert_eq!(cycles(map::REGISTERS + offset, 2, None), 1);
+    }
+    assert_eq!(cycles(map::REGISTERS + register::SOURCE, 2, Some(0)), 1);
+    assert_eq!([0, 1].map(|offset| cycles(map::MAILBOX + offset, 2, None)), [3, 5]);
 }
 
 fn writes_change_exactly_their_bytes_in_order(rig: &mut Rig) {
