@@ -35,7 +35,7 @@ pub struct Options {
     /// Write this board's project, and build its bitstream if Vivado is on the path.
     #[arg(long, ignore_case = true)]
     board: Option<Board>,
-    /// Print the area and the clock of our own logic, from Yosys and nextpnr.
+    /// Check the card's area and the clock of our own logic, with Yosys and nextpnr.
     #[arg(long)]
     synthesis: bool,
     /// Fit the timed model's `soft-core` preset to the image on two simulated cards.
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
     } else if options.synthesis {
         tools::install([("yosys", "yosys")])?;
         python.install("requirements-synthesis.txt")?;
-        tools::run(python.gateware("synthesis").arg("synthesis"))
+        ["area", "clock"].into_iter().try_for_each(|it| tools::run(python.gateware(it).arg(it)))
     } else if options.calibrate {
         image::build(&image::Options::default())?;
         python.build_simulator("system")?;
@@ -171,6 +171,8 @@ impl Python {
     }
 
     /// Writes a board's project with the ROM from `images`, and returns its folder.
+    ///
+    /// It fails if the board has too few block RAMs.
     pub fn write_project(&self, board: Board, images: &Path) -> Result<PathBuf> {
         let name = board.name();
         tools::run(self.gateware(&name).args(["project", &name]).arg(images.join("rom.bin")))?;
