@@ -190,7 +190,7 @@ class Logic(Block):
         ]
 
     def _name_card(self) -> None:
-        stored, value = self.core_registers.stored, self.core_registers.port.written
+        stored, value = self.core_registers.stored, self.bus.stored
         screen = self.ring.screen
         self.sync += [
             If(stored(REGISTER.MAC_LOW), screen.mac[:32].eq(value)),
@@ -202,7 +202,7 @@ class Logic(Block):
     def _news(self) -> Signal:
         """Whether a core that has found nothing to do in its last pass should make another."""
         is_reading = self.delayed(1, (self.reads.later | self.reads.borrowed) != 0)
-        is_stirred = self.delayed(1, self.bar.port.byte_enables != 0) | is_reading
+        is_stirred = self.delayed(1, self.bar.masters[0].byte_enables != 0) | is_reading
         was_stirred, is_fed = Signal(), self.supervisor.feed
         self.sync += was_stirred.eq(is_stirred | (was_stirred & ~is_fed))
         return self.wire(1, was_stirred | ~self.ring.is_empty)
