@@ -10,10 +10,10 @@ from pathlib import Path
 
 MEMORIES = ["sram_code", "sram_data", "read_buffers", "frame_buffers", "send_buffers"]
 # The blocks of these hold bits of all quarters, so they go in the middle.
-SMALL_MEMORIES = ["doorbells", "rom"]
+SMALL_MEMORIES = ["doorbells", "rom", "msix_table"]
 MIDDLE = [f"X{58 + 2 * n}/Y{y}/EBR{n}" for y in (46, 70, 22, 82) for n in range(4)]
 QUARTERS = [
-    [f"X{x + 2 * n}/Y{y}/EBR{n}" for x in columns for n in range(4) for y in rows]
+    [f"X{x + 2 * n}/Y{y}/EBR{n}" for y in rows for x in columns for n in range(4)]
     for columns in [(22, 31, 40, 49), (69, 78, 87, 96)]
     for rows in [(22, 46), (70, 82)]
 ]

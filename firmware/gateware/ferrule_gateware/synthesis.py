@@ -30,10 +30,13 @@ ROM = [index * 0x9E37_79B1 % 2**32 for index in range(MAP.ROM_BYTES // 4)]
 # Yosys takes a block RAM to be as quick and as near as a flip-flop. So the gates after one and
 # before one are mapped first and apart, for the least depth. Our wires take twice its default.
 # Unlike the 7 series, the ECP5 cannot read a word that its other port is writing.
-ECP5_SCRIPT = """\
+ADDRESS_PINS = ",".join(f"AD{port}{bit}" for port in "AB" for bit in range(14))
+ECP5_SCRIPT = f"""\
     synth_ecp5 -abc9 -no-rw-check -top card -run :map_luts
     opt_clean
     abc -lut 4 t:DP16KD %co1 %coe*
+    opt_clean
+    abc -lut 4:6 t:DP16KD %ci1:+[{ADDRESS_PINS}] %cie*
     opt_clean
     abc -lut 4:6 t:DP16KD %ci1 %cie*
     abc9 -W 600
