@@ -4,7 +4,6 @@ use core::marker::PhantomData;
 
 use ferrule_abi::datagram::Contact;
 use ferrule_abi::mailbox::{Opening, Start};
-use ferrule_abi::wire::Lane;
 use ferrule_abi::{HostAddress, Peer, Presence};
 use zerocopy::IntoBytes;
 
@@ -108,13 +107,8 @@ impl<B: Board> Client<B> {
         let source = self.source(datagram);
         let (transport, counters) = self.nic.links_and_counters();
         let lone = transport.accept_lone(now, source, datagram, counters)?;
-        let (Lone { peer, lane, frame }, completions) = (&lone, counters.completions as u32);
-        let is_over = frame.len() <= SHORT_FRAME
-            && match lane {
-                Lane::Response => self.nic.serve_at_once(*peer, Lane::Response, frame),
-                Lane::Request => self.nic.serve_at_once(*peer, Lane::Request, frame),
-                Lane::Bulk | Lane::Message => false,
-            };
+        let (Lone { peer, lane, frame }, completions) = (lone, counters.completions as u32);
+        let is_over = frame.len() <= SHORT_FRAME && self.nic.serve_at_once(peer, lane, frame);
         let (transport, counters) = self.nic.links_and_counters();
         if !is_over {
             transport.keep_lone(lone);

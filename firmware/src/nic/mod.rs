@@ -174,11 +174,17 @@ impl<P: Platform> Nic<P> {
         has_paused
     }
 
-    /// Serves a lane's oldest frame that is not in its links. Returns whether that is over; if not,
-    /// it must be put there.
+    /// Serves a lane's oldest frame that is not in its links, unless that had better wait for the
+    /// pass. Returns whether it is over; if not, it must be put there.
     #[inline(always)]
     pub(crate) fn serve_at_once(&mut self, peer: Peer, lane: Lane, frame: &[u8]) -> bool {
         let Self { host, rma, matching, links, .. } = self;
+        // A message's receive may be in a queue that has just been rung.
+        if lane == Lane::Bulk
+            || (lane == Lane::Message && host.queues.next_busy(0, host.memory.bus()).is_some())
+        {
+            return false;
+        }
         let served =
             Self::serve_frame((host, rma, matching), (peer, lane), frame, links.outbound());
         self.end_frame(peer, served)

@@ -28,6 +28,7 @@ const HEAD: usize = size_of::<Head>();
 
 /// The oldest frame of a lane, still in its datagram. Its sender will not repeat it, so it must be
 /// served whole, or [kept](Transport::keep_lone) before another datagram is taken.
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Lone<'a> {
     /// Its sender.
