@@ -34,8 +34,6 @@ impl<S: Sram> Transport<S> {
         counters: &mut Counters,
     ) {
         self.settle_lone();
-        // This may make more frames due.
-        self.sender.lone = None;
         *match self.take(now, source, datagram, counters) {
             Ok(()) => &mut counters.datagrams_received,
             Err(Rejection::Malformed) => &mut counters.datagrams_malformed,
@@ -213,6 +211,7 @@ impl<S: Sram> Transport<S> {
         let has_work = path.width.is_due() || path.lanes.iter().any(|lane| lane.is_waiting());
         if has_work || self.closing.is_some() {
             self.sender.due.insert(peer);
+            self.sender.lone = None;
         }
         if settled.arrived != 0 || !path.has_frames() {
             path.backoff = 0;

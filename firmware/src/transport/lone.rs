@@ -1,7 +1,8 @@
 //! A short way in and out for a datagram of one frame, on a path with no gap: what a program waits for.
 //!
 //! Only what the frame needs is done at once. What its datagram acknowledges, and the timers, follow
-//! after the answer has left. Anything unusual is left untouched, for `accept` and `emit`.
+//! after the answer has left, unless it is part of a stream.
+//! Anything unusual is left untouched, for `accept` and `emit`.
 
 use core::mem::take;
 
@@ -71,6 +72,10 @@ impl<S: Sram> Transport<S> {
             (self.unsettled, self.unsettled_header) = (Some((peer, lane)), *header);
             let path = &mut self.sender.paths[ByPeer(peer)];
             (path.seen, path.seen_at) = (header.serial, now);
+            // A stream's next records need the buffers that this frees.
+            if path.congestion.in_flight > 1 {
+                self.settle_lone();
+            }
             self.note_frames(now, peer, header, false);
             counters.datagrams_received += 1;
             return Some(Lone { peer, lane, frame });
