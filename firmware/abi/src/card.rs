@@ -197,8 +197,8 @@ pub mod register {
     pub const MAC_HIGH: u32 = 0x6c;
     /// Store: its IPv4 address, or zero, as after a reset.
     pub const IP: u32 = 0x70;
-    /// Load: not zero if a frame waits, or if the host has written or a read has been under way since
-    /// the last store to `WATCHDOG`.
+    /// Load: not zero if a frame waits, or if the host has written or a read buffer has been busy
+    /// since the last store to `WATCHDOG`.
     pub const NEWS: u32 = 0x74;
 
     /// Load: a word for each read buffer, with the [`state`](super::dma) of its read.
