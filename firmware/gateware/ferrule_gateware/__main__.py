@@ -33,6 +33,7 @@ def main() -> None:
     commands.add_parser("area", help="synthesise the card, and check that it fits each board")
     clock = commands.add_parser("clock", help="route our logic, and check that it makes its clock")
     clock.add_argument("seeds", type=int, nargs="*", default=[1])
+    clock.add_argument("--core", action="store_true", help="route the core too")
     arguments = parser.parse_args()
     match arguments.command:
         case "project":
@@ -40,7 +41,7 @@ def main() -> None:
         case "area":
             synthesis.check_area(arguments.folder)
         case "clock":
-            synthesis.check_clock(arguments.folder, arguments.seeds)
+            synthesis.check_clock(arguments.folder, arguments.seeds, with_core=arguments.core)
         case _:
             simulation.build(arguments.folder, with_core=arguments.command == "system")
 

@@ -67,19 +67,24 @@ class Fenced(Pinned):
         super().output(name, kept)
 
 
-def write_fenced(folder: Path) -> None:
+def write_fenced(folder: Path, *, with_core: bool) -> list[str]:
+    """Returns the files of Verilog."""
     top = Fenced(Logic(BOARD.SIMULATED, ROM, ECP5_LARGEST_RAM))
-    logic = top.logic
-    for name in OUTPUTS:
-        top.input(name, pin(logic, name))
-    for name in INPUTS:
-        top.output(name, pin(logic, name))
+    logic, platform = top.logic, GenericPlatform("synthesis", [])
+    if with_core:
+        top.core = Core(logic, platform, folder)
+    else:
+        for name in OUTPUTS:
+            top.input(name, pin(logic, name))
+        for name in INPUTS:
+            top.output(name, pin(logic, name))
     for field in ["valid", "last", "data", "last_be", "error"]:
         top.input(f"received_{field}", getattr(logic.ring.sink, field))
         top.output(f"sent_{field}", getattr(logic.sender.source, field))
     top.output("received_ready", logic.ring.sink.ready)
     top.input("sent_ready", logic.sender.source.ready)
-    top.write_verilog(folder, GenericPlatform("synthesis", []))
+    top.write_verilog(folder, platform)
+    return ["card.v", "VexRiscv.v"] if with_core else ["card.v"]
 
 
 def run(folder: Path, *command: str) -> None:
@@ -104,10 +109,10 @@ def check_area(folder: Path) -> None:
         area.check(part, used)
 
 
-def check_clock(folder: Path, seeds: list[int]) -> None:
-    write_fenced(folder)
+def check_clock(folder: Path, seeds: list[int], *, with_core: bool) -> None:
+    sources = write_fenced(folder, with_core=with_core)
     script = "; ".join(ECP5_SCRIPT)
-    run(folder, "yosys", "-qq", "-l", "yosys.log", "-p", script, "card.v")
+    run(folder, "yosys", "-qq", "-l", "yosys.log", "-p", script, *sources)
     place_memories(folder / "card.json")
     wanted, missed = CARD.CLOCK_HZ / 1e6, []
     for seed in seeds:
