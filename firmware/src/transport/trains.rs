@@ -1,6 +1,6 @@
 //! Trains: frames that are many packets long, between two cards.
 //!
-//! A soft core spends ten times as long on a frame as the wire does on a packet. So a train leaves
+//! A soft core spends far longer on a frame than the wire does on a packet. So a train leaves
 //! as a row of pieces, of which only the last is in a datagram with news. Those before it, its
 //! *leads*, repeat a serial that the receiver has seen. Any transport takes them as it takes an old
 //! datagram; the loops here only do the same in a tenth of the time.
