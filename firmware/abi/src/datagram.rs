@@ -127,7 +127,7 @@ flags! {
         const CRASHED = 4;
         /// The sender knows that the receiver has closed.
         const FAREWELL = 8;
-        /// The sender has dropped a frame for want of a buffer since its last datagram.
+        /// The sender has dropped a lane's next frame for want of a buffer since its last datagram.
         const CROWDED = 16;
         /// This answers a datagram with [`Padding`](ChunkKind::Padding).
         const MEASURED = 32;

@@ -288,7 +288,9 @@ impl<S: Sram> Transport<S> {
             // A frame in pieces counts once.
             counters.frames_duplicate += u64::from(fate == Fate::Duplicate && part.offset == 0);
             counters.frames_deferred += u64::from(fate == Fate::NoRoom && part.offset == 0);
-            self.sender.paths[ByPeer(peer)].was_crowded |= fate == Fate::NoRoom;
+            // A later frame's want of room must not excuse the loss of the one that is missing.
+            self.sender.paths[ByPeer(peer)].was_crowded |=
+                fate == Fate::NoRoom && part.sequence == incoming.expected;
         }
         if incoming.oldest().is_some() {
             self.senders.insert(peer);

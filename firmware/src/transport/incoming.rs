@@ -117,7 +117,7 @@ impl Incoming {
             None => {
                 let granted = match ahead {
                     0 => self.admits_next(lane, pool),
-                    _ => ahead < MAX_WINDOW.into() && pool.grants_another(self.held()),
+                    _ => ahead < MAX_WINDOW.into() && pool.grants_early(self.held()),
                 };
                 let is_train = pool.needs_train(whole);
                 // An earlier request may wait for room for its answer.

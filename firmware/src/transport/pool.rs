@@ -194,6 +194,12 @@ impl<S: Sram> Pool<S> {
         u32::from(self.free.length) > u32::from(self.firsts) + u32::from(held) && self.window > held
     }
 
+    /// The same for a frame beyond a gap. It must leave a buffer for the missing one, on any lane.
+    #[inline(always)]
+    pub fn grants_early(&self, held: u16) -> bool {
+        self.grants_another(held) && self.free.length > self.closed_to(Lane::Message) + 1
+    }
+
     /// The buffer that `take` would give.
     #[inline]
     pub fn vacant(&self) -> Option<Slot> {

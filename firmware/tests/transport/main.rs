@@ -14,6 +14,9 @@ use ferrule_abi::wire::{LANES, Lane};
 
 /// Later ones give trains to all that do not reassemble.
 const PLAIN_SEEDS: u64 = 120;
+/// In the first three, frames beyond gaps ask for the last of four buffers. In the other, one that
+/// finds none follows a frame that is too long for its path.
+const CROWDED_SEEDS: [u64; 4] = [991, 1487, 1741, 6424];
 
 fn simulate(seed: u64) -> Cluster {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -60,7 +63,7 @@ fn simulate(seed: u64) -> Cluster {
 #[test]
 fn records_arrive_once_and_in_order_under_every_fault() {
     let mut seen = [0; 6];
-    for seed in 0..PLAIN_SEEDS + 60 {
+    for seed in (0..PLAIN_SEEDS + 60).chain(CROWDED_SEEDS) {
         let cluster =
             std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
         seen[0] += cluster.total(|counters| counters.frames_resent);
