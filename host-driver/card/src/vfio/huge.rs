@@ -6,10 +6,10 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io, ptr};
 
 use ferrule_device::process::say;
@@ -45,9 +45,14 @@ pub struct Withheld(u64);
 impl Withheld {
     /// Comes before the pinning.
     pub fn new(smaps: &Path, bytes: Range<u64>) -> Self {
-        static WATCH: Once = Once::new();
-        // SAFETY: the handlers take no arguments, and last as long as this code is loaded.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(Some(hide), Some(show), Some(show)) });
+        extern "C" fn watch_forks() {
+            // SAFETY: the handlers take no arguments, and last as long as this code is loaded.
+            unsafe { libc::pthread_atfork(Some(hide), Some(show), Some(forget)) };
+        }
+        // Unlike Rust's, this one survives a fork that interrupts it.
+        static mut ONCE: libc::pthread_once_t = libc::PTHREAD_ONCE_INIT;
+        // SAFETY: only this call uses the variable.
+        unsafe { libc::pthread_once(&raw mut ONCE, watch_forks) };
         let mut pins = pins();
         smaps.clone_into(&mut pins.smaps);
         pins.added += 1;
@@ -93,10 +98,16 @@ extern "C" fn hide() {
     FORKING.set(Some(ManuallyDrop::new(pins)));
 }
 
-/// In the child the pages are missing, and the advice fails.
 extern "C" fn show() {
     if let Some(mut pins) = FORKING.take().map(ManuallyDrop::into_inner) {
         pins.withheld.drain(..).for_each(|pages| _ = advise(pages, Advice::LinuxDoFork));
+    }
+}
+
+/// A child has no pins. Its heap may be among the missing pages, so nothing there is read or freed.
+extern "C" fn forget() {
+    if let Some(mut pins) = FORKING.take().map(ManuallyDrop::into_inner) {
+        mem::forget((mem::take(&mut pins.all), mem::take(&mut pins.withheld)));
     }
 }
 
