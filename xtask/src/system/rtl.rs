@@ -15,5 +15,6 @@ pub fn run() -> Result<()> {
     on_bench("cargo test --workspace --test engine -- --ignored")?;
     python.build_simulator("system")?;
     on_bench("cargo test --workspace --test system -- --ignored --show-output")?;
-    on_bench("cargo run --bin cycles")
+    on_bench("cargo run --bin cycles")?;
+    on_bench("cargo run --bin card-bench -- --short")
 }
