@@ -78,7 +78,7 @@ pub struct Share {
     pub contexts: u16,
 }
 
-/// A card's hardware. No method blocks.
+/// A card's hardware. No method waits for more than a few microseconds.
 pub trait Board: Services + 'static {
     /// One client's way to its doorbells and to host memory.
     type Dma: Dma;
