@@ -127,7 +127,8 @@ flags! {
         const CRASHED = 4;
         /// The sender knows that the receiver has closed.
         const FAREWELL = 8;
-        /// The sender has dropped a lane's next frame for want of a buffer since its last datagram.
+        /// The sender has dropped a frame for want of a buffer since its last datagram. One that
+        /// takes trains says so only of a lane's next frame.
         const CROWDED = 16;
         /// This answers a datagram with [`Padding`](ChunkKind::Padding).
         const MEASURED = 32;

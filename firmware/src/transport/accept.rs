@@ -288,9 +288,10 @@ impl<S: Sram> Transport<S> {
             // A frame in pieces counts once.
             counters.frames_duplicate += u64::from(fate == Fate::Duplicate && part.offset == 0);
             counters.frames_deferred += u64::from(fate == Fate::NoRoom && part.offset == 0);
-            // A later frame's want of room must not excuse the loss of the one that is missing.
-            self.sender.paths[ByPeer(peer)].was_crowded |=
-                fate == Fate::NoRoom && part.sequence == incoming.expected;
+            // A window for trains may promise more than shorter frames get. Their want of room
+            // must not excuse the loss of the one that is missing, or that would never be cut.
+            let is_excuse = self.sender.settings.trains == 0 || part.sequence == incoming.expected;
+            self.sender.paths[ByPeer(peer)].was_crowded |= fate == Fate::NoRoom && is_excuse;
         }
         if incoming.oldest().is_some() {
             self.senders.insert(peer);
