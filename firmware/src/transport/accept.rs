@@ -293,7 +293,7 @@ impl<S: Sram> Transport<S> {
             let is_excuse = self.sender.settings.trains == 0 || part.sequence == incoming.expected;
             self.sender.paths[ByPeer(peer)].was_crowded |= fate == Fate::NoRoom && is_excuse;
         }
-        if incoming.oldest().is_some() {
+        if incoming.is_ready() {
             self.senders.insert(peer);
         }
         if fate == Fate::NoRoom && self.arrived.needs_train(part.whole) {

@@ -271,7 +271,7 @@ impl<S: Sram> Transport<S> {
 
     #[inline(always)]
     fn drain_lane(&mut self, peer: Peer, lane: Lane) {
-        while self.incoming[ByPeer(peer)][lane as usize].oldest().is_some() {
+        while self.incoming[ByPeer(peer)][lane as usize].is_ready() {
             self.release(peer, lane);
         }
     }
@@ -298,7 +298,7 @@ impl<S: Sram> Transport<S> {
     /// Whether `peer` has left no frame but those that may wait for ever.
     fn is_drained(&self, peer: Peer) -> bool {
         let lanes = Lane::ALL.iter().zip(&self.incoming[ByPeer(peer)]);
-        lanes.filter(|(lane, _)| !may_stall(**lane)).all(|(_, lane)| lane.oldest().is_none())
+        lanes.filter(|(lane, _)| !may_stall(**lane)).all(|(_, lane)| !lane.is_ready())
     }
 }
 
@@ -331,7 +331,7 @@ impl<S: Sram> Links for Transport<S> {
     fn release(&mut self, peer: Peer, lane: Lane) {
         let lanes = &mut self.incoming[ByPeer(peer)];
         lanes[lane as usize].release(&mut self.arrived);
-        if lanes.iter().all(|lane| lane.oldest().is_none()) {
+        if lanes.iter().all(|lane| !lane.is_ready()) {
             self.senders.remove(peer);
         }
         self.tell_if_reopened(peer, lane);

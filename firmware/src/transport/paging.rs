@@ -4,6 +4,7 @@ use ferrule_abi::Peer;
 use ferrule_abi::datagram::{Contact, Header};
 use zerocopy::FromBytes;
 
+use super::incoming::Incoming;
 use super::sender::Stage;
 use super::{NEVER, Nanoseconds, Transport, parse};
 use crate::peers::{ByPeer, Need};
@@ -57,7 +58,7 @@ impl<S: Sram> Transport<S> {
             Stage::Gone(_) => _ = self.departed.insert(peer),
             Stage::Open | Stage::Parting(_) => {}
         }
-        if self.incoming[ByPeer(peer)].iter().any(|lane| lane.oldest().is_some()) {
+        if self.incoming[ByPeer(peer)].iter().any(Incoming::is_ready) {
             self.senders.insert(peer);
         }
         self.sender.due.insert(peer);

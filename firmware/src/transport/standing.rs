@@ -86,7 +86,7 @@ impl<S: Sram> Transport<S> {
 
     /// Whether a frame from `peer` waits on `lane`.
     pub fn has_frames(&self, peer: Peer, lane: Lane) -> bool {
-        self.incoming[ByPeer(peer)][lane as usize].oldest().is_some()
+        self.incoming[ByPeer(peer)][lane as usize].is_ready()
     }
 
     /// Whether `peer` is a software NIC, on a path that has lately lost nothing and takes whole

@@ -53,7 +53,7 @@ fn the_golden_pieces_make_a_frame_and_padding_is_answered() {
     assert!(matches!(&emit(&mut node)[..], [answer] if answer.len() == 64 && answer[36] == 32));
 }
 
-fn reseal(datagram: &mut [u8]) {
+pub fn reseal(datagram: &mut [u8]) {
     let checksum = crc32fast::hash(&datagram[8..]);
     datagram[4..8].copy_from_slice(&checksum.to_le_bytes());
 }

@@ -1,11 +1,12 @@
 //! The short way for lone frames, against the general one.
 
 use ferrule_abi::Counters;
-use ferrule_abi::datagram::{CHECKED_FROM, TRAIN_PAYLOAD};
+use ferrule_abi::datagram::TRAIN_PAYLOAD;
 use ferrule_abi::wire::{LANES, Lane};
 use ferrule_firmware::platform::Links;
 
 use crate::cluster::{Cluster, MILLISECOND, TIMEOUT};
+use crate::format::reseal;
 
 const TURNS: u64 = 200;
 
@@ -46,8 +47,7 @@ fn a_damaged_lone_frame_is_taken_only_as_the_general_way_would() {
         let mut damaged = sound.clone();
         damaged[at] ^= bit;
         if is_sealed {
-            let checksum = crc32fast::hash(&damaged[CHECKED_FROM..]);
-            damaged[4..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
+            reseal(&mut damaged);
         }
         let (mut short, mut counters) = (met(), Counters::default());
         let now = short.now;

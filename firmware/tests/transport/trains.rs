@@ -1,12 +1,13 @@
 //! Trains, and when a path has them.
 
 use ferrule_abi::Counters;
-use ferrule_abi::datagram::{CHECKED_FROM, Header, TRAIN_PAYLOAD};
+use ferrule_abi::datagram::{Header, TRAIN_PAYLOAD};
 use ferrule_abi::wire::Lane;
 use ferrule_firmware::platform::{Links, Outbound};
 use zerocopy::FromBytes;
 
 use crate::cluster::{Cluster, MILLISECOND};
+use crate::format::reseal;
 
 /// Two ends that have met, and fill their frames.
 fn pair(trains: [u8; 2]) -> Cluster {
@@ -165,8 +166,7 @@ fn no_damaged_lead_is_taken_that_the_general_way_would_drop() {
             let mut damaged = lead.clone();
             damaged[at] ^= bit;
             if is_sealed {
-                let checksum = crc32fast::hash(&damaged[CHECKED_FROM..]);
-                damaged[4..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
+                reseal(&mut damaged);
             }
             let (mut cluster, mut counters) = (pair([8, 8]), [Counters::default(); 2]);
             let transport = &mut cluster.nodes[1].transport;

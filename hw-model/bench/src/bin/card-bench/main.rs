@@ -58,7 +58,11 @@ fn measure(figure: (&str, u32, Stream, u64), is_profiled: bool) -> Result<f64> {
     }
     Ok(match stream {
         Stream::PutKibibytes => count as f64 * 1024.0 / seconds / 1e6,
-        _ if name.ends_with("_us") => seconds / count as f64 * 1e6,
+        Stream::FetchAdds
+        | Stream::TransientFetchAdds
+        | Stream::Gets
+        | Stream::Puts
+        | Stream::PingPong => seconds / count as f64 * 1e6,
         _ => (count as f64 / seconds).round(),
     })
 }
